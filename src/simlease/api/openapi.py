@@ -158,7 +158,7 @@ def _success(operation: Operation) -> Json:
 
 
 def _failures(operation: Operation) -> Json:
-    statuses = {400, 401, 403, 500, 503, *_OWN_FAILURES.get(operation.name, ())}
+    statuses = {400, 401, 403, 429, 500, 503, *_OWN_FAILURES.get(operation.name, ())}
     if "{id}" in operation.path:
         statuses.add(404)
     if "/leases/{id}" in operation.path:
@@ -179,8 +179,8 @@ def _outside_the_table() -> Iterator[tuple[str, Json]]:
             {"200": _json("Up.", "Ok"), "503": _json("Stopping.", "Ok")},
         ),
         ("/v1/readyz", "readyz", True, {"200": _json("Serving.", "Ok"), **_failing(503)}),
-        ("/v1/openapi.json", "openapi", False, {"200": this, **_failing(401, 403, 503)}),
-        ("/metrics", "metrics", False, {"200": text, **_failing(401, 403, 500, 503)}),
+        ("/v1/openapi.json", "openapi", False, {"200": this, **_failing(401, 403, 429, 503)}),
+        ("/metrics", "metrics", False, {"200": text, **_failing(401, 403, 429, 500, 503)}),
     ):
         described = {"operationId": name, "tags": ["daemon"], "responses": responses}
         yield path, {"get": {**described, **({"security": []} if is_open else {})}}
@@ -192,7 +192,7 @@ def _failing(*statuses: int) -> Json:
 
 def _failure(status: int) -> Json:
     reply = _json(", ".join(code for code, row in CODES.items() if row[0] == status), "Error")
-    if header := {401: "WWW-Authenticate", 503: "Retry-After"}.get(status):
+    if header := {401: "WWW-Authenticate", 429: "Retry-After", 503: "Retry-After"}.get(status):
         reply["headers"] = _header(header)
     return reply
 

@@ -24,7 +24,7 @@ def json_reply(value: object, status: int, headers: Mapping[str, str]) -> web.Re
 def error_reply(failure: Exception, headers: Mapping[str, str]) -> web.Response:
     error = presentable(failure)
     extra = {}
-    if error.status == 503:
+    if error.status in (429, 503):
         extra["Retry-After"] = "5" if error.code == "NO_CAPACITY" else "1"
     elif error.status == 401:
         extra["WWW-Authenticate"] = "Bearer"

@@ -42,6 +42,7 @@ CODES: Mapping[str, tuple[int, int]] = {
     "EXEC_TIMEOUT": (504, 10),
     "NO_CAPACITY": (503, 11),
     "DEVICE_BUSY": (409, 11),
+    "TOO_MANY_REQUESTS": (429, 11),
     "NO_DRIVER": (422, 12),
     "UNKNOWN_MODEL": (422, 12),
     "RUNTIME_MISSING": (422, 12),
