@@ -41,6 +41,9 @@ class MemoryJournal:
     def find(self, kind, key, shape):
         return self._records.get((kind, key))
 
+    def fence(self, cause):
+        raise cause
+
     def admit(self):
         pass
 

@@ -27,6 +27,9 @@ class Journal(Protocol):
     def damaged(self, how: str) -> Exception:
         """Store nothing more, since what was loaded cannot be right. Returns what to raise."""
 
+    def fence(self, cause: Exception) -> None:
+        """Store and acknowledge nothing more, which makes the daemon exit."""
+
     def admit(self) -> None:
         """Raise if new work should be turned away, while there is still nothing to undo."""
 
@@ -36,7 +39,10 @@ class Journal(Protocol):
         facts: Sequence[Fact | Event] = (),
         then: Callable[[], None] | None = None,
     ) -> None:
-        """Queue one atomic write behind all earlier ones. `then` runs once it is acknowledged."""
+        """Queue one atomic write behind all earlier ones. `then` runs once it is acknowledged.
+
+        A value that cannot be encoded fences the journal, since memory already shows the change.
+        """
 
     async def settled(self) -> None:
         """Wait until all that was committed so far is acknowledged. Every answer does this last.

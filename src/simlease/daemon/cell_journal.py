@@ -19,7 +19,7 @@ from simlease.authority import (
 from simlease.contract.errors import SimleaseError
 from simlease.contract.events import Event, Fact
 from simlease.contract.journal import Change
-from simlease.daemon.journal import Row, SqliteJournal
+from simlease.daemon.journal import Row, SqliteJournal, unencodable
 from simlease.system.clocks import ListeningClock
 
 T = TypeVar("T")
@@ -117,6 +117,9 @@ class CellJournal:
         self._gate.fence(damage := _damage(how))
         return SimleaseError("STORE_FAILED", f"{damage}.", hint=damage.hint)
 
+    def fence(self, cause: Exception) -> None:
+        self._gate.fence(cause)
+
     def admit(self) -> None:
         try:
             self._gate.admit()
@@ -133,7 +136,11 @@ class CellJournal:
         self._records.clock = now = self.clock.now()
         rows, cursors = [], []
         for change in changes:
-            value = None if change.value is None else msgspec.json.encode(change.value)
+            try:
+                value = None if change.value is None else msgspec.json.encode(change.value)
+            except Exception as error:
+                self.fence(unencodable(error))
+                raise
             row = change.kind, change.key, value, change.keep_ms and now + change.keep_ms
             if change.kind == _CURSOR:
                 cursors.append(change)

@@ -40,7 +40,8 @@ async def running_gateway(
         raise journal.damaged(f"it has no record of worker {min(missing)}")
     fleet = Fleet(gateway_id, settings.lease, settings.gateway, new_id)
     links = Links(fleet, journal, clock, wire.Welcome(gateway_id, report.describe().epoch))
-    fleet.restore(stored, links.turns.background())
+    with links.turns.background() as now:
+        fleet.restore(stored, now)
     tasks = Tasks()
     tasks.start(links.turns.keep_time())
     try:

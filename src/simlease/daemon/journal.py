@@ -89,6 +89,9 @@ class SqliteJournal:
         self._gate.fence(damage)
         return self._refusal(damage)
 
+    def fence(self, cause: Exception) -> None:
+        self._gate.fence(cause)
+
     def admit(self) -> None:
         try:
             self._gate.admit()
@@ -101,9 +104,12 @@ class SqliteJournal:
         facts: Sequence[Fact | Event] = (),
         then: Callable[[], None] | None = None,
     ) -> None:
-        # Encoded first, so that a value that cannot be leaves no part of the write behind.
-        records = {change[:2]: self._record(change) for change in changes}
-        events = [self._event(fact, seq) for seq, fact in enumerate(facts, self._numbered + 1)]
+        try:
+            records = {change[:2]: self._record(change) for change in changes}
+            events = [self._event(fact, seq) for seq, fact in enumerate(facts, self._numbered + 1)]
+        except Exception as error:
+            self.fence(unencodable(error))
+            raise
         stored = self._gate.submit(())
         if stored.done():
             return  # Refused.
@@ -237,6 +243,10 @@ def _in_bulk(insert: str, rows: Sequence[Sequence[object]]) -> Iterator[Statemen
         some = rows[first : first + _ROWS_PER_STATEMENT]
         marks = ", ".join(["(?, ?, ?, ?)"] * len(some))
         yield f"{insert} VALUES {marks}", list(itertools.chain(*some))
+
+
+def unencodable(error: Exception) -> Exception:
+    return RuntimeError(f"a change could not be encoded for storage: {error!r}")
 
 
 def store_failed(cause: AuthorityError) -> SimleaseError:

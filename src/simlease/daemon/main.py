@@ -22,6 +22,7 @@ from simlease.daemon.life import Life
 from simlease.daemon.logs import log_bare, start_logging
 from simlease.daemon.schema import MIGRATIONS
 from simlease.resident import AlreadyRunning, Home, ResidentError, Server, report_failure
+from simlease.system.tasks import on_task_failure
 
 _log = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ async def _live(place: Home, settings: Settings, warnings: list[str], gateway: b
     async with await Server.start(place, migrations=MIGRATIONS, kill_frozen=True) as server:
         for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(signum, server.stop)
+        on_task_failure(server.claim.gate.fence)
         for warning in warnings:
             _log.warning("%s", warning)
         shared = await Life(server, place, settings, warnings, gateway=gateway).run()

@@ -18,7 +18,7 @@ from simlease.contract.records import Caller
 from simlease.gateway.fleet import Fleet
 from simlease.gateway.relay import mark_start, relay_events
 from simlease.gateway.state import Effect, Recall, Send
-from simlease.gateway.workers import Misreport, WorkerView
+from simlease.gateway.workers import WorkerView
 from simlease.serving.turns import Turns
 from simlease.system.clocks import ListeningClock
 from simlease.system.tasks import Tasks
@@ -122,7 +122,8 @@ class Links:
                 link.close(why)
                 if self._linked.get(applicant.id) is linked:
                     del self._linked[applicant.id]
-                self._fleet.left(applicant.id, linked.number, why, self.turns.background())
+                with self.turns.background() as now:
+                    self._fleet.left(applicant.id, linked.number, why, now)
                 await linked.tasks.close()
 
     def _read(self, worker_id: str, linked: _Linked, data: bytes) -> None:
@@ -131,8 +132,9 @@ class Links:
             first = not self._fleet.workers[worker_id].reachable
             if first and report.last_seq is not None:
                 mark_start(self._journal, worker_id, report.last_seq)
-            self._fleet.reported(worker_id, linked.number, report, self.turns.background())
-        except (SimleaseError, Misreport) as error:
+            with self.turns.background() as now:
+                self._fleet.reported(worker_id, linked.number, report, now)
+        except SimleaseError as error:
             _log.warning("worker %s loses its link: %s", worker_id, error)
             raise Garbled(str(error)) from None
         if first:
@@ -156,13 +158,14 @@ class Links:
                     await remote.tell("dispatch", Caller(owner, owner, "agent", "token"), dispatch)
                 case Recall(_, _, abandon):
                     await remote.tell("abandon", GATEWAY, abandon)
-                    self.turns.background()
-                    self._fleet.recalled(abandon.id)
+                    with self.turns.background():
+                        self._fleet.recalled(abandon.id)
                 case _:
                     assert_never(effect)
         except SimleaseError as error:
             if isinstance(effect, Send) and error.code != "WORKER_UNREACHABLE":
-                self._fleet.refused(effect.dispatch.id, error, self.turns.background())
+                with self.turns.background() as now:
+                    self._fleet.refused(effect.dispatch.id, error, now)
             else:
                 # What became of it is unknown, and the next link's first report will say.
                 remote.link.close(f"a call went unanswered: {error.message}")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from simlease.contract import fleet
 from simlease.contract.driver import Offer
+from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
 from simlease.contract.records import Device
 from simlease.gateway.state import StoredWorker
@@ -24,8 +25,11 @@ Tier = Literal["warm", "free", "soon", "crowded", "broken"]
 """`soon`: a device is on its way to being ready. `broken`: every fit is out of retries."""
 
 
-class Misreport(Exception):
+class Misreport(SimleaseError):
     """A worker's report cannot be right, which costs the worker its link."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__("BAD_REQUEST", why)
 
 
 class SharedOffers:

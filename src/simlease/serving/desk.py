@@ -108,14 +108,16 @@ class Desk:
 
     @contextlib.contextmanager
     def _attending(self, request_id: str) -> Iterator[None]:
-        self._requests.arrive(request_id)
+        with self._turns.guard():
+            self._requests.arrive(request_id)
         hung_up = True
         try:
             yield
             hung_up = False
         finally:
             hung_up = hung_up and not self._turns.closing
-            self._requests.leave(request_id, self._turns.background(), hung_up=hung_up)
+            with self._turns.background() as now:
+                self._requests.leave(request_id, now, hung_up=hung_up)
 
 
 def _progress(request: LeaseRequest) -> tuple[str, int | None]:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Generic, Protocol, TypeVar
 
+from simlease.contract.errors import SimleaseError
 from simlease.contract.events import Fact
 from simlease.contract.journal import Journal
 from simlease.pool.outcome import Moment, Outcome
@@ -41,6 +42,8 @@ class Turns(Generic[E]):
     """`async with turns as now:` runs one decision or read, and must not await inside.
 
     Leaving the block, with an answer or an error, waits until all that it could show is stored.
+    Any exception but a `SimleaseError` may have left a decision half made, so it fences the
+    journal: nothing of that decision is stored, and the daemon exits.
     """
 
     def __init__(
@@ -65,12 +68,22 @@ class Turns(Generic[E]):
 
     async def __aenter__(self) -> Moment:
         self._journal.admit()
-        now = self._advance()
-        self._conclude(now)
+        try:
+            now = self._advance()
+            self._conclude(now)
+        except Exception as error:
+            self._check(error)
+            raise
         return now
 
-    async def __aexit__(self, *_: object) -> None:
-        self._conclude(self._latest)
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._check(error):
+            return
+        try:
+            self._conclude(self._latest)
+        except Exception as failure:
+            self._check(failure)
+            raise
         await self._journal.settled()
 
     def now(self) -> Moment:
@@ -81,12 +94,14 @@ class Turns(Generic[E]):
             self._offset = offset
         return Moment(reading, self._offset)
 
-    def background(self) -> Moment:
-        """The moment for an input that nobody awaits. Those that come together share one plan."""
+    @contextlib.contextmanager
+    def background(self) -> Iterator[Moment]:
+        """A turn for an input that nobody awaits. Those that come together share one plan."""
         if not self._flush_due:
             self._flush_due = True
             asyncio.get_running_loop().call_soon(self._flush)
-        return self._advance()
+        with self.guard():
+            yield self._advance()
 
     @contextlib.contextmanager
     def bell(self, key: str) -> Iterator[Bell]:
@@ -102,7 +117,28 @@ class Turns(Generic[E]):
     async def keep_time(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            self._conclude(self._advance())
+            with self.guard():
+                self._conclude(self._advance())
+            # A holder waits for its renewal to be stored, so a slow disk is a stall too.
+            with contextlib.suppress(SimleaseError):
+                await self._journal.settled()
+            self._clock.mark_responsive()
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        """Around any change of the decider's state, so that a failure midway is never stored."""
+        try:
+            yield
+        except Exception as error:
+            self._check(error)
+            raise
+
+    def _check(self, error: BaseException | None) -> bool:
+        """Fence the journal if `error` is unexpected. Returns whether it was."""
+        if error is None or isinstance(error, SimleaseError):
+            return False
+        self._journal.fence(RuntimeError(f"a decision failed midway: {error!r}"))
+        return True
 
     def _advance(self) -> Moment:
         now = self._latest = self.now()
@@ -113,7 +149,8 @@ class Turns(Generic[E]):
 
     def _flush(self) -> None:
         self._flush_due = False
-        self._conclude(self.now())
+        with self.guard():
+            self._conclude(self.now())
 
     def _conclude(self, now: Moment) -> None:
         outcome = self._decider.conclude(now)
@@ -130,7 +167,8 @@ class Turns(Generic[E]):
                     bell.rung.set()
 
     def _act(self, effects: list[E], tell: Callable[[], None] | None) -> None:
-        if tell is not None:
-            tell()
-        for effect in effects:
-            self._perform(effect)
+        with self.guard():
+            if tell is not None:
+                tell()
+            for effect in effects:
+                self._perform(effect)

@@ -25,13 +25,23 @@ class ListeningClock:
 
     Its owner reads it more often than `max_gap_ms`. A longer gap between two readings means
     that the process was asleep or frozen, and is not counted.
+
+    A process can also be too busy to hear anything while it reads the clock all the time. So once
+    `mark_responsive` has been called, the clock runs at most `max_stall_ms` past the latest call.
     """
 
     def __init__(
-        self, start: int = 0, *, max_gap_ms: int = 1_500, source: Callable[[], int] = elapsed_ms
+        self,
+        start: int = 0,
+        *,
+        max_gap_ms: int = 1_500,
+        max_stall_ms: int = 500,
+        source: Callable[[], int] = elapsed_ms,
     ) -> None:
         self._reading = start
         self._max_gap_ms = max_gap_ms
+        self._max_stall_ms = max_stall_ms
+        self._limit = sys.maxsize
         self._source = source
         self._last = source()
         self._skipped = 0
@@ -42,8 +52,12 @@ class ListeningClock:
         if gap > self._max_gap_ms:
             self._skipped += gap
         elif gap > 0:
-            self._reading += gap
+            self._reading = min(self._reading + gap, self._limit)
         return self._reading
+
+    def mark_responsive(self) -> None:
+        """The process has just shown that it can take a call and store its result."""
+        self._limit = self.now() + self._max_stall_ms
 
     def take_skipped(self) -> int:
         """How much time went uncounted since the last call."""

@@ -1,17 +1,31 @@
 """An owner for background tasks that come and go."""
 
 import asyncio
-import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_log = logging.getLogger(__name__)
+_FATAL = "simlease_fatal"
+
+
+def on_task_failure(stop: Callable[[Exception], object]) -> None:
+    """Call `stop` with the exception of any task on this event loop that `Tasks` supervises."""
+
+    def handle(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if context.pop(_FATAL, False):
+            stop(RuntimeError(f"a background task failed: {context['exception']!r}"))
+        loop.default_exception_handler(context)
+
+    asyncio.get_running_loop().set_exception_handler(handle)
 
 
 class Tasks:
-    """Unlike a task group, one task's failure does not end the others: it is logged."""
+    """Supervises tasks. A task must handle the failures that it expects.
+
+    Any other exception is logged and, in a daemon, ends the process: whatever the task was
+    meant to keep doing would otherwise stop without anyone noticing.
+    """
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
@@ -42,7 +56,8 @@ class Tasks:
 
     def _report(self, task: asyncio.Task[Any]) -> None:
         if error := self._forget(task):
-            _log.error("a background task failed", exc_info=error)
+            context = {"message": "a background task failed", "exception": error, _FATAL: True}
+            task.get_loop().call_exception_handler(context)
 
 
 def wake(waiter: asyncio.Future[None] | None) -> None:

@@ -76,7 +76,8 @@ class Core:
         )
         if flaw := _flaw(stored):
             raise self.journal.damaged(flaw)
-        self.pool.restore(stored, self.turns.background())
+        with self.turns.background() as now:
+            self.pool.restore(stored, now)
         self._holdings.sweep({lease.fence for lease in stored.leases})
         self.offers.start()
         self._tasks.start(self.turns.keep_time())
@@ -85,8 +86,9 @@ class Core:
         """Leased devices keep running. Idle ones are shut down, since nothing else would."""
         self.turns.closing = True
         await self._holdings.stop_commands()
-        self.pool.wind_down(self.turns.background())
         with contextlib.suppress(SimleaseError):
+            async with self.turns as now:
+                self.pool.wind_down(now)
             await self.until_at_rest(list(self.pool.inventory.by_id), _WIND_DOWN_SECONDS)
         await self._tasks.close()
         await self.steps.close()
@@ -149,7 +151,8 @@ class Core:
         return device is not None and device.step is not None
 
     def _alert(self, device_id: str) -> None:
-        self.pool.suspect(device_id, self.turns.background())
+        with self.turns.background() as now:
+            self.pool.suspect(device_id, now)
 
     def _perform(self, effect: Effect) -> None:
         match effect:

@@ -19,7 +19,8 @@ from simlease.pool.pool import Pool
 from simlease.pool.scheduler import warm_want
 from simlease.pool.state import Effect, Source, StoredDevice
 from simlease.serving.turns import Turns
-from simlease.worker.offers import Offers, as_failure
+from simlease.worker.driver_results import as_failure
+from simlease.worker.offers import Offers
 
 _LOW_DISK_BYTES = 2 << 30
 _STALLED_MS = 60_000

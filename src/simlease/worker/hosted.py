@@ -105,9 +105,9 @@ class LocalHostLink:
         )
 
     def _died(self, lease: StoredLease) -> None:
-        now = self._core.turns.background()
-        if (live := self._pool.leases.live.get(lease.id)) and live.fence == lease.fence:
-            self._pool.leases.end(live, "device-lost", now, intact=True)
+        with self._core.turns.background() as now:
+            if (live := self._pool.leases.live.get(lease.id)) and live.fence == lease.fence:
+                self._pool.leases.end(live, "device-lost", now, intact=True)
 
 
 async def _rest_of(reply: AsyncGenerator[ReplyHead | bytes, None]) -> AsyncGenerator[bytes, None]:

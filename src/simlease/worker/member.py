@@ -14,6 +14,7 @@ from simlease.contract.records import Caller, Uplink
 from simlease.contract.service import LeaseService
 from simlease.pool.outcome import Moment, Outcome
 from simlease.pool.state import Effect
+from simlease.system.tasks import Tasks
 from simlease.worker.core import Core
 from simlease.worker.reports import Reports
 
@@ -40,7 +41,8 @@ class Member:
             report = reports.changes(outcome, now)
             return None if report is None else functools.partial(send, report)
 
-        refreshing = asyncio.create_task(self._keep_offers_fresh())
+        refreshing = Tasks()
+        refreshing.start(self._keep_offers_fresh())
         try:
             async with core.turns as now:
                 core.journal.commit((), then=functools.partial(send, reports.everything(now)))

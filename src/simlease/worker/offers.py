@@ -1,10 +1,9 @@
 """The drivers, and what each of them last said that it can lend."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterable
 
-from simlease.contract.driver import Driver, PhoneDriver
+from simlease.contract.driver import Driver, Offer, PhoneDriver
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
 from simlease.contract.records import Capability, Want
@@ -13,20 +12,10 @@ from simlease.pool.pool import Pool
 from simlease.pool.state import Effect, Source
 from simlease.serving.turns import Turns
 from simlease.system.tasks import Tasks
-
-_log = logging.getLogger(__name__)
+from simlease.worker.driver_results import as_failure, checked_offer
 
 _FRESH_MS = 5_000
 _NO_HOST = SimleaseError("CAPABILITY_MISSING", f"This worker has not found {CAPABILITY}.")
-
-
-def as_failure(error: Exception, doing: str) -> SimleaseError:
-    """Whatever a driver raised, as something that a caller can be told."""
-    if isinstance(error, SimleaseError):
-        return error
-    if not isinstance(error, OSError):
-        _log.error("a driver failed while %s", doing, exc_info=error)
-    return SimleaseError("TOOL_FAILED", f"Failed while {doing}: {str(error) or repr(error)}")
 
 
 class Offers:
@@ -56,10 +45,10 @@ class Offers:
         return self._host_read and len(self._read_at) == len(self.drivers)
 
     def start(self) -> None:
-        now = self._turns.background()
-        waited_for = self._pool.requests.queue.sources()
-        for source in (waited_for | self._pool.inventory.shelves.keys()) - self.drivers.keys():
-            self._pool.withdrawn(source, self.refusal(source), now)
+        with self._turns.background() as now:
+            waited_for = self._pool.requests.queue.sources()
+            for source in (waited_for | self._pool.inventory.shelves.keys()) - self.drivers.keys():
+                self._pool.withdrawn(source, self.refusal(source), now)
         for source in self.drivers:
             self._read_soon(source)
         self._tasks.start(self.read_host())
@@ -111,8 +100,8 @@ class Offers:
         except Exception as error:
             self.host_error = as_failure(error, f"looking for {CAPABILITY}")
         self._host_read = True
-        self.revision += 1
-        self._turns.background()
+        with self._turns.background():  # The turn sends the new revision to the gateway.
+            self.revision += 1
 
     def capabilities(self) -> list[Capability]:
         host = Capability(CAPABILITY, "available")
@@ -145,15 +134,19 @@ class Offers:
         return self._reading[source]
 
     async def _read(self, source: Source) -> None:
+        result: Offer | SimleaseError
         try:
-            offer = await self.drivers[source].offer()
+            result = checked_offer(await self.drivers[source].offer(), source)
         except Exception as error:
-            # An earlier offer stands: one failed listing takes nothing away.
-            failure = self.errors[source] = as_failure(error, f"listing {source.platform} devices")
-            if self._pool.inventory.shelf(source).offer is None:
-                self._pool.unavailable(source, failure, self._turns.background())
-        else:
-            self.errors.pop(source, None)
-            self._pool.offered(source, offer, self._turns.background())
-        self._read_at[source] = self._turns.background().ms
-        self.revision += 1
+            result = as_failure(error, f"listing {source.platform} devices")
+        with self._turns.background() as now:
+            if isinstance(result, Offer):
+                self.errors.pop(source, None)
+                self._pool.offered(source, result, now)
+            else:
+                # An earlier offer stands: one failed listing takes nothing away.
+                self.errors[source] = result
+                if self._pool.inventory.shelf(source).offer is None:
+                    self._pool.unavailable(source, result, now)
+            self._read_at[source] = now.ms
+            self.revision += 1

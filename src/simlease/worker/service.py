@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from simlease.contract import messages as m
 from simlease.contract import records
-from simlease.contract.driver import PhoneDriver
+from simlease.contract.driver import Kind, PhoneDriver
 from simlease.contract.errors import SimleaseError
 from simlease.contract.fleet import worker_id_of
 from simlease.contract.records import (
@@ -35,6 +35,7 @@ from simlease.worker import tunnels
 from simlease.worker.commands import lease_variables, run_command, timed_out
 from simlease.worker.core import CLEANUP_SECONDS, Core
 from simlease.worker.doctor import Doctor
+from simlease.worker.driver_results import as_failure, checked, checked_handle
 from simlease.worker.holdings import Holding
 
 _STATUS_PATIENCE_SECONDS = 2
@@ -199,7 +200,10 @@ class Worker:
                 raise SimleaseError(
                     "BAD_REQUEST", f"`pid`: {params.pid} is not that process on this machine."
                 )
-            self._core.holding(lease).scope.adopt(process)
+            try:
+                self._core.holding(lease).scope.adopt(process)
+            except OSError as error:
+                raise as_failure(error, f"recording process {process.pid}") from error
 
     async def screenshot(self, caller: Caller, params: m.ById) -> m.Blob:
         _, holding, device = await self._hold(caller, params.id)
@@ -241,7 +245,9 @@ class Worker:
         driver = self._offers.driver(source)
         assert isinstance(driver, PhoneDriver)
         await self._offers.refresh([source])
-        handle, kind = await driver.enrol(new_id("dev"), params.id)
+        device_id = new_id("dev")
+        handle, kind = await driver.enrol(device_id, params.id)
+        handle, kind = checked_handle(handle, device_id), checked(kind, Kind)
         async with self._turns as now:
             self._offers.revision += 1
             return views.device_view(self._pool, self._pool.enrol(handle, kind, now), now)

@@ -1,6 +1,7 @@
 """Runs the pool's steps and probes on the drivers, one at a time on each device."""
 
 import asyncio
+import copy
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -12,8 +13,9 @@ from simlease.pool.state import Effect, StoredDevice
 from simlease.serving.turns import Turns
 from simlease.system.ledger import Ledger
 from simlease.system.tasks import Tasks
+from simlease.worker.driver_results import as_failure, checked_handle, checked_health
 from simlease.worker.holdings import Holdings
-from simlease.worker.offers import Offers, as_failure
+from simlease.worker.offers import Offers
 
 _log = logging.getLogger(__name__)
 
@@ -76,11 +78,12 @@ class Steps:
 
     async def _probe(self, device: StoredDevice) -> None:
         health = await self._check(device)
-        self._pool.observed(device, health, self._turns.background())
+        with self._turns.background() as now:
+            self._pool.observed(device, health, now)
 
     async def _check(self, device: StoredDevice) -> Health:
         try:
-            return await self._offers.driver(device.source).check(device.handle)
+            return checked_health(await self._offers.driver(device.source).check(device.handle))
         except Exception as error:
             return Health("unknown", as_failure(error, f"checking {device.id}").message)
 
@@ -88,19 +91,22 @@ class Steps:
         try:
             if device.dirty is not None:
                 await self._holdings.end(device.dirty)
-            handle = await self._step(device)
+            handle = checked_handle(await self._step(device), device.id)
         except Exception as error:
             failure = as_failure(error, f"running the {device.step} step of {device.id}")
             _log.warning("%s: %s", device.id, failure)
             absent = device.source.physical and (
                 device.step == "verify" or (await self._check(device)).state != "running"
             )
-            self._pool.failed(device, failure, self._turns.background(), absent=absent)
+            with self._turns.background() as now:
+                self._pool.failed(device, failure, now, absent=absent)
         else:
-            self._pool.finished(device, handle, self._turns.background())
+            with self._turns.background() as now:
+                self._pool.finished(device, handle, now)
 
     async def _step(self, device: StoredDevice) -> Handle:
-        handle = device.handle
+        # A copy, since a driver may change its dictionaries and the stored ones must not change.
+        handle = copy.deepcopy(device.handle)
         if device.step == "destroy" and device.source not in self._offers.drivers:
             await self._ledger.scope(device.id).end(grace_ms=1_000)
             return handle
@@ -111,7 +117,7 @@ class Steps:
             case "start":
                 return await driver.start(handle)
             case "verify":
-                return await self._verify(driver, device)
+                return await self._verify(driver, device, handle)
             case "restart":
                 return await _restart(driver, handle)
             case "reset":
@@ -125,12 +131,13 @@ class Steps:
             case _:
                 return await driver.stop(handle) if device.up else handle
 
-    async def _verify(self, driver: Driver, device: StoredDevice) -> Handle:
+    async def _verify(self, driver: Driver, device: StoredDevice, handle: Handle) -> Handle:
+        """Nobody holds the device, so a check with no answer is reason enough to restart it."""
         health = await self._check(device)
-        if health.state == "running" or (health.state == "unknown" and not device.source.physical):
-            return device.handle
-        if health.state == "stopped":
-            return await _restart(driver, device.handle)
+        if health.state == "running":
+            return handle
+        if health.state == "stopped" or (health.state == "unknown" and not device.source.physical):
+            return await _restart(driver, handle)
         name = device.handle.name or device.id
         raise SimleaseError("TOOL_FAILED", health.reason or f"{name} is {health.state}.")
 
