@@ -1,11 +1,8 @@
-"""Writes `0.1.0/surface/`. Run it with a Python in which that release is installed:
-
-PYTHONPATH=tests python -m release.record_surface
-"""
+"""Writes `0.1.0/surface/` from the installed simlease. See docs/releases.md."""
 
 import contextlib
-import json
 
+from release.homes import write_json
 from release.surface import READERS, RELEASE
 from support.lab import Lab
 
@@ -27,8 +24,7 @@ def main():
     for part, read in READERS.items():
         with contextlib.closing(Lab()) as lab:
             found = {name: value for name, value in read(lab) if name not in _NOT_EVENTS}
-        lines = [f"{json.dumps(name)}: {json.dumps(found[name])}" for name in sorted(found)]
-        (RELEASE / "surface" / f"{part}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        write_json(RELEASE / "surface" / f"{part}.json", dict(sorted(found.items())))
 
 
 if __name__ == "__main__":
