@@ -1,0 +1,59 @@
+"""Real processes of release 0.1.0 work in one fleet with those of this version."""
+
+import filecmp
+
+import pytest
+from release import source
+from support.waiting import until
+
+import simlease
+
+_POOL = '[pools.{}]\ndevices = ["one"]\nreset = "true"\ntools.sh = ["sh", "-c"]\n'
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The variables with which `simlease` runs the release's code."""
+    if reason := source.why_missing():
+        pytest.skip(reason)
+    folder = tmp_path_factory.mktemp("release") / "source"
+    source.extract(folder, "src")
+    return {"PYTHONPATH": str(folder / "src")}
+
+
+@pytest.mark.parametrize("old_gateway", [True, False], ids=["old gateway", "new gateway"])
+def test_clients_and_workers_of_both_versions_share_a_gateway(fleet, released, old_gateway):
+    fleet.gateway.env |= released if old_gateway else {}
+    fleet.start()
+    old_worker = fleet.worker("old", _POOL.format("old"), env=released)
+    new_worker = fleet.worker("new", _POOL.format("new"))
+    versions = [
+        lab.status()["daemon"]["version"] for lab in (fleet.gateway, old_worker, new_worker)
+    ]
+    gateway_version = source.VERSION if old_gateway else simlease.__version__
+    assert versions == [gateway_version, source.VERSION, simlease.__version__]
+
+    # Each client uses the other version's worker.
+    old_client, new_client = fleet.agent(), fleet.agent()
+    old_client.env |= released
+    leases = {old_client: use(old_client, "new"), new_client: use(new_client, "old")}
+
+    fleet.restart(old_worker, new_worker)
+    for client, lease_id in leases.items():
+        assert client.cli("lease", "renew", lease_id).code == 0
+        assert client.cli("release", lease_id).code == 0
+        assert client.cli("lease", "renew", lease_id).error["code"] == "LEASE_ENDED"
+    until(lambda: len(fleet.gateway.events("lease.released")) == 2)
+
+
+def use(client, platform):
+    """Lease a device, and move more than one frame's worth of bytes each way."""
+    lease_id = client.lease(platform)["lease"]["id"]
+    text = "".join(f"{number}\n" for number in range(300_000))
+    (client.root / "sent").write_text(text)
+    assert client.cli("files", "put", "sent", "--lease", lease_id).code == 0
+    printed = client.cli("exec", lease_id, "sh", "cat sent; cp sent copy; exit 7")
+    assert (printed.code, printed.stdout == text) == (7, True), printed.stderr
+    assert client.cli("files", "get", "copy", "--lease", lease_id).code == 0
+    assert filecmp.cmp(client.root / "sent", client.root / "copy", shallow=False)
+    return lease_id
