@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from support.api import take
 from support.boards import BOARD, held, with_boards
 from support.waiting import until
 
@@ -124,3 +125,14 @@ def test_a_background_task_that_fails_ends_the_daemon(lab):
     daemon = lab.daemon
     (lab.root / "break").touch()
     assert_fenced_itself(lab, daemon, "a background task failed: ZeroDivisionError")
+
+
+def test_time_in_which_the_daemon_is_too_busy_to_hear_a_renewal_does_not_count(lab):
+    busy = "[(__import__('time').sleep(0.1), args[0]._turns.now()) for _ in range(30)]"
+    stall = f"{busy}; return real(*args, **more)"
+    with_plugin(lab, breaking("simlease.worker.service:Worker.catalog", stall))
+    lab.start()
+    lease = take(lab, ttlMs=2_500)
+    (lab.root / "break").touch()
+    lab.http("GET", "/v1/catalog")
+    assert lab.http("POST", f"/v1/leases/{lease['id']}/renew", {}).status == 200

@@ -1,5 +1,6 @@
 """Leases that have an agent-device daemon of their own."""
 
+import pytest
 from support.world import World, created, fixed
 
 from simlease.contract.hosting import DAEMON_BYTES, AskForHostedLease
@@ -70,3 +71,30 @@ def test_a_device_that_crashes_ends_a_hosted_lease_and_is_restarted_under_a_plai
     world.answer_probes()
     assert list(world.held) == [plain.id]
     assert world.find("ended", hosted.id).reason == "device-lost"
+
+
+@pytest.mark.parametrize("device_bytes", [0, 1_000])
+def test_hosted_leases_on_warm_devices_wait_for_memory(device_bytes):
+    budget = DAEMON_BYTES + 3 * device_bytes
+    boards = fixed("b1", "b2", "b3", memory_bytes=device_bytes)
+    world = World({"capacity": {"memoryBytes": budget}}, board=boards)
+    for lease in [world.take("board") for _ in range(3)]:
+        world.release(lease.id)
+    world.settle()
+    assert world.states() == ["ready"] * 3
+    first, second = world.take("board", **HOSTED), world.ask("board", **HOSTED)
+    world.settle()
+    assert world.lease(second) is None
+    world.release(first.id)
+    world.settle()
+    assert world.lease(second)
+
+
+def test_an_idle_device_is_shut_down_to_make_room_for_a_daemon():
+    web = created("web", 2, memory_bytes=DAEMON_BYTES)
+    world = World({"capacity": {"memoryBytes": 2 * DAEMON_BYTES}}, web=web)
+    for lease in [world.take("web"), world.take("web")]:
+        world.release(lease.id)
+    world.settle()
+    assert world.take("web", **HOSTED)
+    assert world.states() == ["leased", "shutdown"]

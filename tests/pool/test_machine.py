@@ -10,25 +10,32 @@ from support.world import World, created, fixed
 
 from simlease.contract.driver import Offer
 from simlease.contract.errors import SimleaseError
+from simlease.contract.hosting import DAEMON_BYTES, AskForHostedLease
 
+UNIT = DAEMON_BYTES
 WANTS = [
     *[(platform, model) for platform in ("web", "sim") for model in (None, "a", "b")],
     *[("board", name) for name in (None, "b1", "b2")],
     *[("phone", name) for name in (None, "p1")],
 ]
 OFFERS = [
-    ("web", created("web", 2, memory_bytes=1, reset_ms=500)),
-    ("sim", created("sim", 2, memory_bytes=3, start_ms=5_000)),
-    ("board", fixed("b1", "b2", memory_bytes=1, check_before_grant=True)),
+    ("web", created("web", 2, memory_bytes=UNIT, reset_ms=500)),
+    ("sim", created("sim", 2, memory_bytes=3 * UNIT, start_ms=5_000)),
+    ("board", fixed("b1", "b2", memory_bytes=UNIT, check_before_grant=True)),
     ("phone", Offer(kinds=(), max_running=0, max_devices=0)),
-    ("web", created("web", 1, memory_bytes=1, max_devices=1)),
-    ("web", created("web", 3, memory_bytes=1)),
-    ("board", fixed("b2", memory_bytes=1)),
-    ("board", fixed("b1", "b2", "b3", memory_bytes=1, max_running=2)),
+    ("web", created("web", 1, memory_bytes=UNIT, max_devices=1)),
+    ("web", created("web", 3, memory_bytes=UNIT)),
+    ("board", fixed("b2", memory_bytes=UNIT)),
+    ("board", fixed("b1", "b2", "b3", memory_bytes=UNIT, max_running=2)),
 ]
-CAPACITIES = [{"memoryBytes": 4}, {"memoryBytes": 2}, {"memoryBytes": 7, "maxRunning": 3}]
+CAPACITIES = [
+    {"memoryBytes": 4 * UNIT},
+    {"memoryBytes": 2 * UNIT},
+    {"memoryBytes": 7 * UNIT, "maxRunning": 3},
+]
 ASKS = [
     *[{}] * 4,
+    *[{"shape": AskForHostedLease}] * 2,
     {"no_wait": True},
     {"timeout_ms": 3_000},
     {"ttl_ms": 2_000},

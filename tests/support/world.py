@@ -11,6 +11,7 @@ import msgspec
 
 from simlease.contract.driver import Handle, Health, Kind, Offer
 from simlease.contract.errors import SimleaseError
+from simlease.contract.hosting import DAEMON_BYTES
 from simlease.contract.messages import AskForLease
 from simlease.contract.policy import Policy
 from simlease.contract.records import Spec
@@ -115,11 +116,11 @@ class World:
         with self.turn() as now:
             self._supersede(self.pool.remove(name, now).id)
 
-    def ask(self, platform, shape=AskForLease, **more):
+    def ask(self, platform, shape=AskForLease, owner="owner", **more):
         more.setdefault("requester_id", self.new_id("agent"))
         ask = shape(platform, physical=platform == "phone", **more)
         with self.turn() as now:
-            request = self.pool.ask("owner", ask, now, ended=self.find("ended", ask.lease_id))
+            request = self.pool.ask(owner, ask, now, ended=self.find("ended", ask.lease_id))
             if request.id not in self.seen:
                 self.waiting[request.id], self.seen[request.id] = request, self.ms
         return request.id
@@ -217,6 +218,7 @@ class World:
         """Start again from the store alone. No driver has made its offer yet."""
         self.steps, self.probes, self.late = {}, [], []
         self.known = set()
+        self.given_up |= {lease.id for lease in self.held.values() if lease.hosted}
         self.seen = dict.fromkeys(self.seen, self.ms)
         self.pool = Pool(self.policy, self.new_id)
         records = (list(self.load(name).values()) for name in ("device", "lease", "request"))
@@ -257,7 +259,10 @@ class World:
         for lease in granted:
             for older in order[: order.index(lease.request_id)]:
                 if older in self.waiting and older not in self.away:
-                    self._judge_fairness(self.waiting[older].want, self.devices[lease.device_id])
+                    want = self.waiting[older].want
+                    # A plain lease may pass one that waits for the memory of its daemon.
+                    if lease.hosted or not want.hosted:
+                        self._judge_fairness(want, self.devices[lease.device_id])
         assert devices == self.pool.inventory.by_id, "the store differs"
         assert leases == self.pool.leases.live, "the store differs"
         assert requests == {key: self.pool.requests.find(key) for key in requests}, "store differs"
@@ -293,6 +298,8 @@ class World:
         self.connected.add(lease.fence)
         self.held[lease.id] = lease
         self.deadlines[lease.id] = self.ms + request.ttl_ms
+        if lease.hosted:
+            self._judge_memory()
 
     def _judge_fairness(self, want, granted):
         """`want` is an older request's, which goes on waiting."""
@@ -341,7 +348,19 @@ class World:
         sizes = [size for size in sizes if size]
         if offer.memory_bytes and len(sizes) > 1:
             assert len(sizes) <= (shared.max_running or len(sizes)), "over the overall capacity"
-            assert sum(sizes) <= (shared.memory_bytes or sum(sizes)), "over the memory budget"
+        if offer.memory_bytes:
+            self._judge_memory()
+
+    def _judge_memory(self):
+        """One device, with its daemon, may run however little memory there is."""
+        hosted = {lease.device_id for lease in self.held.values() if lease.hosted}
+        sizes = [
+            self.offers[device.spec.platform].memory_bytes + (key in hosted) * DAEMON_BYTES
+            for key, device in self.devices.items()
+            if device.up
+        ]
+        budget = self.policy.capacity.memory_bytes or sum(sizes)
+        assert sum(map(bool, sizes)) <= 1 or sum(sizes) <= budget, "over the memory budget"
 
     def drain(self):
         """Faults stop and holders release: every waiter is served or told, and nothing stays."""

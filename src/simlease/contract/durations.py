@@ -24,13 +24,13 @@ def parse_duration(text: str) -> int:
     return total
 
 
-def format_duration(ms: int) -> str:
-    """The two largest units, as in `4h` or `1m30s`."""
+def format_duration(ms: int, *, exact: bool = False) -> str:
+    """The two largest units, as in `4h` or `1m30s`. `exact` is for comparing two durations."""
     if ms < 1_000:
         return f"{max(ms, 0)}ms"
     parts: list[str] = []
     for unit, size in _UNITS.items():
         count, ms = divmod(ms, size)
         if count or parts:
-            parts.append(f"{count}{unit}" if count and unit != "ms" else "")
-    return "".join(parts[:2])
+            parts.append(f"{count}{unit}" if count and (exact or unit != "ms") else "")
+    return "".join(parts if exact else parts[:2])

@@ -45,7 +45,7 @@ class Leases:
         self._lifecycle = lifecycle
         self._outcome = outcome
         self._timers = timers
-        self._self_named: dict[str, dict[str, None]] = {}
+        self._hosted: dict[str, dict[str, None]] = {}
         self._unstored_ends: dict[int, str] = {}
         self._bad_readings: Counter[str] = Counter()
         self._fence = 0
@@ -53,16 +53,15 @@ class Leases:
     def restore(self, leases: Sequence[StoredLease], fence: int) -> None:
         self._fence = fence
         self.live = {lease.id: lease for lease in sorted(leases, key=attrgetter("fence"))}
-        for lease in [x for x in self.live.values() if x.hosted or x.requester == x.id]:
+        for lease in [x for x in self.live.values() if x.hosted]:
             self._index(lease)
         self._timers.set_all(self._expire, {lease.id: lease.deadline for lease in leases})
 
     def held_by(self, owner: str, requester: str) -> list[str]:
         return self._by_requester.get((owner, requester), [])
 
-    def self_named(self, owner: str) -> list[str]:
-        """The owner's leases whose requester is their id."""
-        return list(self._self_named.get(owner, ()))
+    def hosted(self, owner: str) -> list[str]:
+        return list(self._hosted.get(owner, ()))
 
     def end_hosted(self, now: Moment) -> None:
         """Their daemons hold sessions that do not outlive this process."""
@@ -125,10 +124,9 @@ class Leases:
         """`intact`: it is the lease's daemon that was lost, so an ordinary reset will do."""
         if lease.hosted:
             self._inventory.host(-1)
-        if lease.requester == lease.id:
-            del self._self_named[lease.owner][lease.id]
-            if not self._self_named[lease.owner]:
-                del self._self_named[lease.owner]
+            del self._hosted[lease.owner][lease.id]
+            if not self._hosted[lease.owner]:
+                del self._hosted[lease.owner]
         requester = lease.owner, lease.requester
         self._by_requester[requester].remove(lease.id)
         if not self._by_requester[requester]:
@@ -221,8 +219,7 @@ class Leases:
     def _index(self, lease: StoredLease) -> None:
         if lease.hosted:
             self._inventory.host(1)
-        if lease.requester == lease.id:
-            self._self_named.setdefault(lease.owner, {})[lease.id] = None
+            self._hosted.setdefault(lease.owner, {})[lease.id] = None
 
     def _put(self, lease: StoredLease) -> StoredLease:
         self.live[lease.id] = lease

@@ -1,7 +1,7 @@
 """A device's life outside a lease: its steps, their results, quarantine and idling."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from simlease.pool.timers import Timers
 
 UNLISTED = "no longer listed; it is reset if it comes back"
 _PROBES_AT_ONCE = 50
+_PROBE_OVERDUE_MS = 1_000
 
 
 class Lifecycle:
@@ -27,6 +28,8 @@ class Lifecycle:
         changed: Callable[[StoredDevice], None],
     ) -> None:
         self.kept_warm: set[str] = set()
+        self.unanswered: dict[str, Literal["overdue", "failed"]] = {}
+        """Ready devices whose latest check has had no answer. They may be frozen."""
         self._policy = policy
         self._inventory = inventory
         self._outcome = outcome
@@ -61,6 +64,20 @@ class Lifecycle:
 
     def verify(self, device: StoredDevice, now: Moment) -> StoredDevice:
         return self.begin(device, "provisioning", "verify", now, origin="warm")
+
+    def restart(self, device: StoredDevice, now: Moment) -> StoredDevice:
+        step: Step = "verify" if device.source.physical else "restart"
+        return self.begin(device, "provisioning", step, now, origin="booted")
+
+    def checked(self, device: StoredDevice, now: Moment, *, answered: bool) -> None:
+        """A check of a device that nobody holds found nothing wrong, or got no answer."""
+        self._timers.clear(self._probe_overdue, device.id)
+        if device.state == "ready" and not answered:
+            self.unanswered[device.id] = "failed"
+            self._changed(device)
+        elif self.unanswered.pop(device.id, None):
+            self._changed(device)
+        self.probe_later(device, now)
 
     def stop(self, device: StoredDevice, now: Moment) -> None:
         self.begin(device, "shutdown", "stop", now)
@@ -215,11 +232,19 @@ class Lifecycle:
             self._timers.set(self._idle, device.id, max(idle[1], now.ms + 1))
 
     def _disarm(self, device_id: str) -> None:
-        for action in (self.retry, self._probe, self._idle):
+        self.unanswered.pop(device_id, None)
+        for action in (self.retry, self._probe, self._probe_overdue, self._idle):
             self._timers.clear(action, device_id)
 
     def _probe(self, device_id: str, now: Moment) -> None:
-        self._outcome.effects.append(Probe(self._inventory.by_id[device_id]))
+        device = self._inventory.by_id[device_id]
+        self._outcome.effects.append(Probe(device))
+        if device.state == "ready":
+            self._timers.set(self._probe_overdue, device_id, now.ms + _PROBE_OVERDUE_MS)
+
+    def _probe_overdue(self, device_id: str, now: Moment) -> None:
+        self.unanswered.setdefault(device_id, "overdue")
+        self._changed(self._inventory.by_id[device_id])
 
     def _idle(self, device_id: str, now: Moment) -> None:
         device = self._inventory.by_id[device_id]

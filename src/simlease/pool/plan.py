@@ -17,6 +17,7 @@ from simlease.pool.outcome import Moment
 from simlease.pool.state import Source, StoredDevice
 
 _IN_REACH: tuple[Group, ...] = ("ready", "warming", "resetting", "cold", "leaving")
+_MEMORY = Resource("memory")
 
 
 class Grant(NamedTuple):
@@ -44,46 +45,76 @@ class Plan:
         """Capacity that an older request is waiting for, and that no newer one may take."""
 
     def serve(self, shelf: Shelf, fit: Fit, asked: int, extra_bytes: int) -> Grant | Expect | None:
-        """Find a device for the oldest request not served yet. None: it has to wait."""
-        served = self._serve(shelf, fit, asked, extra_bytes)
+        """Find a device for the oldest request not served yet. None: it has to wait.
+
+        `extra_bytes` is the memory that the lease needs beside its device's.
+        """
+        served = self._serve(shelf, fit, asked, +Counter({_MEMORY: extra_bytes}))
         if extra_bytes and isinstance(served, Expect):
             # Until its grant counts them, or a newer request would count on the same bytes.
-            self._reserved[Resource("memory")] += extra_bytes
+            self._reserved[_MEMORY] += extra_bytes
         return served
 
-    def _serve(self, shelf: Shelf, fit: Fit, asked: int, extra_bytes: int) -> Grant | Expect | None:
+    def _serve(self, shelf: Shelf, fit: Fit, asked: int, extra: Usage) -> Grant | Expect | None:
         offer = shelf.offer
-        if offer is None or self._is_closed(shelf):
+        if offer is None or self._is_closed(shelf) or (extra and None in self._closed):
             return None
-        # The newest, so that devices beyond the demand stay idle and get shut down.
-        if ready := _first(reversed(shelf.groups["ready"].values()), fit):
+        if ready := self._ready(shelf, fit, answering=True):
+            if not self._fits_beside(shelf, extra):
+                return self._await(shelf, ready, extra)
             if offer.check_before_grant and ready.since < max(asked, self.now.ms - 1_000):
                 return self._claim(self._lifecycle.verify(ready, self.now))
             return Grant(ready)
         if warming := self._next(shelf, "warming", fit):
-            return self._claim(warming)
+            return self._await(shelf, warming, extra)
         cold = self._cold(shelf, fit)
         resetting = self._next(shelf, "resetting", fit)
         can_start = cold is not None or offer.fixed is None
-        need = shelf.footprint(exists=cold is None, up=True)
-        extra: Usage = Counter({Resource("memory"): extra_bytes if shelf.memory_bytes else 0})
-        need += extra
+        need = shelf.footprint(exists=cold is None, up=True) + extra
         if resetting:
             # An overdue reset may be hanging, so it keeps nobody from capacity that is free.
             elapsed = self.now.ms - resetting.since
             fresh_ms = offer.start_ms + (0 if cold else offer.create_ms)
             sooner = offer.reset_ms - elapsed <= fresh_ms and elapsed <= 2 * offer.reset_ms + 1_000
             if sooner or not (can_start and self._fits_now(need)):
-                return self._claim(resetting)
+                return self._await(shelf, resetting, extra)
             del self._unclaimed[shelf.source, "resetting", fit]
-        if not can_start:
-            return None
-        if self._fits_now(need) and (cold is None or cold.step is None):
+        if can_start and self._fits_now(need) and (cold is None or cold.step is None):
             return self._claim(self._bring_up(cold, fit))
-        if not self._make_room(shelf, need):
+        if silent := self._ready(shelf, fit, answering=False):
+            if self._lifecycle.unanswered[silent.id] == "failed":
+                silent = self._lifecycle.restart(silent, self.now)
+            return self._await(shelf, silent, extra)
+        if not (can_start and self._make_room(shelf, need)):
             return None
         self._reserved += need - extra
         return self._claim(cold) if cold else Expect(None)
+
+    def _ready(self, shelf: Shelf, fit: Fit, *, answering: bool) -> StoredDevice | None:
+        """The newest, so that devices beyond the demand stay idle and get shut down."""
+        unanswered = self._lifecycle.unanswered
+        devices = (
+            device
+            for key, device in reversed(shelf.groups["ready"].items())
+            if key not in self._claimed and (key not in unanswered) == answering
+        )
+        return _first(devices, fit) if answering or unanswered else None
+
+    def _await(self, shelf: Shelf, device: StoredDevice, extra: Usage) -> Expect | None:
+        """Keep a running device for the request, and make room for its extra memory."""
+        expected = self._claim(device)
+        if not extra:
+            return expected
+        own = Counter({_MEMORY: shelf.memory_bytes})
+        return expected if self._make_room(shelf, own + extra, counted=own) else None
+
+    def _fits_beside(self, shelf: Shelf, extra: Usage) -> bool:
+        """Whether there is `extra` memory beside one of the shelf's running devices."""
+        if not extra:
+            return True
+        own = Counter({_MEMORY: shelf.memory_bytes})
+        usage = self._inventory.usage + self._reserved - own
+        return not self._inventory.lacking(own + extra, usage)
 
     def keep_warm(self, shelf: Shelf, fit: Fit, count: int, *, may_start: bool) -> list[str]:
         """The devices that make up a warm target. It takes only what no waiter needs."""
@@ -139,10 +170,13 @@ class Plan:
     def _fits_now(self, need: Usage) -> bool:
         return not self._inventory.lacking(need, self._inventory.usage + self._reserved)
 
-    def _make_room(self, shelf: Shelf, need: Usage) -> bool:
-        """Evict idle devices until `need` will fit, or evict none and close the door behind."""
+    def _make_room(self, shelf: Shelf, need: Usage, counted: Usage | None = None) -> bool:
+        """Evict idle devices until `need` will fit, or evict none and close the door behind.
+
+        `counted` is the part of `need` that is in use already.
+        """
         inventory = self._inventory
-        usage = inventory.usage + self._reserved - inventory.freeing
+        usage = inventory.usage + self._reserved - inventory.freeing - Counter(counted)
         victims: dict[str, tuple[StoredDevice, bool]] = {}
         while lacking := inventory.lacking(need, usage):
             resource = lacking[0]
@@ -171,7 +205,8 @@ class Plan:
         if resource.name == "devices":
             yield from (d for d in shelf.groups["cold"].values() if d.id not in self._claimed)
         ready = (device for other in shelves for device in other.groups["ready"].values())
-        yield from sorted(ready, key=lambda device: device.since)
+        unclaimed = (device for device in ready if device.id not in self._claimed)
+        yield from sorted(unclaimed, key=lambda device: device.since)
         if resource.name == "devices":
             leaving = shelf.groups["leaving"].values()
             yield from (d for d in leaving if d.step == "stop" and d.id not in self._claimed)

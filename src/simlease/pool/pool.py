@@ -193,7 +193,7 @@ class Pool:
             if device.dirty is not None or device.source.physical:
                 self.lifecycle.start(self.inventory.by_id[device.id], now)
         elif device.state == "absent" or health.state in ("running", "unknown"):
-            self.lifecycle.probe_later(device, now)
+            self.lifecycle.checked(device, now, answered=health.state != "unknown")
         elif health.state == "absent":
             self.lifecycle.went_absent(device, health.reason, now)
         else:

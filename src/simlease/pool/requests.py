@@ -16,8 +16,10 @@ from simlease.contract.policy import LeasePolicy
 from simlease.contract.records import Want
 from simlease.pool.outcome import Moment, Outcome
 from simlease.pool.queue import Queue
-from simlease.pool.state import StoredRequest
+from simlease.pool.state import Source, StoredRequest
 from simlease.pool.timers import Timers
+
+_RESERVED_FRACTION = 100
 
 
 class Lender(Protocol):
@@ -58,6 +60,7 @@ class Requests:
         self._watchers: Counter[str] = Counter()
         # Not stored: after a restart every grant counts as collected, which ends no lease.
         self._uncollected: set[str] = set()
+        self._kept_until_collected: set[str] = set()
         self._tickets = 0
 
     def restore(self, requests: Sequence[StoredRequest], now: Moment) -> None:
@@ -86,8 +89,8 @@ class Requests:
         if ttl_ms > most:
             raise SimleaseError(
                 "BAD_REQUEST",
-                f"`ttlMs` of {format_duration(ttl_ms)} is over the maximum, "
-                f"{format_duration(most)}.",
+                f"`ttlMs` of {format_duration(ttl_ms, exact=True)} is over the maximum, "
+                f"{format_duration(most, exact=True)}.",
                 hint="Ask for less and renew, or raise lease.maxTtlMs.",
                 maxTtlMs=most,
             )
@@ -154,7 +157,7 @@ class Requests:
             taken = f"The lease id {draft.chosen_id} is in use."
             error = SimleaseError("LEASE_ID_TAKEN", taken, hint="Choose another, or leave it out.")
             raise self.refuse(draft, "lease-id-taken", error)
-        if len(self.queue) - len(superseded) >= self._policy.max_waiting:
+        if self._is_full_for(draft, len(superseded)):
             full = f"The queue is full: {self._policy.max_waiting} requests are waiting."
             error = SimleaseError("NO_CAPACITY", full, hint="Try later, or raise lease.maxWaiting.")
             raise self.refuse(draft, "queue-full", error)
@@ -185,7 +188,8 @@ class Requests:
         self._outcome.store("request", request.id, request)
 
     def grant(self, request: StoredRequest, lease_id: str, now: Moment) -> None:
-        self._uncollected.add(request.id)
+        if not request.dispatched:
+            self._uncollected.add(request.id)
         self._settle(replace(request, state="granted", lease_id=lease_id), now)
 
     def fail(self, request: StoredRequest, reason: str, error: SimleaseError, now: Moment) -> None:
@@ -248,6 +252,25 @@ class Requests:
         if request_id in self._uncollected:
             self._uncollected.remove(request_id)
             self._timers.clear(self._abandon, request_id)
+        if request_id in self._kept_until_collected:
+            self._kept_until_collected.remove(request_id)
+            self._forget(self._by_id[request_id])
+
+    def _is_full_for(self, draft: StoredRequest, leaving: int) -> bool:
+        """Past the limit each token keeps a few places for each platform, up to twice the limit.
+
+        Otherwise one token could fill the queue and shut everyone else out.
+        """
+        most, waiting = self._policy.max_waiting, len(self.queue) - leaving
+        if waiting < most:
+            return False
+        own = self._waiting_counts[draft.owner, Source.of(draft.want)]
+        return own >= max(most // _RESERVED_FRACTION, 1) or waiting >= 2 * most
+
+    @cached_property
+    def _waiting_counts(self) -> Counter[tuple[str, Source]]:
+        """By owner and driver. Change it before the queue."""
+        return Counter((request.owner, Source.of(request.want)) for request in self.queue)
 
     # These two are made at their first use, which spares the holders who wait for a start.
     @cached_property
@@ -267,6 +290,7 @@ class Requests:
         if request.key is not None:
             self._by_key[request.owner, request.requester, request.key] = request.id
         self._by_requester.setdefault((request.owner, request.requester), []).append(request.id)
+        self._waiting_counts[request.owner, Source.of(request.want)] += 1
         self.queue.put(request)
         if request.chosen_id is not None:
             self._by_chosen_id[request.chosen_id] = request.id
@@ -283,6 +307,10 @@ class Requests:
         self._by_requester[requester].remove(request.id)
         if not self._by_requester[requester]:
             del self._by_requester[requester]
+        share = request.owner, Source.of(request.want)
+        self._waiting_counts[share] -= 1
+        if not self._waiting_counts[share]:
+            del self._waiting_counts[share]
         self.queue.remove(request)
         self._timers.clear(self._time_out, request.id)
         self._by_id[request.id] = request
@@ -305,7 +333,7 @@ class Requests:
     def _abandon(self, request_id: str, now: Moment) -> None:
         request = self._by_id[request_id]
         if request.state == "granted":
-            self._uncollected.discard(request_id)
+            self.collect(request_id)
             self._lender.take_back(request, now)
         else:
             self.cancel(request, now, "abandoned")
@@ -317,11 +345,17 @@ class Requests:
                 self._timers.set(self._forget_old, "", due)
                 return
             request = self._settled.popleft()
-            del self._by_id[request.id]
-            self._uncollected.discard(request.id)
-            self._by_key.pop((request.owner, request.requester, request.key or ""), None)
-            self._timers.clear(self._abandon, request.id)
-            self._outcome.store("request", request.id, None)
+            if request.id in self._uncollected:
+                # Its caller has yet to read the lease from it, or to be found gone.
+                self._kept_until_collected.add(request.id)
+            else:
+                self._forget(request)
+
+    def _forget(self, request: StoredRequest) -> None:
+        del self._by_id[request.id]
+        self._by_key.pop((request.owner, request.requester, request.key or ""), None)
+        self._timers.clear(self._abandon, request.id)
+        self._outcome.store("request", request.id, None)
 
     def _tell_rejected(self, request: StoredRequest, reason: str) -> None:
         self._outcome.tell(

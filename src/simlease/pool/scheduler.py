@@ -152,6 +152,8 @@ class Scheduler:
     def why_waiting(self, request: StoredRequest) -> str:
         if expected := self.expecting.get(request.id):
             device = self._inventory.by_id.get(expected.device_id or "")
+            if device is not None and device.id in self._lifecycle.unanswered:
+                return f"{device.handle.name or device.id} has not answered its health check"
             if device is None or device.step is None:
                 return "an idle device is being shut down to make room"
             return f"the {device.step} step of {device.handle.name or device.id} is still running"

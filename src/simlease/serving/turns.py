@@ -116,13 +116,13 @@ class Turns(Generic[E]):
 
     async def keep_time(self) -> None:
         while True:
+            self._clock.mark_responsive()
             await asyncio.sleep(_TICK_SECONDS)
             with self.guard():
                 self._conclude(self._advance())
             # A holder waits for its renewal to be stored, so a slow disk is a stall too.
             with contextlib.suppress(SimleaseError):
                 await self._journal.settled()
-            self._clock.mark_responsive()
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:

@@ -50,7 +50,7 @@ class LocalHostLink:
         async with self._core.turns as now:
             return {
                 lease_id: self._live(self._pool.leases.live[lease_id], now)
-                for lease_id in self._pool.leases.self_named(caller.principal)
+                for lease_id in self._pool.leases.hosted(caller.principal)
             }
 
     async def changed(self, lease_id: str, seconds: float) -> None:
