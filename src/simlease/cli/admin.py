@@ -72,11 +72,12 @@ def cleanup(call: Invocation) -> None:
     call.offer_json()
     args = call.parse()
     body = {"dryRun": args.dry_run} | ({"rule": args.rule} if args.rule else {})
-    actions = call.client.call_once("POST", "/cleanup", body, patience=SLOW_WORK)["actions"]
+    reply = call.client.call_once("POST", "/cleanup", body, patience=SLOW_WORK)
     if call.shows_table:
-        views.cleanup(actions, args.dry_run)
+        views.cleanup(reply["actions"], args.dry_run)
     else:
-        output.result(actions)
+        output.result(reply["actions"])
+    _raise_worker_errors(reply)
 
 
 def nuke(call: Invocation) -> None:
@@ -85,7 +86,20 @@ def nuke(call: Invocation) -> None:
     args = call.parse()
     call.confirm(f"End every lease{' and delete every device' if args.delete_devices else ''}?")
     body = {"deleteDevices": args.delete_devices}
-    report_sweep(call.client.call_once("POST", "/nuke", body, patience=SLOW_WORK))
+    reply = call.client.call_once("POST", "/nuke", body, patience=SLOW_WORK)
+    report_sweep(reply)
+    _raise_worker_errors(reply)
+
+
+def _raise_worker_errors(reply: Json) -> None:
+    if errors := reply.get("errors"):
+        causes = " ".join(error["message"] for error in errors[:10])
+        raise SimleaseError(
+            "TOOL_FAILED",
+            f"This was not done on {len(errors)} of the workers. {causes}",
+            hint="`simlease --gateway doctor` says what is wrong with them.",
+            workerIds=[error["workerId"] for error in errors],
+        )
 
 
 def _check_config(home: str) -> list[Json]:

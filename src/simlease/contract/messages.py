@@ -269,6 +269,8 @@ class Findings(Record, frozen=True):
 
 class CleanedUp(Record, frozen=True):
     actions: list[CleanupAction]
+    errors: list[Finding] = []
+    """On a gateway: one for each worker that did not do its part."""
 
 
 class Nuked(Record, frozen=True):
@@ -276,6 +278,8 @@ class Nuked(Record, frozen=True):
     deleted_devices: list[str]
     unreachable: list[str] = []
     """Leases that were not ended, because their workers are not connected."""
+    errors: list[Finding] = []
+    """On a gateway: one for each worker that did not delete its devices."""
 
 
 class Output(Record, frozen=True):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
-from simlease.contract.records import Caller, CleanupAction, Device, Finding
+from simlease.contract.records import Caller, Device, Finding
 from simlease.gateway.fleet import Fleet
 from simlease.gateway.index import Entry
 from simlease.gateway.links import GATEWAY, Links
@@ -18,6 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _AT_ONCE = 64
+_AWAY = "It is not connected."
 
 
 class Chores:
@@ -51,18 +52,20 @@ class Chores:
             findings += [replace(finding, worker_id=worker.id) for finding in found]
         return findings
 
-    async def clean_up(self, caller: Caller, params: m.CleanUp) -> list[CleanupAction]:
-        return [
+    async def clean_up(self, caller: Caller, params: m.CleanUp) -> m.CleanedUp:
+        results = await self._ask_all("cleanup", caller, params, m.CleanedUp)
+        actions = [
             replace(action, worker_id=worker.id)
-            for worker, result in await self._ask_all("cleanup", caller, params, m.CleanedUp)
+            for worker, result in results
             if not isinstance(result, SimleaseError)
             for action in result.actions
         ]
+        return m.CleanedUp(actions, _errors(results))
 
-    async def delete_idle_devices(self) -> list[str]:
+    async def delete_idle_devices(self) -> tuple[list[str], list[Finding]]:
         results = await self._ask_all("delete_idle_devices", GATEWAY, m.Params(), m.Nuked)
         answers = [result for _, result in results if not isinstance(result, SimleaseError)]
-        return [device_id for answer in answers for device_id in answer.deleted_devices]
+        return [device for answer in answers for device in answer.deleted_devices], _errors(results)
 
     async def enrol(self, caller: Caller, params: m.Enrol) -> Device:
         """On the worker that the phone is plugged into, which is the one that can enrol it."""
@@ -109,6 +112,19 @@ class Chores:
             return await self._links.remote(worker).ask(name, caller, params, shape)
 
         return await _each(self._fleet.workers.values(), ask)
+
+
+def _errors(results: Iterable[tuple[WorkerView, object]]) -> list[Finding]:
+    return [
+        Finding(
+            kind="worker",
+            severity="error",
+            message=f"{worker.stored.label}: {error.message if worker.reachable else _AWAY}",
+            worker_id=worker.id,
+        )
+        for worker, error in results
+        if isinstance(error, SimleaseError)
+    ]
 
 
 async def _each(

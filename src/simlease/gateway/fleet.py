@@ -1,6 +1,6 @@
 """A gateway's decisions. Like a pool's, they do no I/O and take `now`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from simlease.contract import fleet
 from simlease.contract.errors import SimleaseError, id_was_used
@@ -83,6 +83,8 @@ class Fleet:
             return earlier
         if error := self.scheduler.hopeless(draft.want, now):
             raise requests.refuse(draft, "no-worker", error)
+        if ended and self.may_be_live(ended):
+            raise requests.refuse(draft, "lease-id-taken", _held_by_removed_worker(ended))
         if ended and not self.is_taking_back(ended.lease_id, ended.worker_id):
             raise requests.refuse(
                 draft, "lease-id-taken", id_was_used(ended.lease_id, ended.reason)
@@ -112,8 +114,18 @@ class Fleet:
             self.roster.disconnect(worker, why, now)
             self._await_return(worker, now)
 
-    def reported(self, worker_id: str, link: int, report: fleet.Report, now: Moment) -> None:
-        """Raises `Misreport`, after which the link must be closed."""
+    def reported(
+        self,
+        worker_id: str,
+        link: int,
+        report: fleet.Report,
+        now: Moment,
+        former: Iterable[Placement] = (),
+    ) -> None:
+        """Raises `Misreport`, after which the link must be closed.
+
+        `former` says where those of the reported leases were placed that have left the index.
+        """
         if not (worker := self._on_link(worker_id, link)):
             return
         first = not worker.reachable
@@ -124,6 +136,9 @@ class Fleet:
             worker.connection, worker.since = "connected", now.ms
             self._outcome.tell("worker.connected", workerId=worker.id, label=worker.stored.label)
             self._reconcile(worker, report, now)
+            for was in former:
+                if was.worker_id == worker.id and not self.is_taking_back(was.lease_id):
+                    self.index.place_again(was)
         if report.profile is not None:
             self.placer.offers_changed(worker)
             if report.profile.complete:
@@ -173,7 +188,7 @@ class Fleet:
         for dispatch in self.dispatches.on(worker):
             self._lost(dispatch)
         for lease_id in sorted(worker.lease_ids):
-            self.index.drop(worker, lease_id, None, now)
+            self.index.drop(worker, lease_id, None, now, worker_removed=True)
         self.roster.remove(worker)
         self._stale = True
 
@@ -181,6 +196,11 @@ class Fleet:
         if placement.unconfirmed is not None:
             self.dispatches.abandon(placement.unconfirmed)
             self.index.drop(self.workers[placement.worker_id], placement.lease_id, "released", now)
+
+    def may_be_live(self, was: Placement) -> bool:
+        """Its worker was removed while it held the lease, and has not been heard from since."""
+        worker = self.workers.get(was.worker_id)
+        return was.worker_removed and not (worker and worker.profile)
 
     def is_taking_back(self, lease_id: str, worker_id: str | None = None) -> bool:
         """It has left the index, but its worker has yet to say that it has ended."""
@@ -266,9 +286,7 @@ class Fleet:
         sent = self.dispatches.sent.get(dispatch.id)
         self.dispatches.close(dispatch)
         if request.chosen_id is not None:
-            self.index.place(
-                lease.id, worker, request.owner, dispatch if request.want.hosted else None
-            )
+            self.index.place(dispatch, request)
         self.index.put(worker, holding, request.owner, now)
         self.requests.grant(request, lease.id, now)
         self._outcome.tell(
@@ -311,3 +329,12 @@ class Fleet:
         worker = self.workers.get(worker_id)
         if worker is not None and worker.connection == "disconnected" and not worker.lease_ids:
             self.remove(worker, now)
+
+
+def _held_by_removed_worker(was: Placement) -> SimleaseError:
+    return SimleaseError(
+        "LEASE_ID_TAKEN",
+        f"The lease id {was.lease_id} may still be in use on worker {was.worker_id}, "
+        "which was removed while it held that lease.",
+        hint="Choose another, or leave it out.",
+    )

@@ -14,6 +14,7 @@ from simlease.contract.records import EndReason
 from simlease.gateway.state import Effect, LastHeard, Placement, Stored, StoredDispatch
 from simlease.gateway.workers import WorkerView
 from simlease.pool.outcome import Moment, Outcome
+from simlease.pool.state import StoredRequest
 from simlease.pool.timers import Timers
 
 _REASONS_KEPT = 10_000
@@ -61,10 +62,16 @@ class Index:
     def held_by(self, owner: str, requester: str) -> list[str]:
         return self._by_requester.get((owner, requester), [])
 
-    def place(
-        self, lease_id: str, worker: WorkerView, owner: str, unconfirmed: StoredDispatch | None
-    ) -> None:
-        self._store(Placement(lease_id, worker.id, owner, unconfirmed=unconfirmed))
+    def place(self, dispatch: StoredDispatch, request: StoredRequest) -> None:
+        placement = Placement(dispatch.lease_id, dispatch.worker_id, request.owner)
+        if request.want.hosted:
+            self._store(replace(placement, unconfirmed=dispatch))
+        else:
+            self._store(replace(placement, plain=request.requester == dispatch.lease_id))
+
+    def place_again(self, was: Placement) -> None:
+        """Its worker was removed, and has come back with the lease still live."""
+        self._store(replace(was, reason=None, worker_removed=False))
 
     def amend(self, lease_id: str, **to: Any) -> None:
         placement = self.placements.get(lease_id)
@@ -72,7 +79,7 @@ class Index:
             self._store(amended)
 
     def self_named(self, owner: str) -> list[str]:
-        """The owner's leases whose requester is their id."""
+        """The owner's hosted leases."""
         return list(self._self_named.get(owner, ()))
 
     def may_report(self, worker: WorkerView, lease_id: str) -> bool:
@@ -93,7 +100,13 @@ class Index:
         self._outcome.store("held", lease.id, heard)
 
     def drop(
-        self, worker: WorkerView, lease_id: str, reason: EndReason | None, now: Moment
+        self,
+        worker: WorkerView,
+        lease_id: str,
+        reason: EndReason | None,
+        now: Moment,
+        *,
+        worker_removed: bool = False,
     ) -> None:
         if lease_id not in worker.lease_ids:
             return
@@ -101,7 +114,7 @@ class Index:
         self._outcome.touched.add(lease_id)
         if entry := self.entries.pop(lease_id, None):
             self._outcome.store("held", lease_id, None)
-            if entry.requester == lease_id:
+            if lease_id in self._self_named.get(entry.owner, ()):
                 del self._self_named[entry.owner][lease_id]
                 if not self._self_named[entry.owner]:
                     del self._self_named[entry.owner]
@@ -111,7 +124,7 @@ class Index:
                 del self._by_requester[requester]
         if placement := self.placements.pop(lease_id, None):
             self._outcome.store("placed", lease_id, None)
-            was = replace(placement, reason=reason, unconfirmed=None)
+            was = replace(placement, reason=reason, unconfirmed=None, worker_removed=worker_removed)
             self._outcome.store("was-placed", lease_id, was, self._keep_ms)
             self.just_dropped[lease_id] = was
             self._timers.set(self._forget, lease_id, now.ms + _RECENT_MS)
@@ -124,7 +137,8 @@ class Index:
         lease, deadline = holding.lease, _deadline(holding, now)
         self.entries[lease.id] = Entry(worker.id, owner, lease.requester_id, deadline, holding)
         self._by_requester.setdefault((owner, lease.requester_id), []).append(lease.id)
-        if lease.requester_id == lease.id:
+        placement = self.placements.get(lease.id)
+        if placement and not placement.plain and lease.requester_id == lease.id:
             self._self_named.setdefault(owner, {})[lease.id] = None
         worker.lease_ids.add(lease.id)
 

@@ -17,6 +17,7 @@ from simlease.contract.journal import Journal
 from simlease.contract.records import Caller
 from simlease.gateway.fleet import Fleet
 from simlease.gateway.relay import mark_start, relay_events
+from simlease.gateway.routing import formerly_placed
 from simlease.gateway.state import Effect, Recall, Send
 from simlease.gateway.workers import WorkerView
 from simlease.serving.turns import Turns
@@ -132,8 +133,9 @@ class Links:
             first = not self._fleet.workers[worker_id].reachable
             if first and report.last_seq is not None:
                 mark_start(self._journal, worker_id, report.last_seq)
+            former = formerly_placed(self._fleet, self._journal, report) if first else []
             with self.turns.background() as now:
-                self._fleet.reported(worker_id, linked.number, report, now)
+                self._fleet.reported(worker_id, linked.number, report, now, former)
         except SimleaseError as error:
             _log.warning("worker %s loses its link: %s", worker_id, error)
             raise Garbled(str(error)) from None

@@ -1,6 +1,7 @@
 """Finds the worker that can answer for a lease."""
 
 from simlease.contract.errors import lease_of_another, unknown_lease, worker_unreachable
+from simlease.contract.fleet import Report
 from simlease.contract.journal import Journal
 from simlease.contract.records import Caller
 from simlease.gateway.fleet import Fleet
@@ -15,6 +16,12 @@ def was_placed(fleet: Fleet, journal: Journal, lease_id: str) -> Placement | Non
     if worker_in(lease_id) is not None or lease_id in fleet.index.placements:
         return None
     return fleet.index.just_dropped.get(lease_id) or journal.find("was-placed", lease_id, Placement)
+
+
+def formerly_placed(fleet: Fleet, journal: Journal, report: Report) -> list[Placement]:
+    """For each reported lease that has left the index, as when its worker was removed."""
+    found = (was_placed(fleet, journal, holding.lease.id) for holding in report.holdings)
+    return [was for was in found if was is not None]
 
 
 def route(

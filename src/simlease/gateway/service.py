@@ -182,15 +182,16 @@ class Gateway:
 
     async def cleanup(self, caller: Caller, params: m.CleanUp) -> m.CleanedUp:
         self._journal.admit()
-        return m.CleanedUp(await self._chores.clean_up(caller, params))
+        return await self._chores.clean_up(caller, params)
 
     async def nuke(self, caller: Caller, params: m.Nuke) -> m.Nuked:
         async with self._turns as now:
             for request in self._fleet.requests.queue:
                 self._fleet.requests.cancel(request, now, "killed")
         released = await self._chores.release_all()
-        deleted = await self._chores.delete_idle_devices() if params.delete_devices else []
-        return m.Nuked(released.lease_ids, deleted, released.unreachable)
+        deleting = params.delete_devices
+        deleted, errors = await self._chores.delete_idle_devices() if deleting else ([], [])
+        return m.Nuked(released.lease_ids, deleted, released.unreachable, errors)
 
     async def list_workers(self, caller: Caller, params: m.Params) -> m.Workers:
         async with self._turns as now:

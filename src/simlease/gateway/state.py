@@ -52,6 +52,10 @@ class Placement(Record, frozen=True):
     """Its allocate asked that `close` should not release it."""
     closed: bool = False
     """Its holder was told that `close` has released it, which the front has yet to do."""
+    plain: bool = False
+    """Its id is its requester, as a hosted lease's is, and yet it is not hosted."""
+    worker_removed: bool = False
+    """It left the index because its worker was removed, so it may still be live."""
 
 
 class LastHeard(Record, frozen=True):
