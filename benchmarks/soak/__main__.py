@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness import Unavailable, describe_machine
 from benchmarks.soak.run import Shape, soak
+from benchmarks.soak.versions import CURRENT, install_release
 
 
 def main():
@@ -19,6 +20,7 @@ def main():
     add("--minutes", type=_positive(float), default=15, metavar="M", help="or this long (15)")
     add("--seed", type=int, default=random.randrange(10**6), metavar="S", help="picks the faults")
     add("--store", choices=("postgres", "minio"), default="postgres")
+    add("--mixed", action="store_true", help="run half of each role on release 0.1.0")
     add("--keep", action="store_true", help="keep the records even if nothing is wrong")
     options = parser.parse_args()
     for signum in (signal.SIGTERM, signal.SIGHUP):
@@ -33,6 +35,7 @@ def main():
             seconds=60 * options.minutes,
             seed=options.seed,
             shape=Shape(),
+            versions=(CURRENT, install_release()) if options.mixed else (CURRENT,),
         )
         print(*(f"  {figure}" for figure in figures), sep="\n")
         all_met = all(figure.met for figure in figures)

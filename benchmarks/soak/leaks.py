@@ -49,6 +49,18 @@ def take_census(site):
     return Census(processes, files, descriptors, asyncio.run(_keys(site.store_url)))
 
 
+def most_of(first, second):
+    """One baseline from two censuses, which allows whatever either of them had."""
+    descriptors = {
+        role: first.descriptors.get(role, Counter()) | second.descriptors.get(role, Counter())
+        for role in first.descriptors | second.descriptors
+    }
+    objects = sorted({*first.objects, *second.objects})
+    return Census(
+        first.processes | second.processes, first.files | second.files, descriptors, objects
+    )
+
+
 def leaked_processes(before, after):
     return _listed(after.processes - before.processes)
 

@@ -1,6 +1,7 @@
 """One soak: warm up, count what is there, storm, recover, count again, audit and judge."""
 
 import contextlib
+import itertools
 import math
 import random
 import signal
@@ -17,6 +18,7 @@ from benchmarks.soak import agent, auditor, judge, leaks
 from benchmarks.soak.faults import Storm
 from benchmarks.soak.records import TICK, now, read_notes, read_touches
 from benchmarks.soak.site import Site
+from benchmarks.soak.versions import CURRENT
 
 _RECOVERY_SECONDS = 90
 _SETTLE_SECONDS = 60
@@ -36,15 +38,18 @@ class Shape(NamedTuple):
     repair_ms: int = 5_000
 
 
-def soak(records, *, store, faults, seconds, seed, shape):
+def soak(records, *, store, faults, seconds, seed, shape, versions=(CURRENT,)):
     """The figures. Agents and devices write in the folder `records`."""
     _require(store)
     with _uninterrupted_exit() as stack:
-        site = Site(stack, records)
+        site = Site(stack, records, versions)
         site.start(stack.enter_context(SERVERS[store]()), shape, seed)
-        if stuck := _late(_recover(site, now())):
-            raise RuntimeError(f"even with no fault, {', '.join(stuck)} had no lease")
-        before = _steady_census(site)
+        before = _warm_up(site)
+        if len(versions) > 1:
+            # Either gateway may be serving at the end, and each version keeps its own things open.
+            site.hand_over()
+            (records / agent.REST).unlink()
+            before = leaks.most_of(before, _warm_up(site))
         storm, spans, waits = Storm(site, random.Random(seed), shape), [], {}
         for _ in range(_ROUNDS):
             (records / agent.REST).unlink()
@@ -94,6 +99,13 @@ def _uninterrupted_exit():
         finally:
             for signum in signals:
                 handlers.callback(signal.signal, signum, signal.signal(signum, signal.SIG_IGN))
+
+
+def _warm_up(site):
+    """Let every agent and device have a lease, and return the census at rest after that."""
+    if stuck := _late(_recover(site, now())):
+        raise RuntimeError(f"even with no fault, {', '.join(stuck)} had no lease")
+    return _steady_census(site)
 
 
 def _rage(storm, faults, seconds, *, spared):
@@ -226,6 +238,8 @@ def _totals(site, storm, history, spans):
     for label, count in sorted(storm.counts.items()):
         note = site.workers[-1].disk.kind if "disk" in label else ""
         yield Figure(f"  {label}", count, note=note)
+    if len(site.versions) > 1:
+        yield from _grants_between_versions(site, history, spans)
     for role, members in (("gateways", site.gateways), ("workers", site.workers)):
         yield Figure(f"{role} that fenced themselves", sum(each.exits[3] for each in members))
     tracebacks = sum(path.read_text().count("Traceback") for path in site.records.glob("*.output"))
@@ -236,6 +250,17 @@ def _totals(site, storm, history, spans):
     note = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
     yield Figure("acknowledgements checked", counts.total(), note=note)
     yield Figure("leases held through a fault", judge.exposed(history, storm.moments))
+
+
+def _grants_between_versions(site, history, spans):
+    agents = {member.name: member.version for member in site.agents}
+    devices = {device: worker.version for worker in site.workers for device in worker.devices}
+    grants = [grant for grant in history.grants if grant.at > spans[0][0]]
+    for client, worker in itertools.product(site.versions, repeat=2):
+        count = sum((agents[g.agent], devices[g.device]) == (client, worker) for g in grants)
+        yield Figure(
+            f"grants to a {client.number} client by a {worker.number} worker", count, at_least=1
+        )
 
 
 def _verdict(label, found):

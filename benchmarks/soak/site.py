@@ -1,6 +1,7 @@
 """The store, gateways, workers and agents, the links between them, and their supervisor."""
 
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -8,7 +9,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 from collections import Counter
 from http.client import HTTPException
 from pathlib import Path
@@ -16,33 +16,30 @@ from pathlib import Path
 import psutil
 from support.disks import make_disk
 from support.fleet import GatewayLab
-from support.lab import SIMLEASE, Lab
+from support.lab import Lab
 from support.relay import Relay
 from support.waiting import until
 
-import simlease
-from benchmarks import ROOT
 from benchmarks.soak import agent
 from benchmarks.soak.records import now
+from benchmarks.soak.versions import CURRENT
 
 NODE_TTL = 2.0
 _DEVICE = Path(__file__).with_name("device.sh")
 _RESTART_PAUSE = 0.2
 _AGENTS_PER_LINK = 8
-# So that every process runs the code that this one imported.
-_PYTHONPATH = os.pathsep.join([str(Path(simlease.__file__).parents[1]), str(ROOT)])
 
 
 class Member:
     """A process that is started again whenever it ends, as under systemd."""
 
-    def __init__(self, name, lab, argv, output, **env):
-        self.name, self.lab = name, lab
+    def __init__(self, name, lab, version, argv, output, **env):
+        self.name, self.lab, self.version = name, lab, version
         self.process = None
         self.held_down = False
         self.started = 0
         self.exits = Counter()
-        self._argv, self._output, self._env = argv, output, env
+        self._argv, self._output, self._env = argv, output, version.environment(lab) | env
         self._due = 0
 
     @property
@@ -74,8 +71,9 @@ class Member:
 
 
 class Site:
-    def __init__(self, stack, records):
-        """`stack` ends all that is started here."""
+    def __init__(self, stack, records, versions):
+        """`stack` ends all that is started here. Members of each role take `versions` in turn."""
+        self.versions = versions
         self.gateways, self.workers, self.agents = [], [], []
         self.agent_links = []
         """For each group of agents, a relay to each gateway."""
@@ -94,23 +92,23 @@ class Site:
     def start(self, server, shape, seed):
         store = server.fresh()
         self.store_url = server.url(store)
-        for name in ("g1", "g2"):
-            self._add_gateway(name, server, store)
-        for name in ("w1", "w2", "w3"):
-            self._add_worker(name, self._token("worker"), shape)
+        for name, version in self._with_versions(("g1", "g2")):
+            self._add_gateway(name, version, server, store)
+        for name, version in self._with_versions(("w1", "w2", "w3")):
+            self._add_worker(name, version, self._token("worker"), shape)
         self._operate(lambda lab: len(lab.status()["devices"]) == len(self.devices))
         self.agents_lab = lab = self._lab(Lab)
         lab.env |= {"SIMLEASE_TOKEN": self._token("agent")}
         # The first group has no relay, so it meets refused connections too.
         lab.env["SIMLEASE_URL"] = urls = _urls("http", self.gateways)
-        for number in range(shape.agents):
+        for number, version in self._with_versions(range(shape.agents)):
             if number % _AGENTS_PER_LINK == 2:
                 self.agent_links.append(self._links_to_gateways())
                 urls = _urls("http", self.agent_links[-1])
             name, style = f"a{number + 1:02}", agent.STYLES[number % len(agent.STYLES)]
-            argv = [sys.executable, "-m", agent.__name__, name, style, self.records]
+            argv = [version.python, "-m", agent.__name__, name, style, self.records]
             argv += [f"{seed}/{name}/{{life}}", *shape.ttls]
-            self.agents.append(self._member(name, lab, argv, SIMLEASE_URL=urls))
+            self.agents.append(self._member(name, lab, version, argv, SIMLEASE_URL=urls))
 
     def tend(self):
         for member in self.members:
@@ -130,6 +128,14 @@ class Site:
                     return gateway
         return None
 
+    def hand_over(self):
+        """Have the standby serve in place of the gateway that serves now."""
+        former = self.wait_for(self.serving)
+        former.held_down = True
+        former.process.terminate()
+        self.wait_for(lambda: not former.running and self.serving())
+        former.held_down = False
+
     def is_whole(self):
         """One gateway serves with every worker linked, and the other stands by."""
         with contextlib.suppress(OSError, HTTPException, KeyError):
@@ -139,9 +145,12 @@ class Site:
         return False
 
     def by_role(self):
-        """Gateways go by what they do now, since a standby has less open."""
+        """Gateways go by what they do now, since a standby has less open, and by their version."""
         serving = self.serving()
-        roles = {"serving gateway" if g is serving else "standby": g for g in self.gateways}
+        roles = {
+            f"{'serving gateway' if g is serving else 'standby'} of {g.version.number}": g
+            for g in self.gateways
+        }
         return roles | {member.name: member for member in (*self.workers, *self.agents)}
 
     def folders(self):
@@ -157,6 +166,9 @@ class Site:
                 found.update(process.children())
         return found
 
+    def _with_versions(self, members):
+        return zip(members, itertools.cycle(self.versions))
+
     def _operate(self, call):
         """On a busy machine a gateway may fence itself even now."""
 
@@ -169,17 +181,17 @@ class Site:
     def _token(self, role):
         return self._operate(lambda lab: lab.token(role))
 
-    def _add_gateway(self, name, server, store):
+    def _add_gateway(self, name, version, server, store):
         lab, link, port = self._lab(GatewayLab), self._relay(server.port), _quiet_port()
         lab.configure(
             f"[http]\nport = {port}\n[gateway]\nnodeTtlMs = {round(NODE_TTL * 1000)}\n"
             f'store = "{server.url(store, link.port)}"\n'
         )
-        gateway = self._member(name, lab, [SIMLEASE, "--gateway", "daemon", "run"])
+        gateway = self._member(name, lab, version, [version.command, "--gateway", "daemon", "run"])
         gateway.port, gateway.store_link = port, link
         self.gateways.append(gateway)
 
-    def _add_worker(self, name, token, shape):
+    def _add_worker(self, name, version, token, shape):
         lab, links = self._lab(Lab), self._links_to_gateways()
         disk = self._stack.enter_context(make_disk(lab.home, megabytes=96))
         devices = [f"{name}d{number + 1}" for number in range(shape.devices_each)]
@@ -195,19 +207,19 @@ class Site:
             f"[gateway]\nurl = {_urls('ws', links).split(',')}\n"
             f'token = "{token}"\nlabel = "{name}"\n[http]\nenabled = false\n'
         )
-        worker = self._member(name, lab, [SIMLEASE, "daemon", "run"])
+        worker = self._member(name, lab, version, [version.command, "daemon", "run"])
         worker.devices, worker.links, worker.disk = devices, links, disk
         self.workers.append(worker)
 
-    def _member(self, name, lab, argv, **env):
-        member = Member(name, lab, argv, self.records / f"{name}.output", **env)
+    def _member(self, name, lab, version, argv, **env):
+        member = Member(name, lab, version, argv, self.records / f"{name}.output", **env)
         self._stack.callback(_end, member)
         return member
 
     def _lab(self, kind):
         lab = kind()
         self._stack.callback(_clear, lab)
-        lab.env["PYTHONPATH"] = _PYTHONPATH
+        lab.env |= CURRENT.environment(lab)
         self._labs.append(lab)
         return lab
 

@@ -175,3 +175,11 @@ def test_a_census_passes_what_is_bounded_and_finds_each_leak(check):
     files = BEFORE.files + Counter(["w1/home/self-fences.v1"])
     assert check(BEFORE, BEFORE._replace(files=files, objects=parts(7, 128))) == []
     assert [leak for leak in LEAKY[check] if not check(BEFORE, BEFORE._replace(**leak))] == []
+
+
+def test_a_mixed_fleets_baseline_has_each_gateways_descriptors_and_no_more():
+    second = BEFORE._replace(descriptors={"w1": Counter(socket=3), "standby": Counter(pipe=2)})
+    baseline = leaks.most_of(BEFORE, second)
+    assert leaks.leaked_descriptors(baseline, second) == []
+    for check, cases in LEAKY.items():
+        assert all(check(baseline, BEFORE._replace(**leak)) for leak in cases)
