@@ -29,6 +29,8 @@ PROGRAMS = {
     "git": ("git", "test"),
     "nginx": ("nginx-light", "test"),
     "postgres": ("postgresql", "test bench"),
+    "pgbouncer": ("pgbouncer", "test"),
+    "tinyproxy": ("tinyproxy-bin", "test"),
     "curl": ("curl", "bench"),
     "wrk": ("wrk", "bench"),
 }
