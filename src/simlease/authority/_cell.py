@@ -2,18 +2,22 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from ._cell_log import CellLog, CellState
 from ._errors import AuthorityLost, GateMisuse
 from ._gate import Gate
 from ._proofs import Durable, Ending, Pending
 
-if TYPE_CHECKING:
-    from ._node import NodeLease
-
 S = TypeVar("S", bound=CellState)
 S_co = TypeVar("S_co", bound=CellState, covariant=True)
+
+
+class Lease(Protocol):
+    """The `NodeLease` that a cell was claimed under. A cell only compares it by identity."""
+
+    node: str
+    session: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +50,7 @@ class Cell(Generic[S_co]):
     """Get one from `NodeLease.claim`. It ends with the node's lease, if not before."""
 
     def __init__(
-        self, lease: "NodeLease", name: str, epoch: int, state: S_co, log: CellLog, restored: bool
+        self, lease: Lease, name: str, epoch: int, state: S_co, log: CellLog, restored: bool
     ) -> None:
         self.name = name
         self.epoch = epoch
@@ -76,7 +80,7 @@ class Cell(Generic[S_co]):
         except TimeoutError:
             return Behind("the store has not answered yet")
 
-    def ack(self, pending: Pending, proof: Durable, lease: "NodeLease") -> None:
+    def ack(self, pending: Pending, proof: Durable, lease: Lease) -> None:
         """Raises `AuthorityLost` after a fence, whatever the proof, and `GateMisuse` for a bug."""
         if lease is not self._lease:
             raise GateMisuse(f"cell {self.name} was not claimed under that lease")

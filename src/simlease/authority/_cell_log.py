@@ -12,6 +12,7 @@ from ._errors import AuthorityError, Superseded
 from ._layout import OwnerRecord, Part
 from ._patient import PatientStore
 from ._store import Applied
+from ._supervised import Fence, start_supervised
 
 _log = logging.getLogger(__name__)
 
@@ -42,8 +43,10 @@ class CellLog:
         version: str,
         state: CellState,
         check: Callable[[], None],
+        fence: Fence,
     ) -> None:
         self.check = check
+        self._fence = fence
         self._store = store
         self._cell = cell
         self._owner = owner
@@ -63,7 +66,7 @@ class CellLog:
             await self._prove()
         else:
             await self._swap(dataclasses.replace(self._owner, seeded=True))
-        self._compacting = asyncio.create_task(self._compact(0, None), name="cell compaction")
+        self._start_compaction(0, None)
         return restored
 
     async def append(self, payloads: Sequence[bytes]) -> None:
@@ -76,9 +79,7 @@ class CellLog:
         await self._prove()
         if snapshot is not None:
             self._covered, self._uncovered_bytes = number, 0
-            self._compacting = asyncio.create_task(
-                self._compact(number, snapshot), name="cell compaction"
-            )
+            self._start_compaction(number, snapshot)
 
     async def release(self) -> None:
         await self.close()
@@ -95,6 +96,11 @@ class CellLog:
             return False
         many = self._number - self._covered >= _SEGMENTS_PER_SNAPSHOT
         return many or self._uncovered_bytes >= _BYTES_PER_SNAPSHOT
+
+    def _start_compaction(self, number: int, snapshot: bytes | None) -> None:
+        self._compacting = start_supervised(
+            "cell compaction", lambda: self._compact(number, snapshot), self._fence
+        )
 
     async def _compact(self, number: int, snapshot: bytes | None) -> None:
         try:

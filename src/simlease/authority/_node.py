@@ -21,6 +21,7 @@ from ._layout import NodeRecord, OwnerRecord
 from ._patient import PatientStore
 from ._proofs import SEAL, Ending, Fenced, Released
 from ._store import Applied, Rejected, Store
+from ._supervised import start_supervised
 from ._vacancy import Watch
 
 _RENEWALS_PER_TTL = 3
@@ -186,8 +187,8 @@ class NodeLease:
         for _ in range(_TRIES):
             _, self._version = await self._store.read(_layout.node_key(self.node), NodeRecord)
             if await self._swap(first=True):
-                self._renewer = asyncio.create_task(self._keep_renewing(), name="node renewal")
-                self._sweeper = asyncio.create_task(self._sweep_probes(), name="probe sweep")
+                self._renewer = start_supervised("node renewal", self._keep_renewing, self.fence)
+                self._sweeper = start_supervised("probe sweep", self._sweep_probes, self.fence)
                 return
         raise StoreUnavailable(
             f"the record of node {self.node} keeps changing",
@@ -243,7 +244,7 @@ class NodeLease:
         if isinstance(swapped, Rejected):
             return Rejected(f"another node claimed cell {cell} first")
         state = new_state()
-        log = CellLog(self._store, cell, ours, swapped.value, state, self.check)
+        log = CellLog(self._store, cell, ours, swapped.value, state, self.check, self.fence)
         try:
             claimed = Cell(self, cell, epoch, state, log, await log.activate())
             self.check()
