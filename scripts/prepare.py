@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Installs what `demo`, `test`, `bench` or `fuzz` needs and does not have. It says so first.
+"""Installs what `demo`, `test`, `bench`, `fuzz` or `lowest` needs and lacks. It says so first.
 
 Python packages go in .venv and other tools in .tools. Programs come from apt, for root or with
 passwordless sudo, unless SIMLEASE_NO_APT is set. Whatever needs a missing program does without.
@@ -9,6 +9,7 @@ An older Python can run this file far enough to hand over to a newer one.
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,8 +19,10 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 TOOLS = ROOT / ".tools"
+LOWEST = TOOLS / "lowest"
 LOCK = ROOT / "requirements.lock"
 OLDEST_PYTHON = (3, 11)
+LOWEST_TEST_TOOLS = ("editables", "pytest", "pytest-asyncio", "pytest-timeout", "pytest-xdist")
 
 # program: (Debian's packages, who needs it)
 PROGRAMS = {
@@ -34,19 +37,24 @@ PROGRAMS = {
     "curl": ("curl", "bench"),
     "wrk": ("wrk", "bench"),
 }
+# Debian starts these when it installs them. The tests run copies of their own.
+SERVICES = {"nginx": "nginx", "pgbouncer": "pgbouncer", "postgres": "postgresql"}
 
 FIND_BROWSER = "from simlease.drivers.web.finding import find_browser; find_browser(None, None)"
 
 
 def main():
-    if sys.argv[1:] not in (["demo"], ["test"], ["bench"], ["fuzz"]):
-        sys.exit("usage: scripts/prepare.py demo|test|bench|fuzz")
+    if sys.argv[1:] not in (["demo"], ["test"], ["bench"], ["fuzz"], ["lowest"]):
+        sys.exit("usage: scripts/prepare.py demo|test|bench|fuzz|lowest")
     if sys.version_info < OLDEST_PYTHON:
         hand_over_to_newer_python()
     TOOLS.mkdir(exist_ok=True)
     with open(TOOLS / "prepare.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         make_venv()
+        if sys.argv[1] == "lowest":
+            install_lowest_versions()
+            return
         install_packages(sys.argv[1])
         if sys.argv[1] == "fuzz":
             return
@@ -94,10 +102,14 @@ def make_venv():
         sys.exit(f"Could not make .venv. On Debian or Ubuntu, install {package}.")
 
 
-def install_packages(purpose):
+def read_pyproject():
     import tomllib
 
-    config = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    return tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+
+
+def install_packages(purpose):
+    config = read_pyproject()
     project = config["project"]
     to_install = [*config["build-system"]["requires"], *project["dependencies"]]
     pins = LOCK.read_text(encoding="utf-8")
@@ -137,6 +149,41 @@ def install_packages(purpose):
     )
 
 
+def lowest_versions(config):
+    """Every requirement of the build, the package and its extras, pinned at its lower bound."""
+    project = config["project"]
+    groups = [config["build-system"]["requires"], project["dependencies"]]
+    groups += project["optional-dependencies"].values()
+    pins = []
+    for requirement in (requirement for group in groups for requirement in group):
+        pin, found = re.subn(r"^([^;]*?)>=", r"\1==", requirement)
+        if not found:
+            sys.exit(f"Give {requirement} a lower bound (>=) in pyproject.toml.")
+        pins.append(pin)
+    return pins
+
+
+def install_lowest_versions():
+    """Makes .tools/lowest, an environment with the oldest packages that pyproject.toml allows."""
+    config = read_pyproject()
+    pins = lowest_versions(config)
+    python = LOWEST / "bin" / "python"
+    if not (python.exists() or succeeds(PYTHON, "-m", "venv", "--clear", "--without-pip", LOWEST)):
+        sys.exit("Could not make .tools/lowest.")
+    # What the tests themselves import stays at the locked version.
+    locked = LOCK.read_text(encoding="utf-8").splitlines()
+    tools = [line for line in locked if line.partition("==")[0] in LOWEST_TEST_TOOLS]
+    install = ["--python", python, "install"]
+    notice = "installing the lowest allowed versions in .tools/lowest"
+    once(LOWEST / "packages.done", [pins, tools], notice, [*install, *pins, *tools])
+    once(
+        LOWEST / "simlease.done",
+        [ROOT, config],
+        "linking this checkout into .tools/lowest",
+        [*install, "--no-deps", "--no-build-isolation", "--editable", ROOT],
+    )
+
+
 def once(stamp, inputs, notice, pip_args):
     """Run pip, unless it has succeeded before with the same inputs."""
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()
@@ -154,7 +201,7 @@ def install_programs(purpose):
             continue
         # Ubuntu's Chromium is a snap, which cannot use simlease's profile folders.
         useless = program == "browser" and is_ubuntu()
-        if useless or not apt_install(packages):
+        if useless or not apt_install(packages, SERVICES.get(program)):
             say(f"found no {program} and cannot install it, so going on without")
 
 
@@ -188,7 +235,8 @@ def is_ubuntu():
     return release.exists() and "ID=ubuntu" in release.read_text().split()
 
 
-def apt_install(packages):
+def apt_install(packages, service=None):
+    """`service` comes with the packages, and is left stopped and disabled."""
     as_root = [] if os.geteuid() == 0 else ["sudo", "-n"]
     if os.environ.get("SIMLEASE_NO_APT") or not shutil.which("apt-get"):
         return False
@@ -198,7 +246,13 @@ def apt_install(packages):
     apt = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
     apt += ["-o", "DPkg::Lock::Timeout=120", "-o", "Dpkg::Use-Pty=0"]
     succeeds(*apt, "update")  # One unreachable source fails this, and need not stop the install.
-    return succeeds(*apt, "install", "--no-install-recommends", *packages.split())
+    installed = succeeds(*apt, "install", "--no-install-recommends", *packages.split())
+    if installed and service:
+        say(f"stopping and disabling the {service} service that came with it")
+        sbin = [*as_root, "env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"]
+        succeeds(*sbin, "invoke-rc.d", service, "stop")
+        succeeds(*sbin, "update-rc.d", service, "disable")
+    return installed
 
 
 if __name__ == "__main__":

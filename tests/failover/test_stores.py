@@ -199,9 +199,11 @@ async def test_a_wrong_address_or_credential_is_named_with_no_secret(servers, ki
 
 
 async def test_the_probe_of_a_slow_store_has_one_deadline(store):
+    real = store.swap
+
     async def slow(key, value, version):
         await asyncio.sleep(0.25)
-        return Rejected() if b"second" in value or b"stale" in value else Applied("version")
+        return await real(key, value, version)
 
     async def hang(_):
         await asyncio.Future()

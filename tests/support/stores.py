@@ -26,6 +26,7 @@ _NOBODY = 65534
 MINIO = shutil.which("minio") or shutil.which("minio", path=_TOOLS / "minio" / "bin")
 _INITDB = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
 POSTGRES = _INITDB and Path(_INITDB).resolve().parent
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 
 class Server:
@@ -34,6 +35,8 @@ class Server:
     missing = None
     throttled = b""
     """What a server that sheds load answers before it hangs up."""
+
+    _stop_signal = signal.SIGQUIT
 
     def __init__(self):
         self.port = free_port()
@@ -50,9 +53,16 @@ class Server:
 
     def __exit__(self, *_):
         if self._process is not None:
-            self._process.send_signal(signal.SIGQUIT)
+            self._process.send_signal(self._stop_signal)
             self._process.wait(30)
         shutil.rmtree(self.folder)
+
+    def _unprivileged(self):
+        """Options for a program that refuses to run as root."""
+        if os.geteuid() != 0:
+            return {}
+        os.chown(self.folder, _NOBODY, _NOBODY)
+        return {"user": _NOBODY, "group": _NOBODY, "extra_groups": []}
 
     def _run(self, argv, ready, env=None, **options):
         env = {"PATH": os.defpath, "HOME": str(self.folder), **(env or {})}
@@ -104,7 +114,7 @@ class Postgres(Server):
 
     def fresh(self):
         name = next(self._names)
-        assert self._sql(f"CREATE SCHEMA {name}")
+        self.sql(f"CREATE SCHEMA {name}")
         return name
 
     def url(self, name, port=None):
@@ -112,19 +122,48 @@ class Postgres(Server):
         return f"postgresql://{address}/postgres?sslmode=disable&search_path={name}"
 
     def _start(self):
-        user = {}
-        if os.geteuid() == 0:  # PostgreSQL refuses root.
-            user = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []}
-            os.chown(self.folder, _NOBODY, _NOBODY)
+        user = self._unprivileged()
         argv = [POSTGRES / "initdb", "-D", "data", "-A", "trust", "-U", "postgres", "--no-sync"]
         env = {"PATH": os.defpath}
         subprocess.run(argv, cwd=self.folder, env=env, check=True, capture_output=True, **user)
         argv = [POSTGRES / "postgres", "-D", "data", "-p", str(self.port), "-h", "127.0.0.1"]
-        self._run([*argv, "-k", ""], lambda: self._sql("SELECT 1"), **user)
+        self._run([*argv, "-k", ""], lambda: self._psql("SELECT 1").returncode == 0, **user)
 
-    def _sql(self, statement):
-        argv = [POSTGRES / "psql", "-X", self.url("public").partition("?")[0], "-c", statement]
-        return subprocess.run(argv, env={}, capture_output=True, timeout=30).returncode == 0
+    def sql(self, statement, port=None):
+        """What psql prints for it, with no headings."""
+        done = self._psql(statement, port)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def _psql(self, statement, port=None):
+        url = self.url("public", port).partition("?")[0]
+        argv = [POSTGRES / "psql", "-XAt", url, "-c", statement]
+        return subprocess.run(argv, env={}, capture_output=True, text=True, timeout=30)
+
+
+class PgBouncer(Server):
+    """With its defaults, except that transactions take turns on its server connections."""
+
+    missing = None if PGBOUNCER else "PgBouncer is not installed"
+    _stop_signal = signal.SIGKILL  # Which other signal ends it at once depends on its version.
+
+    def __init__(self, postgres, mode):
+        super().__init__()
+        self._postgres, self._mode = postgres, mode
+
+    def _start(self):
+        (self.folder / "users").write_text('"postgres" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
+            f"unix_socket_dir =\nauth_type = trust\nauth_file = users\n"
+            f"pool_mode = {self._mode}\nserver_round_robin = 1\n"
+        )
+
+        def answers():
+            return self._postgres._psql("SELECT 1", self.port).returncode == 0
+
+        self._run([PGBOUNCER, "pgbouncer.ini"], answers, **self._unprivileged())
 
 
 class Sqlite(Server):

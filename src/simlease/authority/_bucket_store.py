@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -14,10 +15,30 @@ from obstore.store import from_url
 from ._errors import BadStoreUrl, StoreUnavailable
 from ._store import Applied, Rejected, Unknown, Versioned
 
-_CAUSE_CHARS = 300
+_CAUSE_CHARS = 400
 _VENDOR_CODE = re.compile(r"<Code>(\w+)</Code>")
 # A URL's password, and its query, where Azure puts a signature.
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?\S+")
+_ENDPOINT_VARIABLES = {
+    "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
+    "az": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
+}
+# obstore's first line says "error sending request" for all of these. Only the dump of nested
+# errors below it tells them apart.
+_NETWORK_FAILURES = {
+    r"InvalidCertificate\((?:Other\(OtherError\()?(\w+)": (
+        "TLS failed, because the server's certificate was refused ({}); "
+        "for a private authority, set SSL_CERT_FILE"
+    ),
+    r"InvalidMessage\(": "TLS failed, because the server does not speak it; is it http://?",
+    r"(?:AlertReceived|PeerIncompatible)\((\w+)": "TLS failed in the handshake ({})",
+    r"tlshandshakeeof": "TLS failed, because the server hung up in the handshake",
+    r"kind:ConnectionRefused": "the connection was refused",
+    r"kind:ConnectionReset|IncompleteMessage": "the server closed the connection",
+    r"kind:(?:Host|Network)Unreachable": "there is no route to the host",
+    r'"dnserror"': "the host's name could not be resolved",
+    r"BadScheme": "the endpoint must begin with https:// or http://",
+}
 
 
 class BucketStore:
@@ -25,12 +46,11 @@ class BucketStore:
 
     def __init__(self, url: SplitResult) -> None:
         config: dict[str, Any] = dict(parse_qsl(url.query))
-        plain = any("endpoint" in key and config[key].startswith("http://") for key in config)
         try:
             self._bucket = from_url(
                 url._replace(query="").geturl(),
                 config=config,  # type: ignore[call-overload]
-                client_options={"allow_http": True} if plain else None,
+                client_options={"allow_http": True} if _is_plain_http(url, config) else None,
                 # A retried swap whose first reply was lost would look like a lost race.
                 retry_config={"max_retries": 0},
             )
@@ -80,6 +100,13 @@ class BucketStore:
         """Its connections close when it is collected."""
 
 
+def _is_plain_http(url: SplitResult, config: Mapping[str, str]) -> bool:
+    """obstore refuses an http:// endpoint unless it is told that one is meant."""
+    endpoints = [value for name, value in config.items() if "endpoint" in name.lower()]
+    endpoints += [os.environ.get(name, "") for name in _ENDPOINT_VARIABLES.get(url.scheme, ())]
+    return any(endpoint.lower().startswith("http://") for endpoint in endpoints)
+
+
 def _version(meta: Mapping[str, Any]) -> str:
     """S3 and Azure compare the tag, and Google the generation."""
     return json.dumps({name: meta[name] for name in ("e_tag", "version") if meta.get(name)})
@@ -112,4 +139,13 @@ def _cause(error: Exception) -> str:
     line = _URL_SECRETS.sub("", str(error).partition("\n")[0].partition(": <?xml")[0])
     # The rest of a reply may repeat the request, with its session token.
     code = _VENDOR_CODE.search(str(error))
-    return (f"{code[1]}: {line}" if code else line)[:_CAUSE_CHARS]
+    reason = code[1] if code else _network_failure(error)
+    return (f"{reason}: {line}" if reason else line)[:_CAUSE_CHARS]
+
+
+def _network_failure(error: Exception) -> str | None:
+    dump = "".join(str(error).partition("\n")[2].split())
+    for pattern, reason in _NETWORK_FAILURES.items():
+        if found := re.search(pattern, dump):
+            return reason.format(*found.groups())
+    return None

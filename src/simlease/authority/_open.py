@@ -1,5 +1,8 @@
 """Opens the store that a URL names."""
 
+import importlib.util
+import shlex
+import sys
 from urllib.parse import unquote, urlsplit
 
 from ._errors import BadStoreUrl
@@ -31,13 +34,20 @@ def open_store(url: str) -> Store:
             from ._bucket_store import BucketStore
 
             return BucketStore(parts)
-    except ImportError as error:
-        extra = "postgres" if parts.scheme.startswith("postgres") else "s3"
+    except ImportError:
+        package = "psycopg[binary]" if parts.scheme.startswith("postgres") else "obstore"
         raise BadStoreUrl(
-            f"a {parts.scheme}:// store needs the package {error.name}",
-            hint=f"Install simlease with its `{extra}` extra.",
+            f"a {parts.scheme}:// store needs the package {package}",
+            hint=f"Run: {_install_command(package)}",
         ) from None
     raise BadStoreUrl(
         "the store's URL is of no known kind",
         hint="Begin it with sqlite://, postgresql://, s3://, gs:// or az://.",
     )
+
+
+def _install_command(package: str) -> str:
+    """For this very Python. An environment that uv made has no pip."""
+    if importlib.util.find_spec("pip"):
+        return shlex.join([sys.executable, "-m", "pip", "install", package])
+    return shlex.join(["uv", "pip", "install", "--python", sys.executable, package])

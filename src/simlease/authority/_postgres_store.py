@@ -6,45 +6,57 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import asyncpg
-from asyncpg.connect_utils import SessionAttribute
+import psycopg
+from psycopg import errors
+from psycopg.sql import quote
 
-from ._errors import BadStoreUrl, StoreUnavailable
+from ._errors import StoreUnavailable
+from ._postgres_connection import Connection, Connector, describe
+from ._postgres_url import parse_url
 from ._store import Applied, Rejected, Unknown, Versioned
 
 _CONNECTIONS = 4
-_SET_UP = """
+_KEYWORDS = {option.keyword.decode() for option in psycopg.pq.Conninfo.parse(b"")}
+_CREATE_TABLE = """
 CREATE TABLE IF NOT EXISTS simlease_objects_v1 (
     key text COLLATE "C" PRIMARY KEY, value bytea NOT NULL, version text NOT NULL
 )
 """
-# An acknowledgement rests on the commit, and an ownership read on the primary's state.
-_SESSION = {"synchronous_commit": "on", "application_name": "simlease"}
-_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+_FIND_SCHEMA = """
+SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass('simlease_objects_v1')
+"""
+_FIND_STUCK_WRITE = """
+SELECT 1 FROM pg_stat_activity
+WHERE wait_event = 'SyncRep' AND query LIKE '%simlease_objects_v1%'
+    AND query_start < now() - interval '1 second'
+"""
+# An acknowledgement rests on the commit, whatever the server's default is. The setting is made
+# by each write for its own transaction, because behind PgBouncer a session's settings are lost.
+_DURABLY = "RETURNING set_config('synchronous_commit', 'on', true)"
 
 
 class PostgresStore:
     """Each call is one statement outside any transaction, so a frozen node holds no lock.
 
-    It keeps its own few connections: asyncpg's pool waits on the server when it takes back one
-    whose call was cancelled, which is just when the server may be out of reach.
+    It keeps its own few connections: a pool waits on the server when it takes back one whose
+    call was cancelled, which is just when the server may be out of reach.
     """
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._idle: list[asyncpg.Connection[asyncpg.Record]] = []
+        self._connector = Connector()
+        self._idle: list[tuple[Connection, str]] = []
+        """Each with the full name of the table, so that no statement needs a search path."""
         self._slots = asyncio.Semaphore(_CONNECTIONS)
 
     async def get(self, key: str) -> Versioned | None:
-        rows = await self._fetch(
-            "SELECT value, version FROM simlease_objects_v1 WHERE key = $1", key
-        )
+        rows = await self._fetch("SELECT value, version FROM {table} WHERE key = %s", key)
         return Versioned(*rows[0]) if rows else None
 
     async def put(self, key: str, value: bytes) -> None:
-        sql = """INSERT INTO simlease_objects_v1 VALUES ($1, $2, $3)
-                 ON CONFLICT (key) DO UPDATE SET value = $2, version = $3"""
-        await self._fetch(sql, key, value, os.urandom(8).hex())
+        sql = """INSERT INTO {table} VALUES (%s, %s, %s) ON CONFLICT (key)
+                 DO UPDATE SET value = excluded.value, version = excluded.version"""
+        await self._write(sql, key, value, os.urandom(8).hex())
 
     async def swap(
         self, key: str, value: bytes, version: str | None
@@ -52,64 +64,90 @@ class PostgresStore:
         new = os.urandom(8).hex()
         try:
             if version is None:
-                sql = """INSERT INTO simlease_objects_v1 VALUES ($1, $2, $3)
-                         ON CONFLICT DO NOTHING RETURNING 1"""
-                changed = await self._fetch(sql, key, value, new)
+                sql = "INSERT INTO {table} VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
+                changed = await self._write(sql, key, value, new)
             else:
-                sql = """UPDATE simlease_objects_v1 SET value = $2, version = $3
-                         WHERE key = $1 AND version = $4 RETURNING 1"""
-                changed = await self._fetch(sql, key, value, new, version)
+                sql = "UPDATE {table} SET value = %s, version = %s WHERE key = %s AND version = %s"
+                changed = await self._write(sql, value, new, key, version)
         except StoreUnavailable as error:
             return Unknown(str(error))
         return Applied(new) if changed else Rejected()
 
     async def keys(self, prefix: str) -> list[str]:
-        sql = "SELECT key FROM simlease_objects_v1 WHERE key >= $1 AND key < $2 ORDER BY key"
+        sql = "SELECT key FROM {table} WHERE key >= %s AND key < %s ORDER BY key"
         after = prefix[:-1] + "0"  # The character after the slash.
         return [row[0] for row in await self._fetch(sql, prefix, after)]
 
     async def delete(self, keys: Sequence[str]) -> None:
-        await self._fetch("DELETE FROM simlease_objects_v1 WHERE key = ANY($1)", list(keys))
+        await self._write("DELETE FROM {table} WHERE key = ANY(%s)", list(keys))
 
     async def close(self) -> None:
         while self._idle:
-            self._idle.pop().terminate()
+            await self._idle.pop()[0].close()
+
+    async def _write(self, sql: str, *arguments: object) -> bool:
+        """Returns whether a row was changed."""
+        return bool(await self._fetch(f"{sql} {_DURABLY}", *arguments))
 
     async def _fetch(self, sql: str, *arguments: object) -> list[Any]:
         async with self._slots:
             connection = None
             try:
-                connection = self._idle.pop() if self._idle else await self._connect()
-                rows = await connection.fetch(sql, *arguments)
+                connection, table = self._idle.pop() if self._idle else await self._connect()
+                statement = sql.format(table=table.replace("%", "%%"))
+                cursor = await connection.execute(statement, arguments, binary=True)
+                rows = await cursor.fetchall()
             except BaseException as error:
                 if connection is not None:
-                    connection.terminate()
+                    await connection.close()
                     await self.close()  # The others are likely to be as dead.
-                if isinstance(error, (*_FAILURES, ValueError)):
-                    raise StoreUnavailable(f"PostgreSQL: {error or type(error).__name__}") from None
+                if isinstance(error, psycopg.Error | StoreUnavailable | OSError | ValueError):
+                    raise StoreUnavailable(f"PostgreSQL: {describe(error)}") from None
                 raise
-            self._idle.append(connection)
+            self._idle.append((connection, table))
             return rows
 
-    async def _connect(self) -> "asyncpg.Connection[asyncpg.Record]":
+    async def _connect(self) -> tuple[Connection, str]:
+        url = parse_url(self._url, _KEYWORDS, os.environ)
+        connection = await self._connector.connect(url.parameters)
         try:
-            connection = await asyncpg.connect(
-                self._url, server_settings=_SESSION, target_session_attrs=SessionAttribute.primary
-            )
-        except OSError:
-            raise  # A certificate that is refused is a ValueError too.
-        except (ValueError, OverflowError):
-            # Its message quotes the piece that it could not read, which may be of the password.
-            raise BadStoreUrl(
-                "the PostgreSQL URL, or a PG* variable, is malformed",
-                hint="Check its port and options, and percent-encode the password.",
-            ) from None
-        try:
-            if await connection.fetchval("SELECT to_regclass('simlease_objects_v1')") is None:
-                # Two nodes that start together may both try.
-                with contextlib.suppress(asyncpg.UniqueViolationError, asyncpg.DuplicateTableError):
-                    await connection.execute(_SET_UP)
+            await _require_no_stuck_write(connection)
+            return connection, await _find_or_create_table(connection, url.search_path)
         except BaseException:
-            connection.terminate()
+            await connection.close()
             raise
-        return connection
+
+
+async def _require_no_stuck_write(connection: Connection) -> None:
+    """A backend that waits for a standby outlives its client, so each retry would leave one more.
+
+    A call that is given up closes its connection, so its retry comes through this check.
+    """
+    # An administrator may have hidden the view. The store works without it.
+    with contextlib.suppress(psycopg.ProgrammingError):
+        if await (await connection.execute(_FIND_STUCK_WRITE)).fetchone():
+            raise StoreUnavailable(
+                "an earlier write is still waiting for a synchronous standby (bring the standby "
+                "back, or change synchronous_standby_names)"
+            )
+
+
+async def _find_or_create_table(connection: Connection, search_path: str | None) -> str:
+    async def run(statement: str) -> psycopg.AsyncCursor[Any]:
+        if search_path is None:
+            return await connection.execute(statement)
+        # Statements that are sent together share a transaction, which the setting ends with.
+        setting = f"SELECT set_config('search_path', {quote(search_path, connection)}, true)"
+        cursor = await connection.execute(f"{setting}; {statement}")
+        cursor.nextset()
+        return cursor
+
+    if not (found := await (await run(_FIND_SCHEMA)).fetchone()):
+        # Two nodes that start together may both try.
+        with contextlib.suppress(
+            errors.UniqueViolation, errors.DuplicateTable, errors.DuplicateObject
+        ):
+            await run(_CREATE_TABLE)
+        if not (found := await (await run(_FIND_SCHEMA)).fetchone()):
+            raise StoreUnavailable("the table simlease_objects_v1 could not be created")
+    return f"{found[0]}.simlease_objects_v1"

@@ -117,14 +117,17 @@ async def settle(
 
 
 async def probe_store(store: Store, *, within: float = 10) -> None:
-    """Raise `StoreUnsafe` unless the store honours conditions, or `StoreUnavailable`."""
+    """Raise `StoreUnsafe` unless the store honours conditions and lists what was written.
+
+    Raises `StoreUnavailable` if it cannot be reached, or refuses one of the calls.
+    """
     try:
         # Each step has `within` to name its own cause. A slow store may not add them all up.
         async with asyncio.timeout(2 * within):
             await _probe(store, within)
     except TimeoutError:
         raise StoreUnavailable(
-            f"the store is too slow: five writes took over {2 * within:g} s",
+            f"the store is too slow: five writes and a listing took over {2 * within:g} s",
             hint="Check its load, and the network between here and there.",
         ) from None
 
@@ -143,6 +146,21 @@ async def _probe(store: Store, within: float) -> None:
             )
         return outcome.value if isinstance(outcome, Applied) else ""
 
+    async def require_listed() -> None:
+        try:
+            listed = await persist(lambda: store.keys(PROBES), patience=within / 3, within=within)
+        except StoreUnavailable as error:
+            raise StoreUnavailable(
+                f"the store took a write, but its keys cannot be listed: {error}",
+                hint="Allow these credentials to list. On S3 that is s3:ListBucket.",
+            ) from None
+        if key not in listed:
+            raise StoreUnsafe(
+                "the store's listing left out a key that was just written, so a new owner could "
+                "miss acknowledged writes",
+                hint="Use a store whose listings are strongly consistent, with no cache before it.",
+            )
+
     async def tidy() -> None:
         await persist(lambda: store.delete([key]), patience=within / 3, within=within)
 
@@ -151,6 +169,7 @@ async def _probe(store: Store, within: float) -> None:
         await swap("a second creation of one key", None, applies=False)
         await swap("an update from the current version", first, applies=True)
         await swap("an update from a stale version", first, applies=False)
+        await require_listed()
     except StoreUnsafe:
         await tidy()
         raise

@@ -1,6 +1,7 @@
 """A gateway that shares a store with others: it stands by, serves, and hands over or is fenced."""
 
 import asyncio
+import os
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -16,6 +17,8 @@ from simlease.authority import (
     hold_node,
     probe_store,
 )
+from simlease.config.settings import GatewaySettings
+from simlease.config.store_limits import node_ttl_problem
 from simlease.contract.errors import SimleaseError
 from simlease.contract.journal import Change
 from simlease.daemon.cell_journal import CellJournal, Records
@@ -42,6 +45,12 @@ def require_own_state(local: SqliteJournal) -> None:
     if local.find("gateway", _MOVE, str) is not None:
         # From here on, whatever copy an unfinished move left in a store is out of date.
         local.commit([Change("gateway", _MOVE, None)])
+
+
+def require_workable_ttl(gateway: GatewaySettings) -> None:
+    """A gateway whose renewals the store throttles would start, and then fence itself."""
+    if problem := node_ttl_problem(gateway, os.environ):
+        raise SimleaseError("DAEMON_STARTUP_FAILED", problem.message, hint=problem.fix)
 
 
 class Failover:
