@@ -1,7 +1,8 @@
 """The command under `simlease run`.
 
 It stays in our process group, so it keeps the terminal, standard input and job control. Its
-descendants are therefore found by their parents and by a tag in their environment.
+descendants are therefore found by their parents and by a tag that they inherit. The daemon looks
+for the same tag, in case this process is killed.
 """
 
 from __future__ import annotations
@@ -19,10 +20,9 @@ from typing import NoReturn
 
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock
-from simlease.system.identity import ProcessId, identify
-from simlease.system.process_table import new_tag, scan
+from simlease.system.identity import ProcessId, identify, own_identity
+from simlease.system.process_table import RUN_TAGS, scan, stamp, tag_of
 
-_TAG = "SIMLEASE_RUN_TAG"
 _GRACE_MS = 2_000
 _KILL_MS = 3_000
 _KEYS = (signal.SIGINT, signal.SIGQUIT)
@@ -45,7 +45,6 @@ class Command:
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         self._program = argv[0]
-        self._tag = new_tag()
         self._code: int | None = None
         self._main_thread = threading.get_ident()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
@@ -57,10 +56,11 @@ class Command:
             raise _cannot_run(self._program, error.errno or errno.EAGAIN) from None
         if pid == 0:
             os.close(self._go)
-            _become(argv, {**env, _TAG: self._tag}, mask, go_read, failure_write)
+            _become(argv, env, mask, go_read, failure_write)
         os.close(go_read)
         os.close(failure_write)
         self.process = identify(pid) or ProcessId(pid, "gone")
+        self._tag = tag_of(self.process)
 
     def start(self) -> None:
         with suppress(BrokenPipeError):
@@ -110,7 +110,7 @@ class Command:
         self._reap()
 
     def _find(self, known: set[ProcessId], session: int | None) -> set[ProcessId]:
-        rows = scan(_TAG, [self.process])
+        rows = scan(RUN_TAGS, [self.process])
         found = {
             row.process
             for row in rows
@@ -148,7 +148,10 @@ def _become(
             for signum in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these for itself.
                 signal.signal(signum, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            os.execvpe(argv[0], list(argv), env)
+            tag = tag_of(own_identity())
+            stamp(os.getpid(), tag)
+            tags = f"{env.get(RUN_TAGS, '')} {tag}".lstrip()
+            os.execvpe(argv[0], list(argv), {**env, RUN_TAGS: tags})
     except (OSError, ValueError) as error:
         os.write(failure, str(getattr(error, "errno", errno.EINVAL)).encode())
     finally:

@@ -27,10 +27,11 @@ async def run_tool(
     timeout_ms: int,
     env: Mapping[str, str],
     cwd: Path | None = None,
+    keep_last: int | None = None,
 ) -> Completed:
     """Run a tool that must succeed. `what` names it at the start of TOOL_FAILED's message."""
     with failing_as(what):
-        done = await scope.run(argv, timeout_ms=timeout_ms, env=env, cwd=cwd)
+        done = await scope.run(argv, timeout_ms=timeout_ms, env=env, cwd=cwd, keep_last=keep_last)
     if not done.ok:
         raise SimleaseError("TOOL_FAILED", describe_failure(what, done, timeout_ms))
     return done

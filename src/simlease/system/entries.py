@@ -27,6 +27,8 @@ class Entry(NamedTuple):
     process: ProcessId
     descendants: frozenset[ProcessId] = frozenset()
     """Those that were seen while the link to `process` could still be proved."""
+    session: int | None = None
+    """For an adopted process, the session that it was in at that time."""
 
     @property
     def path(self) -> Path:
@@ -42,6 +44,7 @@ class Entry(NamedTuple):
             "role": self.role,
             "process": self.process,
             "descendants": sorted(self.descendants),
+            "session": self.session,
         }
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self.path.with_suffix(".draft")
@@ -85,7 +88,8 @@ def _read(path: Path) -> Entry | None:
                 raise OSError(f"{path} was written by a newer simlease; upgrade to use this home")
             descendants = frozenset(ProcessId(*pair) for pair in fields["descendants"])
             process = ProcessId(*fields["process"])
-            return Entry(path.parent, path.stem, fields["role"], process, descendants)
+            session = fields.get("session")
+            return Entry(path.parent, path.stem, fields["role"], process, descendants, session)
     _remove(path)
     return None
 

@@ -28,7 +28,7 @@ class Family:
         self._sessions = {entry.process.pid} if unreaped else set()
 
     def recognise(self, rows: Iterable[Row]) -> None:
-        entry, own_pid = self.entry, os.getpid()
+        own_pid = os.getpid()
         found: list[Row] = []
         by_parent: dict[int, list[Row]] = defaultdict(list)
         by_session: dict[int, list[Row]] = defaultdict(list)
@@ -39,11 +39,7 @@ class Family:
                 continue
             by_parent[row.parent].append(row)
             by_session[row.session].append(row)
-            if (
-                row.process in self.members
-                or entry.tag in row.tags
-                or row.session in self._sessions
-            ):
+            if row.process in self.members or self._is_tagged(row) or row.session in self._sessions:
                 found.append(row)
 
         members: set[ProcessId] = set()
@@ -56,6 +52,11 @@ class Family:
                 sessions.add(row.session)
                 found += by_session.pop(row.session, ())
         self.members, self._sessions = frozenset(members), sessions
+
+    def _is_tagged(self, row: Row) -> bool:
+        """A server that left an adopted process's session, as Gradle's does, may be shared."""
+        entry = self.entry
+        return entry.tag in row.tags and (entry.role != "adopted" or row.session == entry.session)
 
     def _claims(self, child: Row) -> bool:
         """A child of this daemon: the launch, or an orphan of it that has passed to pid 1.

@@ -20,7 +20,8 @@ from simlease.system.exits import exited
 from simlease.system.families import Family, end_families, survey
 from simlease.system.identity import ProcessId
 from simlease.system.launch import Child, launch
-from simlease.system.process_table import new_tag
+from simlease.system.process_table import tag_of
+from simlease.system.tasks import Tasks
 from simlease.system.tools import Capture, Completed, Tool, feed
 
 __all__ = ["Completed", "Ledger", "Scope", "Tool"]
@@ -48,9 +49,11 @@ class Ledger:
         digest = hashlib.sha256(os.fsencode(self._directory)).hexdigest()
         self._tag_variable = f"_SIMLEASE_TAG_{digest[:12].upper()}"
         self._children: dict[str, _Watched] = {}
+        self._tasks = Tasks()
 
     def scope(self, name: str) -> "Scope":
-        return Scope(self._directory / folder_name(name), self._tag_variable, self._children)
+        folder = self._directory / folder_name(name)
+        return Scope(folder, self._tag_variable, self._children, self._tasks)
 
     def names(self) -> list[str]:
         """The scopes that have records."""
@@ -72,7 +75,10 @@ class Ledger:
 class Scope:
     """Processes that end together. `env` is always a process's whole environment."""
 
-    def __init__(self, folder: Path, tag_variable: str, children: dict[str, _Watched]) -> None:
+    def __init__(
+        self, folder: Path, tag_variable: str, children: dict[str, _Watched], tasks: Tasks
+    ) -> None:
+        self._tasks = tasks
         self._folder = folder
         self._tag_variable = tag_variable
         self._children = children
@@ -85,14 +91,18 @@ class Scope:
         env: Mapping[str, str],
         cwd: Path | None = None,
         stdin: bytes = b"",
+        keep_last: int | None = None,
     ) -> Completed:
         """Run a tool to its exit. Raises OSError if it cannot be started or killed.
 
         What it leaves running joins the scope if it succeeds. If it fails, passes its deadline
         (`timed_out`) or is cancelled, it and its children are dead before this returns.
+
+        The first 64 MiB of stdout are held in memory, or with `keep_last` only that many of its
+        last bytes. Pass it unless all of a large output is needed.
         """
         watched = self._start(argv, "tool", env, cwd, None if stdin else _NO_INPUT)
-        tool, capture = Tool(*watched), Capture()
+        tool, capture = Tool(*watched), Capture(keep_last)
         assert watched.child.popen.stdin is not None
         reading = asyncio.create_task(capture.read(tool))
         tasks = [reading]
@@ -140,9 +150,16 @@ class Scope:
             os.close(fd)
 
     def adopt(self, process: ProcessId) -> None:
-        """End someone else's process and its descendants with the scope, but not its session."""
+        """End someone else's process and its descendants with the scope, but not its session.
+
+        A descendant whose parent has died is found if it has `tag_of(process)` and is still in
+        that session.
+        """
         if all(entry.process != process for entry in read_entries(self._folder)):
-            Entry(self._folder, new_tag(), "adopted", process).write()
+            session = None
+            with contextlib.suppress(OSError):
+                session = os.getsid(process.pid)
+            Entry(self._folder, tag_of(process), "adopted", process, session=session).write()
 
     def spawned(self) -> list[ProcessId]:
         """The live processes that `spawn` returned, to this daemon or to a former one."""
@@ -199,7 +216,7 @@ class Scope:
             stdout=stdout,
             stderr=stderr,
         )
-        watched = _Watched(child, asyncio.create_task(self._settle(child)))
+        watched = _Watched(child, self._tasks.start(self._settle(child)))
         self._children[child.entry.tag] = watched
         return watched
 

@@ -6,6 +6,7 @@ RLIMIT_LOCKS, which the kernel has not enforced since 2.4: unlike the environmen
 """
 
 import contextlib
+import hashlib
 import os
 import secrets
 import sys
@@ -13,6 +14,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from simlease.system.identity import ProcessId, boot_id, identify
+
+RUN_TAGS = "SIMLEASE_RUN_TAG"
+"""Holds the tag of each `simlease run` that a process is under, with spaces between them."""
 
 _MAX_PASSES = 8
 
@@ -26,6 +30,12 @@ class Row(NamedTuple):
 
 def new_tag() -> str:
     return str(1 << 61 | secrets.randbits(61))
+
+
+def tag_of(process: ProcessId) -> str:
+    """The tag of `run`'s command. The daemon works it out too, so `run` need not send it."""
+    digest = hashlib.sha256(f"{process.pid}:{process.started}".encode()).digest()
+    return str(1 << 61 | int.from_bytes(digest[:8]) >> 3)
 
 
 def scan(tag_variable: str, launched: Collection[ProcessId]) -> list[Row]:
@@ -55,6 +65,12 @@ if sys.platform == "linux":
             _, hard = resource.prlimit(pid, _RLIMIT_LOCKS)
             resource.prlimit(pid, _RLIMIT_LOCKS, (int(tag), hard))
 
+    def remove_stamp() -> None:
+        """Take the tag's second form off this process."""
+        with contextlib.suppress(OSError, ValueError):
+            _, hard = resource.getrlimit(_RLIMIT_LOCKS)
+            resource.setrlimit(_RLIMIT_LOCKS, (hard, hard))
+
     def _start_order(process: ProcessId) -> int:
         boot, _, ticks = process.started.rpartition(":")
         return int(ticks) if boot == boot_id() and ticks.isdecimal() else sys.maxsize
@@ -77,8 +93,9 @@ if sys.platform == "linux":
         with contextlib.suppress(OSError):
             tags.add(str(resource.prlimit(pid, _RLIMIT_LOCKS)[0]))
         environ = b"\0" + _read(f"/proc/{pid}/environ", _ENVIRON_BYTES)
-        value = environ.partition(f"\0{tag_variable}=".encode())[2].partition(b"\0")[0]
-        tags.add(value.decode(errors="replace"))
+        for name in (tag_variable, RUN_TAGS):
+            value = environ.partition(f"\0{name}=".encode())[2].partition(b"\0")[0]
+            tags.update(value.decode(errors="replace").split())
         # Identified last, so that all of the above is known to be about one process.
         process = identify(pid)
         if process is None or _start_order(process) != int(fields[19]):
@@ -90,6 +107,9 @@ else:
 
     def stamp(pid: int, tag: str) -> None:
         """Only Linux has a limit to spare."""
+
+    def remove_stamp() -> None:
+        """There is none to remove."""
 
     def _start_order(process: ProcessId) -> int:
         # Start times here are times of day, which may have been set back.
@@ -107,7 +127,8 @@ else:
             parent, session = details.ppid(), os.getsid(pid)
         except (psutil.Error, OSError):
             return None
-        tag = ""
+        tags: list[str] = []
         with contextlib.suppress(psutil.Error, OSError):
-            tag = details.environ().get(tag_variable, "")
-        return Row(process, parent, session, frozenset({tag})) if process.is_alive() else None
+            environ = details.environ()
+            tags = f"{environ.get(tag_variable, '')} {environ.get(RUN_TAGS, '')}".split()
+        return Row(process, parent, session, frozenset(tags)) if process.is_alive() else None

@@ -14,6 +14,10 @@ from simlease.system.launch import Child
 
 STDOUT_BYTES = 64 << 20
 STDERR_BYTES = 64 << 10
+MESSAGE_BYTES = 64 << 10
+"""Enough of a stdout that is used only to explain a failure, or that is a line or two."""
+LISTING_BYTES = 4 << 20
+"""Enough of a stdout that is parsed, such as a list of packages."""
 _CHUNK_BYTES = 64 << 10
 
 Channel = Literal["stdout", "stderr"]
@@ -23,7 +27,7 @@ class Completed(NamedTuple):
     code: int
     """128+n if signal n ended it."""
     stdout: bytes
-    """The first STDOUT_BYTES."""
+    """The first STDOUT_BYTES, or the last bytes that the caller asked for."""
     stderr: bytes
     """The last STDERR_BYTES."""
     timed_out: bool = False
@@ -90,20 +94,26 @@ class Tool:
 class Capture:
     """A tool's output, bounded."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep_last: int | None) -> None:
+        self._keep_last = keep_last
         self._stdout = bytearray()
         self._stderr = bytearray()
         self._truncated = False
 
     async def read(self, tool: Tool) -> None:
         async for channel, chunk in tool.output():
-            if channel == "stdout":
+            if channel == "stderr":
+                self._stderr += chunk
+                del self._stderr[:-STDERR_BYTES]
+            elif self._keep_last is None:
                 room = STDOUT_BYTES - len(self._stdout)
                 self._stdout += chunk[:room]
                 self._truncated |= len(chunk) > room
             else:
-                self._stderr += chunk
-                del self._stderr[:-STDERR_BYTES]
+                self._stdout += chunk
+                if (excess := len(self._stdout) - self._keep_last) > 0:
+                    del self._stdout[:excess]
+                    self._truncated = True
 
     def completed(self, code: int, *, timed_out: bool) -> Completed:
         return Completed(code, bytes(self._stdout), bytes(self._stderr), timed_out, self._truncated)

@@ -14,6 +14,7 @@ from simlease.drivers.android.sdk import tool_environment
 from simlease.drivers.running import describe_failure, failing_as, run_tool, tail
 from simlease.system.clocks import ListeningClock
 from simlease.system.ledger import Completed, Scope
+from simlease.system.tools import LISTING_BYTES, MESSAGE_BYTES
 
 PROBE_TIMEOUT_MS = 10_000
 _REQUEST_TIMEOUT_S = 5
@@ -42,14 +43,21 @@ class Adb:
         """What points a holder's own adb at the device."""
         return {"ANDROID_SERIAL": self.serial, "ANDROID_ADB_SERVER_PORT": str(self.port)}
 
-    async def run(self, *args: str, timeout_ms: int | None = None) -> Completed:
-        return await run_tool(
+    async def run(
+        self, *args: str, timeout_ms: int | None = None, keep_last: int | None = LISTING_BYTES
+    ) -> Completed:
+        done = await run_tool(
             self.scope,
             self._naming(*args),
             [*self.argv, *args],
             timeout_ms=timeout_ms or self.timeout_ms,
             env=tool_environment(),
+            keep_last=keep_last,
         )
+        if done.truncated:  # Part of a list must not be taken for the whole.
+            message = f"{self._naming(*args)} printed more than {len(done.stdout) >> 20} MiB."
+            raise SimleaseError("TOOL_FAILED", message)
+        return done
 
     async def shell(self, command: str) -> str:
         return "\n".join(output.lines((await self.run("shell", command)).stdout))
@@ -72,7 +80,10 @@ class Adb:
         timeout_ms = min(self.timeout_ms, PROBE_TIMEOUT_MS)
         with failing_as("adb"):
             done = await self.scope.run(
-                [*self.argv, "shell", _READINESS], timeout_ms=timeout_ms, env=tool_environment()
+                [*self.argv, "shell", _READINESS],
+                timeout_ms=timeout_ms,
+                env=tool_environment(),
+                keep_last=MESSAGE_BYTES,
             )
         said = [line for line in output.lines(done.stdout) if not line.startswith("WARNING")]
         if not said and not done.ok:
@@ -95,7 +106,7 @@ class Adb:
                 raise
 
     async def screenshot(self) -> bytes:
-        done = await self.run("exec-out", "screencap", "-p")
+        done = await self.run("exec-out", "screencap", "-p", keep_last=None)
         if (image := output.png(done.stdout)) is None:
             raise self.unexpected(done, "exec-out", "screencap", "-p")
         return image

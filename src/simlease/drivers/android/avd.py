@@ -14,6 +14,7 @@ from simlease.drivers.android.stored import Stored, load, store
 from simlease.drivers.files import remove_tree
 from simlease.drivers.running import describe_failure, tail
 from simlease.system.ledger import Scope
+from simlease.system.tools import MESSAGE_BYTES
 
 _LOG_TAIL_BYTES = 64 << 10
 
@@ -66,6 +67,7 @@ class Avd:
             [str(sdk.avdmanager), "create", "avd", *names],
             timeout_ms=timeout_ms,
             env=sdk.environment(self.home),
+            keep_last=MESSAGE_BYTES,
             stdin=b"no\n",  # Do you wish to create a custom hardware profile?
         )
         what = "`avdmanager create avd`"

@@ -27,6 +27,7 @@ from simlease.system import machine
 from simlease.system.clocks import ListeningClock
 from simlease.system.exits import exited
 from simlease.system.identity import ProcessId
+from simlease.system.tasks import Tasks
 
 _MEMORY_BYTES = 4 << 30
 _CORES = 4
@@ -45,6 +46,7 @@ class EmulatorDriver:
             self._folder, host.ledger.scope("android-adb"), settings.adb_server_port
         )
         self._busy: Counter[str] = Counter()
+        self._tasks = Tasks()
         self._watchers: dict[str, asyncio.Task[None]] = {}
         self._silences: dict[str, ListeningClock] = {}
         self._adopted = False
@@ -157,11 +159,8 @@ class EmulatorDriver:
         return [Handle(id=avd.home.name, name=avd.name, spec=spec) for avd in self._avds()]
 
     async def close(self) -> None:
-        watchers = list(self._watchers.values())
         self._watchers.clear()
-        for watcher in watchers:
-            watcher.cancel()
-        await asyncio.gather(*watchers, return_exceptions=True)
+        await self._tasks.close()
         await self._server.end_unless(self._needs_server)
 
     @contextlib.asynccontextmanager
@@ -237,5 +236,5 @@ class EmulatorDriver:
             self._host.alert(device_id)
 
         if (process := self._process(device_id)) and device_id not in self._watchers:
-            self._watchers[device_id] = asyncio.create_task(alert_on_exit(process))
+            self._watchers[device_id] = self._tasks.start(alert_on_exit(process))
         return process

@@ -15,6 +15,7 @@ from simlease.drivers.android.sdk import Image, Sdk
 from simlease.drivers.android.stored import Stored, load, store
 from simlease.drivers.running import describe_failure, failing_as, tail
 from simlease.system.ledger import Completed, Scope
+from simlease.system.tools import LISTING_BYTES
 
 # Each avoids a prompt, and an emulator that does not know it exits.
 _OPTIONAL_FLAGS = (("-no-metrics",), ("-crash-report-mode", "never"))
@@ -66,6 +67,7 @@ class Toolbox:
                 list(map(str, argv)),
                 timeout_ms=self._settings.tool_timeout_ms,
                 env=sdk.environment(avd_home or self._empty_home),
+                keep_last=LISTING_BYTES,
             )
 
     async def _profiles(self, sdk: Sdk, images: Sequence[Image]) -> list[Profile]:

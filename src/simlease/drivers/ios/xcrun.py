@@ -9,6 +9,7 @@ from simlease.contract.records import Finding
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import describe_failure, failing_as, inherited_environment
 from simlease.system.ledger import Completed
+from simlease.system.tools import LISTING_BYTES
 
 PLATFORM = "ios"
 
@@ -63,7 +64,10 @@ class Xcrun:
     async def _run(self, what: str, argv: Sequence[str], timeout_ms: int) -> Completed:
         with failing_as(what):
             scope = self._host.ledger.scope(PLATFORM)
-            return await scope.run(argv, timeout_ms=timeout_ms, env=self.environment())
+            # A listing is JSON of about 1 kB for each simulator. One that is cut does not parse.
+            return await scope.run(
+                argv, timeout_ms=timeout_ms, env=self.environment(), keep_last=LISTING_BYTES
+            )
 
     def _xcrun(self) -> str:
         if found := shutil.which("xcrun"):

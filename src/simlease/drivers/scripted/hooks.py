@@ -13,6 +13,7 @@ from simlease.drivers.running import describe_failure, failing_as, inherited_env
 from simlease.drivers.scripted.state import DeviceFolder
 from simlease.system.clocks import ListeningClock
 from simlease.system.ledger import Completed
+from simlease.system.tools import MESSAGE_BYTES
 
 Hook = Literal["create", "destroy", "start", "reset", "check", "stop", "screenshot"]
 
@@ -58,6 +59,7 @@ class Hooks:
                 timeout_ms=within_ms or self._timeout_ms(hook),
                 env=self.environment(device) | {"SIMLEASE_OUTPUT": report},
                 cwd=self._host.home,
+                keep_last=None if hook == "screenshot" else MESSAGE_BYTES,
             )
 
     async def run(self, hook: Hook, device: Handle) -> Handle:

@@ -31,6 +31,8 @@ from simlease.drivers.web.profile import Profile
 from simlease.system import machine
 from simlease.system.exits import exited
 from simlease.system.identity import ProcessId
+from simlease.system.tasks import Tasks
+from simlease.system.tools import MESSAGE_BYTES
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +54,7 @@ class WebDriver:
         self._host = host
         self._folder = host.folder(self.platform)
         self._identified: tuple[tuple[Path, int], Spec] | None = None
+        self._tasks = Tasks()
         self._watchers: dict[str, asyncio.Task[None]] = {}
         self._sweepers: dict[str, asyncio.Task[None]] = {}
         self._silences: Counter[str] = Counter()
@@ -206,6 +209,7 @@ class WebDriver:
                 [str(executable), "--version"],
                 timeout_ms=Web().start_timeout_ms,
                 env=browser.browser_environment() | {"HOME": os.devnull},
+                keep_last=MESSAGE_BYTES,
             )
         except SimleaseError as error:
             raise SimleaseError("NO_DRIVER", error.message, hint=INSTALL_HINT) from error
@@ -284,7 +288,7 @@ class WebDriver:
 
         if former := self._watchers.get(device_id):
             former.cancel()
-        self._watchers[device_id] = asyncio.create_task(alert_on_exit())
+        self._watchers[device_id] = self._tasks.start(alert_on_exit())
 
     def _sweep(self, device_id: str) -> None:
         former = self._sweepers.get(device_id)
@@ -292,13 +296,16 @@ class WebDriver:
         async def sweep() -> None:
             if former is not None:
                 await former
-            for folder in list((self._folder / device_id).glob("old-*")):
+            folders: list[Path] = []
+            with contextlib.suppress(OSError):  # The next launch lists them again.
+                folders += (self._folder / device_id).glob("old-*")
+            for folder in folders:
                 try:
                     await asyncio.to_thread(Profile(folder).remove)
                 except OSError as error:
                     _log.warning("cannot remove the old profile %s: %s", folder, error)
 
-        self._sweepers[device_id] = asyncio.create_task(sweep())
+        self._sweepers[device_id] = self._tasks.start(sweep())
 
 
 def _port_of(device: Handle) -> int:
