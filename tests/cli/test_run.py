@@ -1,9 +1,11 @@
+import os
 import signal
 import subprocess
+import sys
 
 import pytest
 from support.boards import BOARD, held, process_in, with_boards
-from support.lab import json_lines
+from support.lab import Background, json_lines
 from support.waiting import until
 
 
@@ -106,3 +108,42 @@ def test_the_command_of_a_run_that_was_killed_outright_ends_with_the_lease(lab):
     lab.http("DELETE", "/v1/leases")
     lab.lease("board")
     assert not command.is_alive()
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["same daemon", "next daemon"])
+def test_background_jobs_end_before_the_next_holder_though_run_and_its_shell_were_killed(
+    lab, restart
+):
+    # On Linux the tag outlasts a cleared environment.
+    clear = "env -i" if restart and sys.platform == "linux" else ""
+    script = f"{clear} sleep 600 & echo $! > child; echo $$ > shell; wait"
+    job = with_boards(lab).spawn("run", *BOARD, "--ttl", "1s", *sh(script))
+    child, shell = process_in(lab.root / "child"), process_in(lab.root / "shell")
+    try:
+        job.send(signal.SIGKILL)
+        shell.send(signal.SIGKILL)
+        if restart:
+            lab.crash()
+        lab.lease("board")
+        assert not child.is_alive()
+    finally:
+        child.send(signal.SIGKILL)
+
+
+def test_the_end_of_a_killed_run_spares_the_other_processes_of_its_session(lab):
+    with_boards(lab, devices=("b1", "b2")).start()
+    script = (
+        "sleep 600 & echo $! > bystander; "
+        "simlease run --platform board sh -c '(sleep 600 & echo $! > other); exec sleep 600' & "
+        "simlease run --platform board --lease-id doomed sh -c "
+        "'sleep 600 & echo $! > orphan; kill -9 $PPID $$'; wait"
+    )
+    job = Background(["sh", "-c", script], lab.root / "job", env=lab.env, cwd=lab.root)
+    try:
+        found = [process_in(lab.root / name) for name in ("orphan", "other", "bystander")]
+        lab.cli("release", "doomed")
+        lab.lease("board")
+        assert [process.is_alive() for process in found] == [False, True, True]
+    finally:
+        os.killpg(job.pid, signal.SIGKILL)
+        job.wait()

@@ -6,6 +6,8 @@ import shlex
 import sys
 from pathlib import Path
 
+from support.boards import BOARD, with_boards
+
 SYSTEMCTL = """
 echo "$*" >> "$SIMLEASE_HOME/calls"
 case "$*" in
@@ -79,3 +81,30 @@ def test_an_install_that_fails_says_why_and_leaves_no_unit(lab):
     lab.configure("[lease]\nmaxWaiting = 0")
     assert daemon(lab, "install").error["code"] == "BAD_CONFIG"
     assert os.listdir(lab.root / ".config" / "systemd" / "user") == []
+
+
+def test_credentials_and_trust_settings_reach_the_service_through_a_private_file(lab):
+    lab.script("systemctl", SYSTEMCTL)
+    # Only a gateway opens the store, so nothing is dialled.
+    with_boards(lab, "[gateway]\nstore = 'postgresql://127.0.0.1:9/db'")
+    (lab.root / "ca.pem").touch()
+    given = {"PGPASSWORD": "hush", "PGSSLROOTCERT": "ca.pem", "https_proxy": "http://hush@[::1]:9"}
+    installed = daemon(lab, "install", **given, AWS_SECRET_ACCESS_KEY="unrelated")
+    assert "hush" not in Path(installed.json["path"]).read_text() + installed.stdout
+
+    # A client that finds no daemon starts one, which must not mix in that client's credentials.
+    lease = lab.cli("lease", *BOARD, "--detach", env={"PGUSER": "a-jobs"}).json["lease"]
+    script = "echo $PGPASSWORD $PGSSLROOTCERT $https_proxy $PGUSER $AWS_SECRET_ACCESS_KEY"
+    seen = lab.cli("exec", lease["id"], "sh", script).stdout.split()
+    assert seen == ["hush", str(lab.root / "ca.pem"), given["https_proxy"]]
+    saved = lab.home / "daemon.variables"
+    assert saved.stat().st_mode & 0o777 == 0o600
+
+    assert daemon(lab, "install", PGPASSWORD="new", REFUSE="unit is masked").code != 0
+    assert "hush" in saved.read_text()
+    assert daemon(lab, "uninstall").code == 0
+    assert not saved.exists()
+
+
+def test_stop_says_that_agent_devices_leases_end(lab):
+    assert "except agent-device's" in lab.start().cli("daemon", "stop").stdout

@@ -115,12 +115,13 @@ def test_a_kill_of_the_daemon_keeps_the_lease_the_browser_and_the_page(lab, conn
     assert process_of(context) == browser
     assert "a long letter" in [page.evaluate("window.unsaved") for page in context.pages]
     family = [identify(child.pid) for child in psutil.Process(browser.pid).children(True)]
+    temp = (lab.home / "devices" / "web" / lease["deviceId"] / "current" / "tmp").resolve(True)
     assert lab.cli("release", lease["id"]).code == 0
     until(lambda: not states(lab))
     assert not any(process and process.is_alive() for process in [browser, *family])
     assert others(lab) == []
     assert [path for path in lab.root.rglob("*") if lease["deviceId"] in path.name] == []
-    assert list((lab.root / "tmp").iterdir()) == []
+    assert not temp.exists()
 
 
 def test_a_killed_browser_is_restarted_under_its_lease_and_the_holder_is_told(lab, connect):

@@ -206,6 +206,7 @@ def test_twenty_crashes_leak_no_process_port_or_file_and_spare_a_stranger(lab):
     (lab.home / "server.py").write_text(SERVER)
     lab.configure(
         "[pools.server]\nmax = 1\ncreate = 'python -S server.py'\n"
+        f"env.TMPDIR = '{lab.root / 'tmp'}'\n"
         "[idle]\nshutdownAfterMs = 0\ndeleteAfterMs = 0\n"
     )
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from contextlib import contextmanager
 from simlease.cli import output
 from simlease.cli.invocation import Invocation, port_number, usage
 from simlease.client.calls import Client, Json, Patience
+from simlease.client.inherited import inherited_by
 from simlease.client.local import residence
 from simlease.contract.errors import SimleaseError
 
@@ -22,10 +22,16 @@ _LOG_POLL_SECONDS = 0.2
 
 
 def run(call: Invocation) -> int:
+    from simlease.client.daemon_variables import ON_DEMAND
+    from simlease.system.init import fork_if_pid_1
+    from simlease.system.process_settings import drop_starters_settings, reset_signals
+
     with _listening_as_told(call):
         pass
-    # A mask is inherited, and the holder that respawns a daemon may have SIGTERM blocked.
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    reset_signals()
+    if ON_DEMAND in os.environ:
+        drop_starters_settings()
+    fork_if_pid_1()
     if call.is_gateway:
         call.daemon().prepare()
     return call.serve(call.home(), call.is_gateway)
@@ -49,7 +55,8 @@ def stop(call: Invocation) -> None:
     report(
         call,
         {"status": "stopped", "pid": stopped.pid, "killed": stopped.killed},
-        f"The daemon (pid {stopped.pid}) {how}. Leases and devices are kept.",
+        f"The daemon (pid {stopped.pid}) {how}. Devices and leases are kept, "
+        "except agent-device's leases, which end.",
     )
 
 
@@ -61,6 +68,8 @@ def status(call: Invocation) -> None:
     if holder.state == "serving":
         client = Client(endpoint, on_version=call.check_version, revives=False)
         state = client.call("GET", "/status", patience=Patience(10_000, outage_ms=0))
+        if inherited := inherited_by(endpoint):
+            state["inherited"] = inherited
         report(call, {"status": "running", **state}, _running(state["daemon"]))
     elif holder.state == "gone":
         report(call, {"status": "not-running"}, "The daemon is not running.")

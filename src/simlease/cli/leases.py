@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from simlease.cli import acquire, output
+from simlease.cli.inherited import noting_differences
 from simlease.cli.invocation import Invocation, duration, usage
 from simlease.cli.progress import announce
 from simlease.client.asking import HELD_TTL_MS, Ask, Grant
@@ -26,7 +27,8 @@ def lease(call: Invocation) -> int:
     ask = Ask(call.client, body, default_ttl_ms=None if args.detach else HELD_TTL_MS)
     try:
         acquire.interrupt_on_signals()
-        grant = acquire.wait_for_grant(ask, owner_is_gone)
+        with noting_differences(call.client, args.platform):
+            grant = acquire.wait_for_grant(ask, owner_is_gone)
         if args.export_env:
             output.text(_exports(call.client, grant))
         else:

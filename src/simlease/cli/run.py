@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 from simlease.cli import acquire, output
 from simlease.cli.command import Command, check_runnable
+from simlease.cli.inherited import noting_differences
 from simlease.cli.invocation import Invocation, usage
 from simlease.cli.progress import announce
 from simlease.client.asking import HELD_TTL_MS, Ask, Grant
 from simlease.client.calls import Client, Json, route
 from simlease.client.choose import endpoint_variables, unique_requester
+from simlease.client.daemon_variables import GRANTED_NAMES
 from simlease.client.holding import Holder, loss
 from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
 from simlease.system.clocks import elapsed_ms
@@ -35,7 +37,8 @@ def run(call: Invocation) -> int:
     ask = Ask(call.client, body, default_ttl_ms=HELD_TTL_MS)
     try:
         acquire.interrupt_on_signals()
-        grant = acquire.wait_for_grant(ask, owner_is_gone)
+        with noting_differences(call.client, args.platform):
+            grant = acquire.wait_for_grant(ask, owner_is_gone)
         granted_at = elapsed_ms()
         try:
             tunnel = None if call.client.endpoint.is_local else _tunnel_to(call.client, grant)
@@ -132,4 +135,8 @@ def _environment(client: Client, grant: Grant, tunnel: Tunnel | None) -> dict[st
         **endpoint_variables(client.endpoint),
         **variables,
     }
+    if grant.environment:
+        merged[GRANTED_NAMES] = " ".join(
+            [*os.environ.get(GRANTED_NAMES, "").split(), *grant.environment]
+        )
     return {name: value for name, value in merged.items() if value is not None}

@@ -16,13 +16,15 @@ from pathlib import Path
 from simlease.cli.daemon import report
 from simlease.cli.invocation import Invocation, usage
 from simlease.config.load import load_settings
+from simlease.config.service_variables import FILE_NAME, encode_variables, select_variables
 from simlease.contract.errors import SimleaseError
+from simlease.system.private_files import write_private
 
 _MANAGER_SECONDS = 60
 # A manager's own environment would find none of the user's device tools.
 _KEPT_VARIABLES = (
     *("PATH", "LANG", "DEVELOPER_DIR", "JAVA_HOME", "PLAYWRIGHT_BROWSERS_PATH"),
-    *("ANDROID_HOME", "ANDROID_SDK_ROOT"),
+    *("ANDROID_HOME", "ANDROID_SDK_ROOT", "ANDROID_USER_HOME"),
 )
 
 
@@ -31,26 +33,32 @@ def install(call: Invocation) -> None:
     call.parse()
     home = call.home()
     manager, endpoint = _find_manager(home), call.daemon()
-    load_settings(home)  # The manager would restart a daemon with bad settings for ever.
+    # The manager would restart a daemon with bad settings for ever.
+    settings, _ = load_settings(home)
+    private = select_variables(os.environ, settings.gateway.store)
     kept = {name: os.environ[name] for name in _KEPT_VARIABLES if os.environ.get(name)}
     definition = manager.define(
         endpoint.command, {**kept, "SIMLEASE_HOME": endpoint.root}, endpoint.home.log
     )
     manager.check()
     endpoint.prepare()
-    previous = manager.file.read_bytes() if manager.file.is_file() else None
-    _store(manager.file, definition)
+    files = {Path(home, FILE_NAME): encode_variables(private), manager.file: definition}
+    previous = {path: path.read_bytes() if path.is_file() else None for path in files}
     try:
+        for path, content in files.items():
+            _store(path, content)
         # The manager's daemon would find one that was started on demand, and exit.
         endpoint.stop()
         manager.load()
     except SimleaseError:
-        _store(manager.file, previous)
+        for path, former in previous.items():
+            _store(path, former)
         raise
+    saved = f" Saved {', '.join(sorted(private))} in {Path(home, FILE_NAME)}." if private else ""
     report(
         call,
         {"status": "installed", "manager": manager.kind, "path": str(manager.file)},
-        f"Installed {manager.file}. {manager.kind} starts the daemon now and at each login.",
+        f"Installed {manager.file}. {manager.kind} starts the daemon now and at each login.{saved}",
     )
 
 
@@ -58,6 +66,7 @@ def uninstall(call: Invocation) -> None:
     call.offer_json()
     call.parse()
     manager = _find_manager(call.home())
+    _store(Path(call.home(), FILE_NAME), None)
     if not manager.file.exists():
         report(call, {"status": "not-installed"}, "The daemon is not installed as a service.")
         return
@@ -65,7 +74,8 @@ def uninstall(call: Invocation) -> None:
     report(
         call,
         {"status": "uninstalled", "manager": manager.kind, "path": str(manager.file)},
-        f"Removed {manager.file}. Commands start the daemon on demand; leases are kept.",
+        f"Removed {manager.file}. Commands start the daemon on demand. "
+        "Leases are kept, except agent-device's, which end.",
     )
 
 
@@ -194,7 +204,7 @@ def _store(path: Path, content: bytes | None) -> None:
             path.unlink(missing_ok=True)
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            write_private(path, content)
     except OSError as error:
         raise SimleaseError("INTERNAL", f"Cannot write {path}: {error.strerror}.") from None
 

@@ -47,6 +47,8 @@ def status(state: Json) -> None:
         line(Styled(name, "bold"), "" if rows else ": none")
         if rows:
             view(rows)
+    if inherited := state.get("inherited"):
+        _inherited(inherited)
     if missing := [c for c in state["capabilities"] if c["state"] != "available"]:
         line()
         for capability in missing:
@@ -187,6 +189,15 @@ def cleanup(rows: list[Json], dry_run: bool) -> None:
         ("DEVICE", "WOULD DO" if dry_run else "DID", "RULE", "REASON"),
         [(a["target"], a["action"], a["rule"], a["reason"]) for a in rows],
     )
+
+
+def _inherited(inherited: Json) -> None:
+    source = "the command that started it" if inherited["onDemand"] else "`daemon run`"
+    line()
+    line(Styled("Inherited", "bold"), f" from {source}")
+    for name, value in inherited["variables"].items():
+        line(f"{name} is set" if value is None else f"{name}={value}")
+    line(", ".join(f"{name} {value}" for name, value in inherited["process"].items()))
 
 
 def _capacity(capacity: Json) -> None:

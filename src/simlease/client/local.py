@@ -6,7 +6,7 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from simlease import resident
@@ -17,25 +17,6 @@ from simlease.contract.errors import CODES, SimleaseError
 DAEMON_COMMAND = (sys.executable, "-P", "-m", "simlease", "daemon", "run")
 
 _HELLO_MS = 500
-# A daemon serves everybody, so it inherits nothing that says who started it or what they hold.
-_CALLERS_VARIABLES = (
-    "SIMLOCK_",
-    "SIMLEASE_ADMIN_TOKEN",
-    "SIMLEASE_AGENT_ID",
-    "SIMLEASE_DEVICE",
-    "SIMLEASE_FENCE",
-    "SIMLEASE_GATEWAY",
-    "SIMLEASE_LEASE_",
-    "SIMLEASE_PIN",
-    "SIMLEASE_PLAIN_HTTP",
-    "SIMLEASE_RUN_",
-    "SIMLEASE_TOKEN",
-    "SIMLEASE_URL",
-    "CLAUDE_CODE_SESSION_ID",
-    "CODEX_SESSION_ID",
-    "PI_SESSION_ID",
-)
-_GRANTED_VARIABLES = ("ANDROID_SERIAL", "ANDROID_ADB_SERVER_PORT")
 
 
 def residence(home: str) -> resident.Home:
@@ -88,6 +69,8 @@ class LocalEndpoint:
                 return True
             if not self._has_failed():
                 return False
+        from simlease.client.daemon_variables import daemon_environment
+
         env = daemon_environment(self.root, os.environ)
         self.prepare()
         with _resident_errors():
@@ -143,14 +126,6 @@ class LocalEndpoint:
         with suppress(OSError, ValueError), open(self._stop_file, encoding="ascii") as file:
             return file.read() != _stop_note(holder)
         return True
-
-
-def daemon_environment(home: str, ours: Mapping[str, str]) -> dict[str, str]:
-    private = _CALLERS_VARIABLES + (_GRANTED_VARIABLES if "SIMLEASE_LEASE_ID" in ours else ())
-    env = {name: value for name, value in ours.items() if not name.startswith(private)}
-    if search := env.get("PYTHONPATH"):  # The daemon runs in /.
-        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
-    return {**env, "SIMLEASE_HOME": home}
 
 
 def _stop_note(holder: resident.Holder) -> str:

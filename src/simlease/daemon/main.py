@@ -11,12 +11,15 @@ import sys
 import uvloop
 
 from simlease.authority import AuthorityError, AuthorityLost, Fenced, StorageError
+from simlease.client.daemon_variables import ON_DEMAND
 from simlease.client.local import residence
 from simlease.config.load import load_settings
+from simlease.config.service_variables import apply_saved_variables
 from simlease.config.settings import Settings
 from simlease.contract.errors import SimleaseError
 from simlease.daemon.collector import collect_less_often
 from simlease.daemon.fences import note_fence
+from simlease.daemon.inherited import record_inherited
 from simlease.daemon.journal import store_failed
 from simlease.daemon.life import Life
 from simlease.daemon.logs import log_bare, start_logging
@@ -37,9 +40,11 @@ def serve(home: str, *, gateway: bool = False) -> int:
         place.prepare()
         start_logging(place.log)
         settings, warnings = load_settings(home)
+        on_demand = os.environ.pop(ON_DEMAND, None) is not None
+        apply_saved_variables(home, settings.gateway.store, replace=on_demand)
         _raise_file_limit()
         collect_less_often()
-        code = uvloop.run(_live(place, settings, warnings, gateway))
+        code = uvloop.run(_live(place, settings, warnings, gateway, on_demand))
         if "obstore" in sys.modules:
             # One of its threads may still call in while Python shuts down, which aborts the
             # process, and a supervisor must get the true code.
@@ -55,11 +60,14 @@ def serve(home: str, *, gateway: bool = False) -> int:
         raise failure from None
 
 
-async def _live(place: Home, settings: Settings, warnings: list[str], gateway: bool) -> int:
+async def _live(
+    place: Home, settings: Settings, warnings: list[str], gateway: bool, on_demand: bool
+) -> int:
     async with await Server.start(place, migrations=MIGRATIONS, kill_frozen=True) as server:
         for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(signum, server.stop)
         on_task_failure(server.claim.gate.fence)
+        record_inherited(place.directory, settings, on_demand=on_demand)
         for warning in warnings:
             _log.warning("%s", warning)
         shared = await Life(server, place, settings, warnings, gateway=gateway).run()

@@ -1,9 +1,16 @@
-"""Removing a device's files."""
+"""Making and removing a device's files."""
 
 import contextlib
 import os
 import shutil
+import tempfile
 from pathlib import Path
+
+
+def temp_folder() -> str:
+    """Python remembers its first answer, but that folder may have been removed since."""
+    folder = tempfile.gettempdir()
+    return folder if os.path.isdir(folder) else "/tmp"
 
 
 def remove_tree(folder: Path) -> None:

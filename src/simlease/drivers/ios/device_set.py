@@ -9,6 +9,7 @@ from pathlib import Path
 
 from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError
+from simlease.drivers.files import temp_folder
 from simlease.drivers.ios.catalog import Pairing
 from simlease.drivers.ios.listing import SharedListing
 from simlease.drivers.ios.simctl_output import (
@@ -119,7 +120,10 @@ class DeviceSet:
                 await self.delete(simulator)
 
     async def screenshot(self, udid: str) -> bytes:
-        with failing_as("`simctl io`"), tempfile.TemporaryDirectory(prefix="simlease-") as folder:
+        with (
+            failing_as("`simctl io`"),
+            tempfile.TemporaryDirectory(prefix="simlease-", dir=temp_folder()) as folder,
+        ):
             path = os.path.join(folder, "screen.png")
             await self._call("io", udid, "screenshot", "--type=png", path)
             return await asyncio.to_thread(read_png, path, "`simctl io`")

@@ -12,6 +12,7 @@ from simlease.config.settings import Ios
 from simlease.contract.driver import Command, Handle, Health, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
+from simlease.drivers.files import temp_folder
 from simlease.drivers.host import DriverHost
 from simlease.drivers.ios.devicectl_output import (
     Phone,
@@ -119,7 +120,10 @@ class IphoneDriver(Phones):
 
     async def screenshot(self, device: Handle) -> bytes:
         what = "`devicectl device capture screenshot`"
-        with failing_as(what), tempfile.TemporaryDirectory(prefix="simlease-") as folder:
+        with (
+            failing_as(what),
+            tempfile.TemporaryDirectory(prefix="simlease-", dir=temp_folder()) as folder,
+        ):
             path = os.path.join(folder, "screen.png")
             options = ("--device", device.name, "--destination", path, "--quiet")
             done = await self._devicectl.run(what, "device", "capture", "screenshot", *options)
@@ -165,7 +169,10 @@ class IphoneDriver(Phones):
     async def _call(self, parse: Callable[[Any], T], verb: str, *args: str) -> T:
         """Only the JSON file is a stable interface, and only it says whether the call worked."""
         what = f"`devicectl {verb}`"
-        with failing_as(what), tempfile.TemporaryDirectory(prefix="simlease-") as folder:
+        with (
+            failing_as(what),
+            tempfile.TemporaryDirectory(prefix="simlease-", dir=temp_folder()) as folder,
+        ):
             file = Path(folder, "reply.json")
             call = (*verb.split(), "--quiet", "--json-output", str(file), *args)
             done = await self._devicectl.run(what, *call)

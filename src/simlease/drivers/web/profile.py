@@ -4,10 +4,9 @@ import contextlib
 import os
 import re
 import secrets
-import tempfile
 from pathlib import Path
 
-from simlease.drivers.files import remove_tree
+from simlease.drivers.files import remove_tree, temp_folder
 
 _TEMP_NAME = re.compile(r"simlease-[0-9a-f]{12}")
 # A socket's path holds 103 bytes. Chromium adds about 50 to the 22 of our folder.
@@ -32,7 +31,7 @@ class Profile:
         # The lock names a host and a pid; after a rename or a reboot Chromium would obey it.
         for stale in (self.log, *self.user_data.glob("Singleton*")):
             stale.unlink(missing_ok=True)
-        base = tempfile.gettempdir()
+        base = temp_folder()
         if len(os.fsencode(base)) > _TEMP_BASE_BYTES:
             base = "/tmp"
         temp = Path(base, f"simlease-{secrets.token_hex(6)}")

@@ -1,0 +1,67 @@
+"""What a process inherits besides its variables: signals, umask, limits and priority."""
+
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from simlease.system.process_table import remove_stamp
+
+_UMASK = 0o022
+_OOM_SCORE = Path("/proc/self/oom_score_adj")
+_LIMITS = {
+    "cpuSeconds": resource.RLIMIT_CPU,
+    "fileBytes": resource.RLIMIT_FSIZE,
+    "addressSpaceBytes": resource.RLIMIT_AS,
+    "dataBytes": resource.RLIMIT_DATA,
+    "processes": resource.RLIMIT_NPROC,
+}
+
+
+def reset_signals() -> None:
+    """Any daemon needs this, whoever started it."""
+    # The holder that respawns a daemon may have SIGTERM blocked.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    # While SIGCHLD is ignored the kernel discards exit codes, and a failed hook reads as exit 0.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
+def drop_starters_settings() -> None:
+    """Undo what one job set for itself, as far as the kernel lets this user."""
+    # Python ignores two signals for itself, and restores them for its children.
+    for signum in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(signum) == signal.SIG_IGN:
+            signal.signal(signum, signal.SIG_DFL)
+    os.umask(_UMASK)
+    remove_stamp()
+    for limit in _LIMITS.values():
+        with suppress(OSError, ValueError):
+            _, hard = resource.getrlimit(limit)
+            resource.setrlimit(limit, (hard, hard))
+    with suppress(OSError):
+        if os.getpriority(os.PRIO_PROCESS, 0) > 0:
+            os.setpriority(os.PRIO_PROCESS, 0, 0)
+    with suppress(OSError, ValueError):  # A runner may offer its jobs to the OOM killer first.
+        if int(_OOM_SCORE.read_text()) > 0:
+            _OOM_SCORE.write_text("0")
+
+
+def describe_process() -> dict[str, str]:
+    """The settings that this process passes on to its devices, less those that restrict nothing."""
+    os.umask(umask := os.umask(0o077))
+    facts = {"python": sys.executable, "umask": f"{umask:03o}"}
+    if niceness := os.getpriority(os.PRIO_PROCESS, 0):
+        facts["niceness"] = str(niceness)
+    for name, limit in {**_LIMITS, "openFiles": resource.RLIMIT_NOFILE}.items():
+        if (soft := resource.getrlimit(limit)[0]) != resource.RLIM_INFINITY:
+            facts[name] = str(soft)
+    if sys.platform == "linux":
+        if len(cores := os.sched_getaffinity(0)) < (os.cpu_count() or 1):
+            facts["cores"] = ",".join(map(str, sorted(cores)))
+        with suppress(OSError):
+            lines = Path("/proc/self/cgroup").read_text(errors="replace").splitlines()
+            if groups := {line.split(":", 2)[-1] for line in lines} - {"/"}:
+                facts["cgroup"] = " ".join(sorted(groups))
+    return facts
