@@ -82,7 +82,8 @@ async def test_of_many_racing_takers_one_wins(path):
     results = await asyncio.gather(*(take(path) for _ in range(8)), return_exceptions=True)
     [winner] = [result for result in results if not isinstance(result, ClaimRejected)]
     await winner.release()
-    assert sorted(os.listdir(path.parent)) == ["state.db", "state.db-witness"]
+    left = ["state.db", "state.db-reserve", "state.db-wal", "state.db-witness"]
+    assert sorted(os.listdir(path.parent)) == left
 
 
 async def test_a_take_that_watched_an_older_epoch_is_rejected(path):
@@ -265,9 +266,23 @@ async def test_a_full_database_ends_authority_and_keeps_what_was_acknowledged(pa
     async with await take(path) as claim:
         await claim.gate.submit([*note("kept"), ("PRAGMA max_page_count = 8", ())])
         with pytest.raises(AuthorityLost, match="is full"):
-            await claim.gate.submit([*note("half"), *note("x" * 100_000)])
+            await claim.gate.submit([*note("half"), *note("x" * 3_000_000)])
         assert isinstance(claim.gate.ending.cause, DiskFull)
+        assert f"The largest file in its folder is {path}-wal" in claim.gate.ending.cause.hint
     assert sql(path, "SELECT * FROM notes") == [("kept",)]
+
+
+async def test_an_unexpected_failure_of_a_renewal_ends_authority(path, monkeypatch):
+    async with await LocalClaim.take(path, ttl_ms=50) as claim:
+        monkeypatch.setattr(claim.gate, "submit", lambda _: 1 / 0)
+        await eventually(lambda: claim.gate.ending, timeout=5)
+        assert isinstance(claim.gate.ending.cause, ZeroDivisionError)
+
+
+async def test_a_clean_stop_leaves_everything_in_the_database_file_itself(path, tmp_path):
+    await fill(path, 3)
+    shutil.copy(path, tmp_path / "copy")
+    assert sql(tmp_path / "copy", "SELECT count(*) FROM notes") == [(3,)]
 
 
 async def test_a_write_that_the_system_refuses_ends_authority_and_harms_nothing(path):

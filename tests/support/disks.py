@@ -2,8 +2,14 @@
 
 import contextlib
 import errno
+import functools
+import os
 import resource
 import subprocess
+import sys
+import unittest
+
+_INSIDE = "SIMLEASE_TEST_IN_MOUNT_NAMESPACE"
 
 
 class Tmpfs:
@@ -52,3 +58,28 @@ def make_disk(folder, *, megabytes):
     finally:
         if folder.is_mount():
             subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def in_mount_namespace(test):
+    """Run a test that has no fixtures in a pytest of its own, whose mounts nobody else sees."""
+
+    @functools.wraps(test)
+    def run():
+        if _INSIDE in os.environ:
+            return test()
+        unshare = ["unshare", "--map-root-user", "--mount"]
+        if sys.platform != "linux" or subprocess.run([*unshare, "true"]).returncode:
+            raise unittest.SkipTest("mount namespaces are not allowed here")
+        node = f"{test.__code__.co_filename}::{test.__name__}"
+        done = subprocess.run(
+            [*unshare, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", node],
+            env={"PATH": os.environ["PATH"], _INSIDE: "1"},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        if "1 skipped" in done.stdout:
+            raise unittest.SkipTest(done.stdout)
+        return None
+
+    return run

@@ -173,8 +173,13 @@ class LocalClaim:
         await self.release()
 
     async def _keep_renewing(self, interval: float) -> None:
-        with contextlib.suppress(AuthorityLost):
+        try:
             while True:
                 await asyncio.sleep(interval)
                 self._log.renewal_due = True
                 await self.gate.submit(())
+        except AuthorityLost:
+            pass
+        except Exception as error:
+            # A holder that went on without renewing could be replaced at any moment.
+            self.gate.fence(error)

@@ -5,7 +5,6 @@ drop the locks of every connection in this process.
 """
 
 import contextlib
-import errno
 import os
 import sqlite3
 import tempfile
@@ -13,6 +12,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
+from simlease.system import disk
+
+from . import _reserve
 from ._errors import DatabaseBusy, DatabaseDamaged, DatabaseTooNew, DiskFull, StorageError
 
 Statement: TypeAlias = tuple[str, Sequence[Any] | Mapping[str, Any]]
@@ -22,8 +24,7 @@ _APPLICATION_ID = 0x736C6175
 _PAGE_BYTES = 4096
 # Reading every page takes time in proportion to the file, so a start does it only this far.
 _CHECKED_AT_START_BYTES = 2 << 20
-_NEARLY_FULL_BYTES = 1 << 20
-_WAL_KEPT_BYTES = 8 << 20
+_NO_ROOM_FOR_INDEX = (sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_SHMOPEN)
 
 
 @contextlib.contextmanager
@@ -49,12 +50,14 @@ def _explain(path: str, error: sqlite3.Error | OSError) -> StorageError:
     io_failed = code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
     if (
         code == sqlite3.SQLITE_FULL
-        or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
-        or (io_failed and _is_nearly_full(path))
+        or getattr(error, "errno", 0) in disk.NO_SPACE
+        or (io_failed and disk.is_full(os.path.dirname(path)))
     ):
+        largest = disk.largest_file(os.path.dirname(path))
+        named = f"The largest file in its folder is {largest}. " if largest else ""
         return DiskFull(
             f"the disk that holds {path} is full",
-            hint="Free some space and start again. Nothing that was acknowledged is lost.",
+            hint=f"{named}Free some space and start again. Nothing that was acknowledged is lost.",
         )
     if io_failed or code == sqlite3.SQLITE_READONLY or isinstance(error, OSError):
         return StorageError(
@@ -62,14 +65,6 @@ def _explain(path: str, error: sqlite3.Error | OSError) -> StorageError:
             hint="Check that you may write to it and its directory, and that the disk has room.",
         )
     return StorageError(f"a statement on {path} failed: {error}")
-
-
-def _is_nearly_full(path: str) -> bool:
-    try:
-        disk = os.statvfs(os.path.dirname(path))
-    except OSError:
-        return False
-    return disk.f_bavail * disk.f_frsize < _NEARLY_FULL_BYTES
 
 
 def damaged(path: str, how: str) -> DatabaseDamaged:
@@ -129,20 +124,41 @@ def create(path: str, script: str) -> None:
 
 
 def connect(path: str, *, writable: bool, busy_seconds: float) -> sqlite3.Connection:
+    """The first connection makes the log's index anew, which takes room that may be lacking."""
+    options, use_reserve = "mode=rw" if writable else "mode=ro", False
+    while True:
+        try:
+            return _connect(path, options, busy_seconds, use_reserve=use_reserve)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode not in _NO_ROOM_FOR_INDEX:
+                raise
+            if options == "mode=ro":
+                options += "&readonly_shm=1"  # A reader can keep the index in its own memory.
+            elif writable and _reserve.has_room_to_open(path):
+                use_reserve = True
+            else:
+                raise
+
+
+def _connect(
+    path: str, options: str, busy_seconds: float, *, use_reserve: bool
+) -> sqlite3.Connection:
     connection = sqlite3.connect(
-        f"file://{quote(os.fsencode(path))}?mode={'rw' if writable else 'ro'}",
+        f"file://{quote(os.fsencode(path))}?{options}",
         uri=True,
         timeout=busy_seconds,
         isolation_level=None,
     )
     try:
+        if use_reserve:
+            _reserve.free_room_to_open(path)
         if _pragma(connection, "application_id") != _APPLICATION_ID:
             raise damaged(path, "it is some other program's database")
-        if writable:
+        if options == "mode=rw":
             connection.executescript(
                 "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
                 "PRAGMA checkpoint_fullfsync = ON; PRAGMA foreign_keys = ON;"
-                f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}"
+                f"PRAGMA journal_size_limit = {_reserve.WAL_BYTES}"
             )
             # A backup made with VACUUM INTO comes back without the mode.
             if _pragma(connection, "journal_mode = WAL") != "wal":
@@ -164,7 +180,7 @@ def check_at_start(connection: sqlite3.Connection, path: str) -> None:
     expected = _pragma(connection, "page_count") * _pragma(connection, "page_size")
     if (_size(path) or 0) + (_size(f"{path}-wal") or 0) < expected:
         raise damaged(path, "it was cut short")
-    if expected <= _CHECKED_AT_START_BYTES:
+    if expected - _pragma(connection, "freelist_count") * _PAGE_BYTES <= _CHECKED_AT_START_BYTES:
         _check_pages(connection, path, "quick_check(1)")
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from simlease.system.clocks import elapsed_ms
 from simlease.system.identity import own_identity
 
-from . import _database, _record
+from . import _database, _record, _reserve
 from ._database import Statement
 from ._errors import ClaimRejected, Superseded
 from ._record import ClaimRecord
@@ -20,6 +20,7 @@ _NAMES_US = (
 # A starter soon looks again at who has the lock. For a holder, giving up ends its authority.
 _TAKE_BUSY_SECONDS = 1.0
 _COMMIT_BUSY_MS = 10_000
+_COMMITS_PER_RESERVE_CHECK = 16
 
 
 class Writer:
@@ -34,6 +35,7 @@ class Writer:
         self._token_hash = hashlib.sha256(os.urandom(32)).hexdigest()
         self._process = own_identity()
         self._renewals = 0
+        self._commits = 0
         self._inodes: dict[str, int] = {}
         self._resources = contextlib.ExitStack()
 
@@ -44,7 +46,8 @@ class Writer:
             if not _database.exists(path):
                 _database.create(path, _record.SCHEMA)
             connection = _database.connect(path, writable=True, busy_seconds=_TAKE_BUSY_SECONDS)
-            self._connection = self._resources.enter_context(contextlib.closing(connection))
+            self._connection = connection
+            self._resources.callback(_reserve.close_keeping_wal, connection, path)
         with self._transaction():
             previous = _record.select(connection, path)
             if previous.is_valid() or after_epoch not in (None, previous.epoch):
@@ -65,16 +68,25 @@ class Writer:
             expires_ms = self._rearm(released=False)
             self._inodes = {file: os.stat(file).st_ino for file in (path, f"{path}-wal")}
             connection.execute(f"PRAGMA busy_timeout = {_COMMIT_BUSY_MS}")
+            _reserve.grow_files(path)
         self._rearmed(expires_ms)
+        if _reserve.add_free_pages(connection, path):
+            # That emptied the log. Its loss is noticed only while it holds a renewal.
+            self.commit((), renew=True, release=False)
         return previous if previous.epoch else None
 
     def commit(self, statements: Iterable[Statement], *, renew: bool, release: bool) -> None:
+        self._commits += 1
+        if renew or self._commits % _COMMITS_PER_RESERVE_CHECK == 0:
+            _reserve.add_free_pages(self._connection, self.path)
         with self._transaction():
             self.require_named(self._connection)
             execute = self._connection.cursor().execute
             for sql, parameters in statements:
                 execute(sql, parameters)
             expires_ms = self._rearm(released=release) if renew or release else None
+            if renew:
+                _reserve.grow_files(self.path)
         self._require_in_place()
         if expires_ms is not None:
             self._rearmed(expires_ms)

@@ -19,6 +19,7 @@ from simlease.pool.pool import Pool
 from simlease.pool.scheduler import warm_want
 from simlease.pool.state import Effect, Source, StoredDevice
 from simlease.serving.turns import Turns
+from simlease.worker.disk_use import largest_use
 from simlease.worker.driver_results import as_failure
 from simlease.worker.offers import Offers
 
@@ -49,7 +50,7 @@ class Doctor:
         reports = await asyncio.gather(
             *(self._driver(*entry, params) for entry in self._offers.drivers.items())
         )
-        findings = [finding for report in reports for finding in report] + self._disk()
+        findings = [finding for report in reports for finding in report] + await self._disk()
         if error := self._offers.host_error:
             findings.append(
                 Finding(kind=CAPABILITY, severity="info", message=error.message, hint=error.hint)
@@ -138,13 +139,26 @@ class Doctor:
             platform=target.platform,
         )
 
-    def _disk(self) -> list[Finding]:
+    async def _disk(self) -> list[Finding]:
         free = shutil.disk_usage(self._home).free
         if free >= _LOW_DISK_BYTES:
             return []
         message = f"Only {free >> 20} MiB are free under {self._home}."
         hint = "Free some space; `simlease cleanup` removes idle devices."
-        return [Finding(kind="disk-pressure", severity="warning", message=message, hint=hint)]
+        use = await largest_use(self._home, self._pool)
+        if use and use.lease_id:
+            hint = (
+                f"`simlease release {use.lease_id}` ends that lease and resets its device. {hint}"
+            )
+        return [
+            Finding(
+                kind="disk-pressure",
+                severity="warning",
+                message=f"{message} {use.sentence}" if use else message,
+                hint=hint,
+                device_id=use.device_id if use else None,
+            )
+        ]
 
 
 def _failed(source: Source, error: SimleaseError) -> Finding:
