@@ -212,7 +212,8 @@ def test_twenty_crashes_leak_no_process_port_or_file_and_spare_a_stranger(lab):
 
     def files():
         paths = [*lab.home.glob("*/**/*"), *(lab.root / "tmp").rglob("*")]
-        return {path for path in paths if not path.is_dir()}
+        # The spares are made in the background, up to a fixed number.
+        return {path for path in paths if not path.is_dir() and path.parent.name != "spares.v1"}
 
     with subprocess.Popen(["sleep", "300"], env={"PATH": lab.env["PATH"]}) as stranger:
         try:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
+from simlease.system import spares
 from simlease.system.identity import ProcessId
 
 _VERSION = 1
@@ -46,13 +47,10 @@ class Entry(NamedTuple):
             "descendants": sorted(self.descendants),
             "session": self.session,
         }
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self.path.with_suffix(".draft")
         try:
-            draft.write_text(json.dumps(fields), encoding="ascii")
-            draft.replace(self.path)
+            spares.replace_file(self.path, json.dumps(fields).encode())
         except OSError:
-            _remove(draft)
+            spares.remove_folder_if_empty(self.folder)
             raise
 
     def update(self) -> None:
@@ -102,6 +100,5 @@ def _listing(folder: Path) -> list[str]:
 
 
 def _remove(path: Path) -> None:
-    path.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        path.parent.rmdir()
+    spares.remove_file(path)
+    spares.remove_folder_if_empty(path.parent)

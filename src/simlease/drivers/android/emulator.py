@@ -73,6 +73,9 @@ class Emulator:
             await self._boot([*flags, "-no-snapshot-load"], avoid)
 
     async def reset(self, flags: Sequence[str], avoid: Collection[int]) -> None:
+        # The emulator outlasts the lease, and what it logged for that holder may fill the disk.
+        with contextlib.suppress(FileNotFoundError):
+            os.truncate(self.avd.log, 0)
         baseline = self.avd.state.baseline
         if baseline and baseline.inputs == self.avd.inputs(self.sdk, self.settings):
             try:

@@ -11,6 +11,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import describe_failure, failing_as, inherited_environment
 from simlease.drivers.scripted.state import DeviceFolder
+from simlease.system import spares
 from simlease.system.clocks import ListeningClock
 from simlease.system.ledger import Completed
 from simlease.system.tools import MESSAGE_BYTES
@@ -50,7 +51,7 @@ class Hooks:
         # The other hooks get the variable too, so that one script can serve as several.
         report = str(folder.report) if hook in _REPORTING else os.devnull
         with failing_as(self._title(hook, device)):
-            folder.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+            spares.make_folder(folder.scratch)
             if hook in _REPORTING:
                 folder.report.unlink(missing_ok=True)
                 folder.report.touch(mode=0o600)

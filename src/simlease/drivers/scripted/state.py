@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from simlease.contract.driver import Handle
 from simlease.contract.records import Record
+from simlease.system import spares
 
 _VERSION = 1
 _REPORT_BYTES = 64 << 10
@@ -47,10 +48,7 @@ class DeviceFolder:
         return None
 
     def save(self, state: State) -> State:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self._state.with_suffix(".draft")
-        draft.write_bytes(msgspec.json.encode(state))
-        draft.replace(self._state)
+        spares.replace_file(self._state, msgspec.json.encode(state))
         return state
 
     def sync(self) -> None:

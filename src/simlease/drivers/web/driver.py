@@ -28,7 +28,7 @@ from simlease.drivers.web import browser, devtools
 from simlease.drivers.web.browser import Browser
 from simlease.drivers.web.finding import INSTALL_HINT, find_browser
 from simlease.drivers.web.profile import Profile
-from simlease.system import machine
+from simlease.system import disk, machine
 from simlease.system.exits import exited
 from simlease.system.identity import ProcessId
 from simlease.system.tasks import Tasks
@@ -37,6 +37,7 @@ from simlease.system.tools import MESSAGE_BYTES
 _log = logging.getLogger(__name__)
 
 _MEMORY_BYTES = 512 << 20
+_PROFILE_BYTES = 64 << 20
 _NAMES = ("chrome", "chromium", "google-chrome", "browser")
 _STOP_GRACE_MS = 5_000
 _PING_TIMEOUT_S = 10
@@ -104,6 +105,10 @@ class WebDriver:
             used = self._profile(device.id).folder
             if used.exists():
                 used.rename(used.with_name(f"old-{secrets.token_hex(6)}"))
+            if not disk.can_spare(self._folder, _PROFILE_BYTES):
+                # The next browser may need the room that the last holder's files take.
+                self._sweep(device.id)
+                await asyncio.shield(self._sweepers[device.id])
             running = await self._launch(device.id, 0)
         return replace(device, name=device.id, address=running.address)
 
