@@ -1,5 +1,6 @@
 """The routes, made from the table of operations."""
 
+import contextlib
 import functools
 import re
 import socket
@@ -9,12 +10,22 @@ from typing import Any, NamedTuple, get_args
 from aiohttp import web
 
 from simlease import __version__
+from simlease.api.connections import Connection
 from simlease.api.console import mount_console
 from simlease.api.office import Office
 from simlease.api.params import read_params, read_upload
-from simlease.api.replies import error_reply, json_reply, stream_blob, stream_frames
+from simlease.api.replies import (
+    PART_BYTES,
+    error_reply,
+    json_reply,
+    send_in_parts,
+    stream_blob,
+    stream_frames,
+)
+from simlease.api.scheduler import Client, Scheduler
 from simlease.api.tokens import Tokens
 from simlease.api.tunnel import serve_tunnel
+from simlease.contract import limits
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
 from simlease.contract.journal import Journal
@@ -23,6 +34,7 @@ from simlease.contract.operations import (
     ROLES,
     SERVICE_OPERATIONS,
     Access,
+    Cost,
     Operation,
 )
 from simlease.contract.records import LOCAL, Caller, Role
@@ -36,6 +48,7 @@ class Route(NamedTuple):
     path: str
     access: Access
     handler: Callable[[web.Request, Caller], Awaitable[web.StreamResponse]]
+    cost: Cost = "quick"
 
     def __str__(self) -> str:
         return f"{self.method} {self.path.replace(':.+', '')}"
@@ -43,6 +56,8 @@ class Route(NamedTuple):
 
 HEADERS = {"X-Simlease-Version": __version__}
 _ROLE_HEADERS = {role: {**HEADERS, "X-Simlease-Role": role} for role in get_args(Role)}
+_NOT_COUNTED = contextlib.nullcontext()
+_SMALL_BODY_BYTES = 4 << 10
 
 
 class Api:
@@ -53,6 +68,7 @@ class Api:
         self.app = web.Application()
         self._journal = journal
         self._stopping = stopping
+        self._scheduler = Scheduler()
         self.app.router.add_get("/v1/healthz", self._healthz)
         self.app.router.add_get("/v1/readyz", self._readyz)
         mount_console(self.app, HEADERS)
@@ -60,8 +76,10 @@ class Api:
         for target, operations in ((service, SERVICE_OPERATIONS), (office, DAEMON_OPERATIONS)):
             for operation in operations:
                 path = operation.path.replace("{name}", "{name:.+}")
-                handler = functools.partial(_operate, operation, getattr(target, operation.name))
-                self.add(Route(operation.method, path, operation.access, handler))
+                handler = functools.partial(
+                    self._operate, operation, getattr(target, operation.name)
+                )
+                self.add(Route(operation.method, path, operation.access, handler, operation.cost))
         # Tried last, like any route that starts at the root. A middleware would tax every call.
         self.app.router.add_route("*", r"/{path:[\s\S]*}", _unknown_route)
 
@@ -71,7 +89,30 @@ class Api:
         if header is None and is_local(request):
             return LOCAL
         scheme, _, secret = (header or "").partition(" ")
-        return self.tokens.caller(secret.strip() if scheme.lower() == "bearer" else "")
+        caller = None
+        try:
+            caller = self.tokens.caller(secret.strip() if scheme.lower() == "bearer" else "")
+            return caller
+        finally:
+            _connection(request).identify(caller.principal if caller else None)
+
+    def reading_body(
+        self, request: web.Request, caller: Caller
+    ) -> contextlib.AbstractContextManager[None]:
+        """Count a JSON body against its caller's limit while the block reads it."""
+        if request.content.is_eof():
+            return _NOT_COUNTED
+        # A body of unknown or compressed size may turn out as large as the limit allows.
+        size = None if "Content-Encoding" in request.headers else request.content_length
+        if size is not None and not _SMALL_BODY_BYTES < size <= limits.BODY_BYTES:
+            return _NOT_COUNTED  # A renewal is never refused, and too large a body is never read.
+        return self._scheduler.receiving(_client(request, caller), size or limits.BODY_BYTES)
+
+    def listing_turn(
+        self, request: web.Request, caller: Caller
+    ) -> contextlib.AbstractAsyncContextManager[None]:
+        """For a listing on a route that was not added with `add`."""
+        return self._scheduler.turn(_client(request, caller), "listing", request.path)
 
     def refuse_if_stopping(self) -> None:
         if self._stopping():
@@ -92,6 +133,8 @@ class Api:
         return json_reply(m.Ok(True), 200, HEADERS)
 
     def add(self, route: Route) -> None:
+        name = str(route)
+
         async def handle(request: web.Request) -> web.StreamResponse:
             headers = HEADERS
             try:
@@ -100,11 +143,49 @@ class Api:
                 _authorise(caller, route)
                 self.refuse_if_stopping()
                 with self.tokens.revocable(caller):
-                    return await route.handler(request, caller)
+                    if route.cost == "quick":
+                        return await route.handler(request, caller)
+                    return await self._in_turn(route, name, request, caller)
             except Exception as error:
                 return error_reply(error, headers)
 
         self.app.router.add_route(route.method, route.path, handle)
+
+    async def _in_turn(
+        self, route: Route, name: str, request: web.Request, caller: Caller
+    ) -> web.StreamResponse:
+        client = _client(request, caller)
+        async with self._scheduler.turn(client, route.cost, name, request.match_info.get("id", "")):
+            self.refuse_if_stopping()
+            reply = await route.handler(request, caller)
+        body = reply.body if isinstance(reply, web.Response) else None
+        if not isinstance(body, bytes) or len(body) <= PART_BYTES:
+            return reply
+        with self._scheduler.sending(client, len(body)):
+            return await send_in_parts(request, reply, body)
+
+    async def _operate(
+        self, operation: Operation, method: Callable[..., Any], request: web.Request, caller: Caller
+    ) -> web.StreamResponse:
+        headers = _ROLE_HEADERS[caller.role]
+        with (
+            self.reading_body(request, caller)
+            if operation.route.startswith("POST")
+            else _NOT_COUNTED
+        ):
+            call = functools.partial(method, caller, await read_params(operation, request))
+        if operation.result is m.Frame:
+            return await stream_frames(request, call(), headers)
+        if operation.upgrade:
+            return await serve_tunnel(request, call, headers)
+        result = await (call(read_upload(request)) if operation.upload else call())
+        if operation.result is m.Blob:
+            # A download may be read at any pace, but a slow call holds a turn that others wait for.
+            patience = limits.UNREAD_REPLY_SECONDS if operation.cost == "slow" else None
+            return await stream_blob(request, result, headers, patience)
+        if operation.name == "request_lease":
+            headers = {**headers, "Location": f"{operation.path}/{result.request.id}"}
+        return json_reply(result, operation.status, headers)
 
 
 def is_local(request: web.Request) -> bool:
@@ -112,21 +193,13 @@ def is_local(request: web.Request) -> bool:
     return sock is not None and sock.family == socket.AF_UNIX
 
 
-async def _operate(
-    operation: Operation, method: Callable[..., Any], request: web.Request, caller: Caller
-) -> web.StreamResponse:
-    headers = _ROLE_HEADERS[caller.role]
-    call = functools.partial(method, caller, await read_params(operation, request))
-    if operation.result is m.Frame:
-        return await stream_frames(request, call(), headers)
-    if operation.upgrade:
-        return await serve_tunnel(request, call, headers)
-    result = await (call(read_upload(request)) if operation.upload else call())
-    if operation.result is m.Blob:
-        return await stream_blob(request, result, headers)
-    if operation.name == "request_lease":
-        headers = {**headers, "Location": f"{operation.path}/{result.request.id}"}
-    return json_reply(result, operation.status, headers)
+def _connection(request: web.Request) -> Connection:
+    assert isinstance(request.protocol, Connection)
+    return request.protocol
+
+
+def _client(request: web.Request, caller: Caller) -> Client:
+    return Client(caller.principal, _connection(request).pid if caller is LOCAL else 0)
 
 
 def _authorise(caller: Caller, route: Route) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from simlease.api.stats import read_stats, window
 from simlease.api.tokens import Tokens
 from simlease.contract import limits
 from simlease.contract import messages as m
@@ -35,8 +36,6 @@ class Office:
         return await self._tokens.revoke(params.id)
 
     async def stats(self, caller: Caller, params: m.ReadStats) -> m.Stats:
-        from simlease.api.stats import read_stats, window
-
         now = wall_ms()
         start, end = window(params, now)
         status = await self._service.status(caller, m.Params())

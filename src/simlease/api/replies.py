@@ -7,8 +7,11 @@ from collections.abc import Mapping
 import msgspec
 from aiohttp import web
 
+from simlease.contract import limits
 from simlease.contract.errors import presentable
 from simlease.contract.messages import Blob, Frame, Frames
+
+PART_BYTES = 64 << 10
 
 _KEEPALIVE_SECONDS = 15
 _encode = msgspec.json.Encoder().encode
@@ -58,8 +61,9 @@ async def stream_frames(
 
 
 async def stream_blob(
-    request: web.Request, blob: Blob, headers: Mapping[str, str]
+    request: web.Request, blob: Blob, headers: Mapping[str, str], patience: float | None
 ) -> web.StreamResponse:
+    """`patience` is how many seconds the caller may go without reading."""
     async with contextlib.aclosing(blob.chunks) as chunks:
         first = await anext(chunks, b"")
         response = web.StreamResponse(headers=headers)
@@ -67,9 +71,9 @@ async def stream_blob(
         response.headers["X-Content-Type-Options"] = "nosniff"
         try:
             await response.prepare(request)
-            await response.write(first)
+            await _write(response, first, patience)
             async for chunk in chunks:
-                await response.write(chunk)
+                await _write(response, chunk, patience)
         except Exception as error:
             if not isinstance(error, ConnectionError):
                 presentable(error)
@@ -77,6 +81,33 @@ async def stream_blob(
             if request.transport is not None:
                 request.transport.abort()
         return response
+
+
+async def send_in_parts(
+    request: web.Request, reply: web.StreamResponse, body: bytes
+) -> web.StreamResponse:
+    """Returns when the caller has taken nearly all of `body`, or has been cut off."""
+    response = web.StreamResponse(status=reply.status, headers=reply.headers)
+    response.content_length = len(body)
+    try:
+        await response.prepare(request)
+        await _write(response, body, limits.UNREAD_REPLY_SECONDS)
+    except ConnectionError:
+        if request.transport is not None:
+            request.transport.abort()
+    return response
+
+
+async def _write(response: web.StreamResponse, data: bytes, patience: float | None) -> None:
+    if patience is None:
+        await response.write(data)
+        return
+    try:
+        for start in range(0, len(data), PART_BYTES):
+            async with asyncio.timeout(patience):
+                await response.write(data[start : start + PART_BYTES])
+    except TimeoutError:
+        raise ConnectionAbortedError("the caller stopped reading") from None
 
 
 def _event(frame: Frame) -> bytes:

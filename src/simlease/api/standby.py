@@ -5,6 +5,7 @@ from collections.abc import Callable
 from aiohttp import web
 
 from simlease.api.app import HEADERS, is_local
+from simlease.api.metrics import scrape_standby
 from simlease.api.monitoring import metrics_reply
 from simlease.api.replies import error_reply, json_reply
 from simlease.contract import messages as m
@@ -21,8 +22,6 @@ def standby_app(
         if route == ("GET", "/v1/healthz"):
             return json_reply(m.Ok(not stopping()), 503 if stopping() else 200, HEADERS)
         if route == ("GET", "/metrics"):
-            from simlease.api.metrics import scrape_standby
-
             # Anyone may read this, so it tells only of the process and nothing of the fleet.
             return metrics_reply(scrape_standby(report.describe(), self_fences()))
         if route == ("GET", "/v1/status") and is_local(request):

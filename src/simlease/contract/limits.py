@@ -13,10 +13,18 @@ MIN_TTL_MS = 100
 POLL_SECONDS = 60
 EXEC_ARGS = 1_000
 COMMANDS_PER_LEASE = 64
+TUNNELS_PER_LEASE = 128
+"""A client keeps up to 100 open. The rest is for those that it has closed a moment ago."""
 EVENTS_PER_PAGE = 10_000
 FILE_BYTES = 2 << 30
 LEASE_FILES_BYTES = 4 << 30
 LEASE_FILES = 50_000
+WAITING_CALLS = 2_000
+TURN_SECONDS = 300
+IDENTICAL_STREAMS = 256
+ARRIVING_BODIES_BYTES = 64 << 20
+UNREAD_REPLY_SECONDS = 60
+ANONYMOUS_SECONDS = 12
 
 
 def too_deep(value: object, levels: int = JSON_DEPTH) -> bool:

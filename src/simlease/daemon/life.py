@@ -26,6 +26,7 @@ from simlease.daemon.gateway import running_gateway
 from simlease.daemon.journal import SqliteJournal
 from simlease.daemon.listeners import Listeners
 from simlease.daemon.parts import Running
+from simlease.daemon.preload import preload
 from simlease.daemon.report import Report, starting_facts
 from simlease.daemon.worker import running_worker
 from simlease.resident import Home, Server
@@ -59,6 +60,7 @@ class Life:
     async def run(self) -> Ending | None:
         """Returns how the node lease ended, for a gateway that shares a store."""
         settings, local, server = self._settings, self._local, self._server
+        preload()
         tasks = Tasks()
         async with contextlib.AsyncExitStack() as stack:
             # Closed last: until the service has stopped, callers are told to try again.
@@ -94,6 +96,7 @@ class Life:
             await self._listeners.add(port, secure.context if secure else None)
             report.url, report.public_url = tcp.url_of(port, http), tcp.public_url_of(port, http)
             report.pin = secure.pin if secure else None
+            report.certificate = secure if isinstance(secure, tls.OperatorCertificate) else None
 
     async def _stand_by(self) -> None:
         self._report.standby = True
@@ -130,10 +133,11 @@ class Life:
         self._local.commit((), [Fact("daemon.stopping", {})])
 
     async def _answer_with(self, app: web.Application) -> None:
-        await self._listeners.answer_with(app)
+        # The unix socket first: whoever sees healthz answer over TCP may use the socket next.
         if not self._listening:
             self._listening = True
             await self._server.listen(self._listeners.add)
+        await self._listeners.answer_with(app)
 
     def _is_stopping(self) -> bool:
         return self._server.stopping or not self._serving

@@ -1,6 +1,7 @@
 """What the daemon says about itself: in `status`, in `doctor`, and in events as it starts."""
 
 import asyncio
+import datetime
 import os
 from collections.abc import Sequence
 from typing import Literal
@@ -11,6 +12,7 @@ from simlease.contract.durations import format_duration
 from simlease.contract.events import Event, Fact
 from simlease.contract.journal import Journal
 from simlease.contract.records import DaemonInfo, Finding
+from simlease.daemon.tls import OperatorCertificate
 from simlease.resident import Beginning
 from simlease.system.clocks import wall_ms
 
@@ -41,6 +43,7 @@ class Report:
         self.url: str | None = None
         self.public_url: str | None = None
         self.pin: str | None = None
+        self.certificate: OperatorCertificate | None = None
         self._mode = mode
         self.epoch = epoch
         """Of the claim; on a gateway that serves from a shared store, of its cell."""
@@ -73,6 +76,8 @@ class Report:
             findings.append(
                 Finding(kind="database", severity="error", message=f"{error}.", hint=error.hint)
             )
+        if self.certificate is not None:
+            findings += self.certificate.findings(datetime.datetime.now(datetime.UTC))
         if self.store is not None:
             findings.append(await _probe(self.store, standby=self.standby))
         recent = self._journal.history(since=wall_ms() - _RECENT_MS, names=_NOTABLE, limit=10_000)

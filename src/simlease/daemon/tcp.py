@@ -2,6 +2,7 @@
 
 import socket
 
+from simlease.api.connections import BACKLOG
 from simlease.config.settings import Http
 from simlease.config.urls import authority, parse_url
 from simlease.contract.errors import SimleaseError
@@ -10,7 +11,6 @@ from simlease.daemon.tls import host_addresses, is_wanted
 
 GATEWAY_PORT = 4700
 WORKER_PORT = 4701
-BACKLOG = 4096
 
 
 def bind(settings: Http, journal: Journal, *, gateway: bool) -> socket.socket:

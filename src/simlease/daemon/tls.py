@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import ipaddress
+import logging
 import os
 import socket
 import ssl
@@ -14,19 +15,96 @@ import psutil
 from simlease.config.settings import Http
 from simlease.config.urls import is_loopback, parse_url, pin_of
 from simlease.contract.errors import SimleaseError
+from simlease.contract.records import Finding
+
+_log = logging.getLogger(__name__)
 
 CERTIFICATE_FILE = "tls-cert.pem"
 KEY_FILE = "tls-key.pem"
 
 # Every client has pinned it, so it is not made to be renewed.
 _LIFETIME = datetime.timedelta(days=30 * 365)
+_EXPIRY_WARNING = datetime.timedelta(days=14)
+_DATE = "%Y-%m-%d at %H:%M UTC"
+_PAIR_HINT = "http.tlsCert and http.tlsKey name PEM files that match; the key has no password."
 _VIRTUAL_INTERFACES = ("docker", "br-", "veth", "virbr", "bridge", "vmnet")
 
 
-class Tls(NamedTuple):
-    context: ssl.SSLContext
-    pin: str | None
-    """Of our own certificate. An operator's gets renewed, and an authority vouches for it."""
+class OwnCertificate(NamedTuple):
+    loaded: ssl.SSLContext
+    pin: str
+
+    def context(self) -> ssl.SSLContext:
+        return self.loaded
+
+
+class OperatorCertificate:
+    """The files that http.tlsCert and http.tlsKey name, read again whenever they have changed."""
+
+    pin = None
+    """It gets renewed, and an authority vouches for it."""
+
+    def __init__(self, certificate: Path, key: Path) -> None:
+        self._certificate, self._key = certificate, key
+        self._seen = self._file_versions()
+        self._problem: str | None = None
+        self._load()
+
+    def context(self) -> ssl.SSLContext:
+        """For one new connection. Files that cannot be used leave the last good pair in place."""
+        if (versions := self._file_versions()) != self._seen:
+            self._seen = versions
+            self._reload()
+        return self._context
+
+    def findings(self, now: datetime.datetime) -> list[Finding]:
+        self.context()
+        if self._problem:
+            self._reload()  # The cause may have passed without a change to the files.
+        findings = [self._expiry(now)]
+        if self._problem:
+            findings.append(
+                Finding(kind="tls", severity="warning", message=self._problem, hint=_PAIR_HINT)
+            )
+        return findings
+
+    def _load(self) -> None:
+        self._context = _context(self._certificate, self._key, fix=_PAIR_HINT)
+        self._validity = _validity(self._certificate)
+
+    def _reload(self) -> None:
+        try:
+            self._load()
+        except SimleaseError as error:
+            self._problem = f"{error.message} The previous certificate is still served."
+            _log.warning("%s", self._problem)
+        else:
+            self._problem = None
+            _log.info("serving the renewed certificate in %s", self._certificate)
+
+    def _file_versions(self) -> list[tuple[int, int, int]]:
+        try:
+            found = [path.stat() for path in (self._certificate, self._key)]
+        except OSError:
+            return []
+        return [(each.st_ino, each.st_size, each.st_ctime_ns) for each in found]
+
+    def _expiry(self, now: datetime.datetime) -> Finding:
+        subject = f"The certificate from {self._certificate}"
+        if self._validity is None:
+            return Finding(kind="tls", severity="info", message=f"{subject} has unreadable dates.")
+        start, end = self._validity
+        hint = "Replace the files with a renewed pair; the daemon needs no restart."
+        expires = f"{subject} {'expired' if now > end else 'expires'} on {end:{_DATE}}."
+        if now > end:
+            return Finding(kind="tls", severity="error", message=expires, hint=hint)
+        if now < start:
+            message = f"{subject} is not valid until {start:{_DATE}}."
+            return Finding(kind="tls", severity="error", message=message, hint="Check the clock.")
+        # A short-lived certificate is always near its end, and is renewed with a third left.
+        if end - now < min(_EXPIRY_WARNING, (end - start) / 4):
+            return Finding(kind="tls", severity="warning", message=expires, hint=hint)
+        return Finding(kind="tls", severity="info", message=expires)
 
 
 def is_wanted(settings: Http) -> bool:
@@ -35,20 +113,19 @@ def is_wanted(settings: Http) -> bool:
     return settings.tls
 
 
-def load(settings: Http, home: Path) -> Tls | None:
+def load(settings: Http, home: Path) -> OwnCertificate | OperatorCertificate | None:
     if not is_wanted(settings):
         return None
     if settings.tls_cert and settings.tls_key:
         files = (home / os.path.expanduser(name) for name in (settings.tls_cert, settings.tls_key))
-        fix = "http.tlsCert and http.tlsKey name PEM files that match; the key has no password."
-        return Tls(_context(*files, fix=fix), None)
+        return OperatorCertificate(*files)
     certificate, key = home / CERTIFICATE_FILE, home / KEY_FILE
     if not certificate.exists():
         _make(certificate, key, _names(settings))
     fix = "Restore both, or delete both for a new certificate, whose pin every client then needs."
     context = _context(certificate, key, fix=fix)
     try:
-        return Tls(context, pin_of(ssl.PEM_cert_to_DER_cert(certificate.read_text())))
+        return OwnCertificate(context, pin_of(ssl.PEM_cert_to_DER_cert(certificate.read_text())))
     except ValueError:
         message = f"{certificate} is not the one certificate that simlease wrote."
         hint = "Name a certificate of your own with http.tlsCert and http.tlsKey."
@@ -78,6 +155,17 @@ def _context(certificate: Path, key: Path, *, fix: str) -> ssl.SSLContext:
         message = f"Cannot serve TLS with {certificate} and {key}: {error.strerror}."
         raise SimleaseError("DAEMON_STARTUP_FAILED", message, hint=fix) from None
     return context
+
+
+def _validity(certificate: Path) -> tuple[datetime.datetime, datetime.datetime] | None:
+    """None for the few certificates that OpenSSL accepts and this stricter parser does not."""
+    from cryptography import x509  # It takes 7 MiB, so only a daemon that needs it loads it.
+
+    try:
+        parsed = x509.load_pem_x509_certificate(certificate.read_bytes())
+        return parsed.not_valid_before_utc, parsed.not_valid_after_utc
+    except (OSError, ValueError, x509.InvalidVersion):
+        return None
 
 
 def _names(settings: Http) -> list[str]:

@@ -3,11 +3,14 @@
 import asyncio
 import contextlib
 import errno
+import itertools
+import operator
 import os
 import shutil
 import stat
 import tempfile
 from collections.abc import AsyncGenerator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +20,9 @@ from simlease.contract.messages import Blob
 from simlease.contract.records import LeaseFile
 
 _CHUNK_BYTES = 256 << 10
+_ENTRIES_PER_STEP = 500
+# Deleting a large folder takes seconds, and must not hold the threads that transfers share.
+_FOLDER_DELETIONS = ThreadPoolExecutor(2, "simlease-delete")
 
 
 class LeaseFolder:
@@ -24,6 +30,7 @@ class LeaseFolder:
         self._files = root / "files"
         self._incoming = root / "incoming"
         self._sizes: dict[str, int] | None = None
+        self._measuring = asyncio.Lock()
         self._stored_bytes = 0
         self._arriving_bytes = 0
 
@@ -46,17 +53,14 @@ class LeaseFolder:
         shutil.rmtree(self._incoming, ignore_errors=True)
 
     async def listing(self) -> list[LeaseFile]:
-        sizes = sorted((await self._measure()).items())
-        return await asyncio.to_thread(
-            lambda: [
-                LeaseFile(n, size, os.access(self._files / n, os.X_OK) or None) for n, size in sizes
-            ]
-        )
+        async with self._measuring:
+            files = await self._measure()
+        return sorted(files, key=operator.attrgetter("name"))
 
     async def put(self, name: str, body: Blob, *, executable: bool) -> LeaseFile:
         """The file appears whole or not at all."""
         path = self.path(name)
-        sizes = self._sizes if self._sizes is not None else await self._measure()
+        sizes = await self._known_sizes()
         if name not in sizes and len(sizes) >= limits.LEASE_FILES:
             raise _too_large(f"A lease holds at most {limits.LEASE_FILES} files.")
         replaced = sizes.get(name, 0)
@@ -101,7 +105,11 @@ class LeaseFolder:
         path = self.path(name)
         self._sizes = None
         try:
-            await asyncio.to_thread(shutil.rmtree if path.is_dir() else os.unlink, path)
+            if path.is_dir():
+                loop = asyncio.get_running_loop()
+                await loop.run_in_executor(_FOLDER_DELETIONS, shutil.rmtree, path)
+            else:
+                await asyncio.to_thread(os.unlink, path)
         except (FileNotFoundError, NotADirectoryError):
             raise _unknown(name) from None
 
@@ -133,21 +141,42 @@ class LeaseFolder:
                 f"A lease's files may have {limits.LEASE_FILES_BYTES >> 30} GiB in all."
             )
 
-    async def _measure(self) -> dict[str, int]:
-        sizes = self._sizes = await asyncio.to_thread(_walk, self._files)
-        self._stored_bytes = sum(sizes.values())
-        return sizes
+    async def _known_sizes(self) -> dict[str, int]:
+        while self._sizes is None:
+            async with self._measuring:  # Uploads that start together share one walk.
+                if self._sizes is None:
+                    await self._measure()
+        return self._sizes
+
+    async def _measure(self) -> list[LeaseFile]:
+        files: list[LeaseFile] = []
+        walk = _walk(self._files)
+        # In short steps, so that other leases' work never waits long for a thread of the pool.
+        while step := await asyncio.to_thread(list, itertools.islice(walk, _ENTRIES_PER_STEP)):
+            files += filter(None, step)
+        self._sizes = {file.name: file.size for file in files}
+        self._stored_bytes = sum(self._sizes.values())
+        return files
 
 
-def _walk(root: Path) -> dict[str, int]:
-    sizes = {}
-    for folder, _, names in os.walk(root):
-        for name in names:
-            path = Path(folder, name)
-            with contextlib.suppress(OSError, UnicodeError):
-                if stat.S_ISREG((status := path.lstat()).st_mode):
-                    sizes[str(path.relative_to(root)).encode().decode()] = status.st_size
-    return sizes
+def _walk(root: Path) -> Iterator[LeaseFile | None]:
+    """One item for each entry, which is None unless it is a regular file with a UTF-8 name."""
+    folders = [""]
+    while folders:
+        folder = folders.pop()
+        yield None
+        with contextlib.suppress(OSError), os.scandir(root / folder) as entries:
+            for entry in entries:
+                file, name = None, folder + entry.name
+                with contextlib.suppress(OSError, UnicodeError):
+                    name.encode()
+                    status = entry.stat(follow_symlinks=False)
+                    if stat.S_ISDIR(status.st_mode):
+                        folders.append(f"{name}/")
+                    elif stat.S_ISREG(status.st_mode):
+                        executable = bool(status.st_mode & stat.S_IXUSR)
+                        file = LeaseFile(name, status.st_size, executable or None)
+                yield file
 
 
 def _too_large(message: str) -> SimleaseError:
