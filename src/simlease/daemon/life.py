@@ -20,7 +20,7 @@ from simlease.contract.journal import Journal
 from simlease.daemon import tcp, tls
 from simlease.daemon.cell_journal import CellJournal
 from simlease.daemon.collector import collection_paused
-from simlease.daemon.failover import Failover, require_own_state
+from simlease.daemon.failover import Failover, require_own_state, require_workable_ttl
 from simlease.daemon.fences import count_fences
 from simlease.daemon.gateway import running_gateway
 from simlease.daemon.journal import SqliteJournal
@@ -28,6 +28,7 @@ from simlease.daemon.listeners import Listeners
 from simlease.daemon.parts import Running
 from simlease.daemon.preload import preload
 from simlease.daemon.report import Report, starting_facts
+from simlease.daemon.reserve import keep_reserve
 from simlease.daemon.worker import running_worker
 from simlease.resident import Home, Server
 from simlease.serving.host import this_host
@@ -70,7 +71,9 @@ class Life:
             await self._bind()
             local.commit((), starting_facts(server.beginning, server.claim.epoch))
             tasks.start(local.keep_pruning())
+            tasks.start(keep_reserve(server.claim, self._place))
             if self._gateway and settings.gateway.store:
+                require_workable_ttl(settings.gateway)
                 store = self._report.store = open_store(settings.gateway.store)
                 stack.push_async_callback(store.close)
                 failover = Failover(
@@ -93,7 +96,7 @@ class Life:
         if http.enabled:
             secure = tls.load(http, Path(self._place.directory))
             port = tcp.bind(http, self._local, gateway=self._gateway)
-            await self._listeners.add(port, secure.context if secure else None)
+            await self._listeners.add(port, (lambda: secure.context) if secure else None)
             report.url, report.public_url = tcp.url_of(port, http), tcp.public_url_of(port, http)
             report.pin = secure.pin if secure else None
             report.certificate = secure if isinstance(secure, tls.OperatorCertificate) else None

@@ -31,11 +31,8 @@ _VIRTUAL_INTERFACES = ("docker", "br-", "veth", "virbr", "bridge", "vmnet")
 
 
 class OwnCertificate(NamedTuple):
-    loaded: ssl.SSLContext
+    context: ssl.SSLContext
     pin: str
-
-    def context(self) -> ssl.SSLContext:
-        return self.loaded
 
 
 class OperatorCertificate:
@@ -46,21 +43,20 @@ class OperatorCertificate:
 
     def __init__(self, certificate: Path, key: Path) -> None:
         self._certificate, self._key = certificate, key
-        self._seen = self._file_versions()
         self._problem: str | None = None
         self._load()
 
+    @property
     def context(self) -> ssl.SSLContext:
         """For one new connection. Files that cannot be used leave the last good pair in place."""
-        if (versions := self._file_versions()) != self._seen:
-            self._seen = versions
+        if self._file_versions() != self._seen:
             self._reload()
         return self._context
 
     def findings(self, now: datetime.datetime) -> list[Finding]:
-        self.context()
-        if self._problem:
-            self._reload()  # The cause may have passed without a change to the files.
+        # A problem may have passed without a change to the files.
+        if self._problem or self._file_versions() != self._seen:
+            self._reload()
         findings = [self._expiry(now)]
         if self._problem:
             findings.append(
@@ -69,6 +65,7 @@ class OperatorCertificate:
         return findings
 
     def _load(self) -> None:
+        self._seen = self._file_versions()  # First, so that a write during the load is noticed.
         self._context = _context(self._certificate, self._key, fix=_PAIR_HINT)
         self._validity = _validity(self._certificate)
 

@@ -192,7 +192,7 @@ def _unwritable(name: str, error: OSError) -> SimleaseError:
         return SimleaseError(
             "INSUFFICIENT_DISK_SPACE",
             f"The worker has no room for {name!r}.",
-            hint="Free some space on the worker.",
+            hint="Free some space on the worker, where `simlease doctor` names the largest file.",
         )
     return SimleaseError(
         "BAD_REQUEST",
