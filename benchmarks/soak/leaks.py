@@ -15,9 +15,12 @@ from simlease.authority import open_store
 _MOST_PARTS = 160
 # A gateway keeps as many as it has needed at once.
 _MOST_STORE_CONNECTIONS = 20
+# A daemon keeps up to this many files and folders, with random names, to use on a full disk.
+_MOST_SPARES = 192
 _PART = re.compile(r"cells/gateway/(e\d+)/\d+\.(segment|snapshot)")
 # There is one of each, however often it is written.
 _COMES_AND_GOES = re.compile(r"/(self-fences\.v1|daemon\.log\.\d)$")
+_SPARES = "/spares.v1/"
 _TO_THE_STORE = "connection to the store"
 
 
@@ -66,8 +69,15 @@ def leaked_processes(before, after):
 
 
 def leaked_files(before, after):
-    more = after.files - before.files
-    return _listed({path: n for path, n in more.items() if not _COMES_AND_GOES.search(path)})
+    spares = Counter(path.partition(_SPARES)[0] for path in after.files if _SPARES in path)
+    more = {
+        path: count
+        for path, count in (after.files - before.files).items()
+        if _SPARES not in path and not _COMES_AND_GOES.search(path)
+    }
+    return _listed(more) + [
+        f"{n} spares in {home}" for home, n in spares.items() if n > _MOST_SPARES
+    ]
 
 
 def leaked_descriptors(before, after):

@@ -144,6 +144,10 @@ def parts(epoch, count):
     return [f"cells/gateway/e{epoch}/{number:012}.segment" for number in range(count)]
 
 
+def spares(count):
+    return Counter(f"w1/home/spares.v1/{number}" for number in range(count))
+
+
 BEFORE = Census(
     Counter({"sleep 86400": 2}),
     Counter(["w1/home/simlease.db"]),
@@ -155,7 +159,7 @@ LEAKY = {
         {"processes": Counter({"sleep 86400": 3})},
         {"processes": Counter({"sleep 86400": 1, "a zombie": 1})},
     ],
-    leaks.leaked_files: [{"files": Counter(["w1/home/leases/7"])}],
+    leaks.leaked_files: [{"files": Counter(["w1/home/leases/7"])}, {"files": spares(193)}],
     leaks.leaked_descriptors: [
         {"descriptors": {"w1": Counter(socket=4)}},
         {"descriptors": {"w1": Counter(socket=2, pipe=1)}},
@@ -172,7 +176,7 @@ LEAKY = {
 
 @pytest.mark.parametrize("check", leaks.CHECKS.values())
 def test_a_census_passes_what_is_bounded_and_finds_each_leak(check):
-    files = BEFORE.files + Counter(["w1/home/self-fences.v1"])
+    files = BEFORE.files + Counter(["w1/home/self-fences.v1"]) + spares(192)
     assert check(BEFORE, BEFORE._replace(files=files, objects=parts(7, 128))) == []
     assert [leak for leak in LEAKY[check] if not check(BEFORE, BEFORE._replace(**leak))] == []
 
