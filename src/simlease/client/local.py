@@ -67,7 +67,9 @@ class LocalEndpoint:
         if not even_if_stopped:
             if self.answers():
                 return True
-            if not self._has_failed():
+            # A holder may outlive its virtual environment. A start that is bound to fail would
+            # also fail the clients that wait for it, so it leaves the start to one of them.
+            if not os.path.exists(self.command[0]) or not self._has_failed():
                 return False
         from simlease.client.daemon_variables import daemon_environment
 
