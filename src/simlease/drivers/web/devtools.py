@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import itertools
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -11,6 +12,10 @@ import aiohttp
 _MESSAGE_BYTES = 64 << 20
 _PAGE_POLL_S = 0.005
 _BLANK_PAGES = ("about:blank", "chrome://new")
+_DIALOG_PROBE_S = 1
+_DIALOG_PROBES = 2
+# A system key's character has no text and is passed to no listener, so a page cannot notice it.
+_UNSEEN_KEY = {"type": "char", "isSystemKey": True}
 
 
 class DevToolsError(Exception):
@@ -51,7 +56,56 @@ async def capture(address: str, *, timeout_s: float) -> bytes:
         page = min(pages, key=lambda page: page["url"].startswith(_BLANK_PAGES))
         url = f"{address}/devtools/page/{page['id']}"
         async with session.ws_connect(url, max_msg_size=_MESSAGE_BYTES) as socket:
-            return base64.b64decode((await _call(socket, "Page.captureScreenshot"))["data"])
+            shot = asyncio.create_task(_call(socket, "Page.captureScreenshot"))
+            dialog = asyncio.create_task(_until_dialog(session, url))
+            try:
+                await asyncio.wait([shot, dialog], return_when=asyncio.FIRST_COMPLETED)
+                if not shot.done() and not dialog.exception():
+                    raise DevToolsError(
+                        "a JavaScript dialog (alert, confirm, prompt or beforeunload) is blocking "
+                        "its page; accept or dismiss the dialog first"
+                    )
+                return base64.b64decode((await shot)["data"])
+            finally:
+                shot.cancel()
+                dialog.cancel()
+                await asyncio.gather(shot, dialog, return_exceptions=True)
+
+
+async def _until_dialog(session: aiohttp.ClientSession, url: str) -> None:
+    """Return once a dialog is blocking the page, and leave the dialog as it is.
+
+    Only a client that was attached when a dialog opened is told of it, so it has to be inferred.
+    The page then answers nothing, while the browser acknowledges input at once by dropping it.
+    A page that is merely busy leaves both unanswered.
+    """
+    await asyncio.sleep(_DIALOG_PROBE_S)
+    async with session.ws_connect(url, max_msg_size=_MESSAGE_BYTES) as socket:
+        numbers = itertools.count(1)
+        while True:
+            question = next(numbers)
+            await socket.send_json({"id": question, "method": "Page.getFrameTree"})
+            # More than one key, since a busy page may get to a key just before the question.
+            for _ in range(_DIALOG_PROBES):
+                key = {"id": next(numbers), "method": "Input.dispatchKeyEvent"}
+                await socket.send_json(key | {"params": _UNSEEN_KEY})
+                if question in await _answered(socket, key["id"]):
+                    break
+            else:
+                return
+
+
+async def _answered(socket: aiohttp.ClientWebSocketResponse[Any], awaited: object) -> set[object]:
+    """The ids of the calls that are answered until shortly after the `awaited` one is."""
+    ids: set[object] = set()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None) as limit:
+            async for message in socket:
+                ids.add(message.json().get("id"))
+                if awaited in ids and limit.when() is None:
+                    limit.reschedule(asyncio.get_running_loop().time() + _DIALOG_PROBE_S)
+            raise DevToolsError("it closed the connection")
+    return ids
 
 
 @contextlib.asynccontextmanager
