@@ -60,7 +60,9 @@ class HostingFleet(Fleet):
         worker.relay.stall_after_handshake = True
         worker.relay.restore()
         self.until_connection(worker, "connecting")
-        until(lambda: not worker.relay.stall_after_handshake)
+        # The gateway says "connecting" before its welcome has reached the worker, which reports
+        # only once it is welcomed. A test that held back the welcome would wait for ever.
+        until(lambda: worker.status()["uplink"]["connected"])
 
     def rest(self):
         for worker in self._hosts.values():
