@@ -1,5 +1,6 @@
 """A gateway's restart keeps the device. The numbers continue those of test_unreachable.py."""
 
+import asyncio
 import contextlib
 import hashlib
 import time
@@ -146,7 +147,15 @@ def test_14_before_the_reconnect_a_lease_is_unreachable_until_the_grace_is_over(
     fleet.restore(second)
     until(lambda: session.heartbeat().reason != "WORKER_UNREACHABLE")
     assert time.monotonic() - began >= 2.5
-    assert is_not_yours(session.heartbeat(), session)
+    own = session.heartbeat()
+    assert (own.status, is_not_yours(own, session)) == (403, True)
+    assert "worker has not returned" in own.refusal["hint"]
+    assert "may still be live" in own.refusal["hint"]
+    # Nothing tells another token, or an id that was never leased, that such a lease exists.
+    for stranger in (fleet.session(lease_id=session.id), fleet.session(session.token)):
+        refused = stranger.heartbeat()
+        assert is_not_yours(refused, stranger)
+        assert refused.refusal["hint"].startswith("Run `agent-device connect --force")
     assert worker.stand_in.keys() == second.stand_in.keys() == []
 
     # That refusal ended nothing.
@@ -216,6 +225,21 @@ def test_17_the_grant_of_a_failed_allocate_is_never_adopted(fleet, label):
     assert until(lambda: end_reason(worker, session.id)) == "released"
     assert_not_adopted()
     assert stand_in.keys() == ["lease.allocate"]
+
+
+def test_17_can_hold_back_the_gateways_calls_however_late_the_relay_is(fleet, worker, monkeypatch):
+    down = worker.relay._flowing["down"]
+
+    async def wait_late(wait=down.wait):
+        await asyncio.sleep(0.3)  # As the relay's thread is on a loaded machine.
+        await wait()
+
+    fleet.cut(worker)
+    monkeypatch.setattr(down, "wait", wait_late)
+    fleet.reconnect_unread(worker)
+    worker.relay.stall("down")
+    worker.relay.resume("up")
+    fleet.until_connection(worker, "connected")
 
 
 @pytest.mark.parametrize("label", CLOCKS)

@@ -190,6 +190,21 @@ def test_progress_arrives_as_it_is_made_and_a_running_command_renews(worker, ses
     assert session.heartbeat().data
 
 
+def test_the_open_of_an_old_cli_is_told_that_it_is_too_old(fleet):
+    session = fleet.session()
+    # What `open` sends first in agent-device 0.21.5, which then says "No devices found".
+    flags = {"daemonBaseUrl": fleet.url, "leaseProvider": "proxy", "platform": "android"}
+    params = {"session": "work", "command": "devices", "positionals": [], "flags": flags}
+    look_up = {"jsonrpc": "2.0", "id": "1", "method": "agent_device.command", "params": params}
+    refusal = session.http("POST", "/rpc", look_up).refusal
+    assert "too old" in refusal["message"]
+    assert "npm install -g agent-device@" in refusal["hint"]
+
+    current = {"x-agent-device-instance": session.http("GET", "/health").json["instanceId"]}
+    assert session.http("POST", "/rpc", look_up, current).data == {"devices": []}
+    assert session.devices(daemonBaseUrl=fleet.url).data == {"devices": []}
+
+
 def test_an_upload_is_resumed_at_the_public_address(worker, session):
     content = b"0123456789" * 1000
     preflight = session.preflight(content)

@@ -333,6 +333,18 @@ async def test_nothing_of_a_daemon_is_left(bench, crashed):
     assert not list((bench.home / "hosted").iterdir())
 
 
+async def test_a_process_that_cannot_be_ended_keeps_only_its_own_folder_from_the_sweep(bench):
+    for fence in "123":
+        (bench.home / "hosted" / fence).mkdir(parents=True)
+
+    async def end_processes(fence):
+        if fence == 2:
+            raise TimeoutError("process 77 would not die")
+
+    await bench.host().sweep(end_processes)
+    assert [path.name for path in (bench.home / "hosted").iterdir()] == ["2"]
+
+
 @pytest.mark.parametrize(
     ("settings", "fix"), [({"enabled": False}, "enabled true"), ({"packages": None}, "setup")]
 )

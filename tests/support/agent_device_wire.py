@@ -126,11 +126,12 @@ class Session:
         sent = {"authorization": f"Bearer {self.token}", "x-agent-device-token": self.token}
         if isinstance(body, dict):
             body, sent["content-type"] = json.dumps(body), "application/json"
-        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=60)
+        url = urlsplit(self.url)
+        connection = http.client.HTTPConnection(url.netloc, timeout=60)
         self.streamed = received = bytearray()
         with contextlib.ExitStack() as stack:
             (self._unread or stack).callback(connection.close)
-            connection.request(method, ROUTE + path, body, sent | (headers or {}))
+            connection.request(method, url.path + ROUTE + path, body, sent | (headers or {}))
             if self._unread:
                 return None
             response = connection.getresponse()

@@ -19,15 +19,15 @@ needs_nginx = pytest.mark.skipif(not _NGINX, reason="nginx is not installed")
 
 
 @contextlib.contextmanager
-def running_nginx(example, folder, *gateway_urls):
-    """Gives the port that it listens on."""
+def running_nginx(example, folder, *gateway_urls, port=None, edit=lambda site: site):
+    """Gives the port that it listens on. `edit` may change the example's text."""
     port, site = (
-        free_port(),
+        port or free_port(),
         re.sub(r" *ssl_certificate.*\n", "", (_EXAMPLES / example).read_text()),
     )
     addresses = iter(urlsplit(url).netloc for url in gateway_urls)
     site = re.sub(r"127\.0\.0\.1:47.0", lambda _: next(addresses), site)
-    site = site.replace("listen 443 ssl", f"listen 127.0.0.1:{port}")
+    site = edit(site.replace("listen 443 ssl", f"listen 127.0.0.1:{port}"))
     kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
     folders = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
     (folder / "nginx.conf").write_text(

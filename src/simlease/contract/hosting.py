@@ -55,8 +55,9 @@ class Unreachable(NamedTuple):
     """Only its worker could say more, and it cannot be asked."""
 
 
-Standing = Live | Ended | Unreachable | Literal["foreign"]
-"""`foreign`: not a lease of this caller's."""
+Standing = Live | Ended | Unreachable | Literal["foreign", "overdue"]
+"""`foreign`: not a lease of this caller's. `overdue`: a restarted gateway has stored that the
+caller had this lease, but its worker has not returned within the grace period."""
 
 
 class HostLink(Protocol):

@@ -26,10 +26,11 @@ class RelayedHostLink:
         fleet = self._fleet
         async with self._turns as now:
             if entry := fleet.index.entries.get(lease_id):
+                if entry.owner != caller.principal:
+                    return "foreign"
                 # Past the grace, an agent is not kept trying for a worker that never came back.
                 awaited = fleet.workers[entry.worker_id].profile is not None or self._is_new(now)
-                own = entry.owner == caller.principal
-                return self._of(entry, now) if own and awaited else "foreign"
+                return self._of(entry, now) if awaited else "overdue"
             was = was_placed(fleet, self._journal, lease_id)
             worker = fleet.workers.get(was.worker_id) if was else None
             if was is None or worker is None:

@@ -28,7 +28,7 @@ _Asking = asyncio.Task[m.OneRequest]
 async def allocate(leases: Leases, caller: Caller, rpc: Rpc) -> tuple[int, Json]:
     """The reply's status and body."""
     if rpc.params.get("leaseId") is None:
-        raise errors.invalid("An allocate must carry its `leaseId`; this agent-device is too old.")
+        raise errors.too_old()
     lease_id = lease_id_of(rpc.params["leaseId"])
     rules.check_no_host_input(rpc.params)
     key = caller.principal, lease_id
@@ -175,8 +175,11 @@ async def _tell_daemon(leases: Leases, entry: Entry, rpc: Rpc) -> tuple[int, Jso
 
 
 async def _undo(leases: Leases, caller: Caller, lease_id: str, asking: _Asking) -> None:
+    await asyncio.wait([asking])
+    if asking.cancelled() or asking.exception():
+        return  # No request was made, and the allocate reports why.
+    request = asking.result().request
     with contextlib.suppress(SimleaseError):
-        request = (await asking).request
         try:
             await leases.service.cancel_request(caller, m.ById(request.id))
         except SimleaseError as error:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from simlease.config.agent_device import AGENT_DEVICE_VERSION
 from simlease.contract.errors import presentable
 
 _NOT_AVAILABLE = "agent-device is not available on this simlease: "
@@ -34,7 +35,7 @@ class Refusal(Exception):
             "code": self.code,
             "message": self.message,
             "hint": self.hint,
-            "retriable": self.status == 503,
+            "retriable": self.status in (429, 503),
             "details": self.details,
         }
 
@@ -49,8 +50,10 @@ class Refusal(Exception):
 class _NoLease(Refusal):
     """The CLI goes on naming the lease until it connects anew."""
 
-    def __init__(self, status: int, message: str, reason: str) -> None:
-        super().__init__(status, "UNAUTHORIZED", message, _start_again(None), reason=reason)
+    def __init__(self, status: int, message: str, reason: str, advice: str = "") -> None:
+        hint = advice + _start_again(None)
+        super().__init__(status, "UNAUTHORIZED", message, hint, reason=reason)
+        self.advice = advice
 
 
 def _start_again(session: object) -> str:
@@ -68,7 +71,7 @@ def refusal_of(failure: Exception, session: object = None) -> Refusal:
     """`session` is the one that the request names, for a hint's commands."""
     refusal = failure if isinstance(failure, Refusal) else _translated(failure)
     if isinstance(refusal, _NoLease):
-        refusal.hint = _start_again(session)
+        refusal.hint = refusal.advice + _start_again(session)
     return refusal
 
 
@@ -111,6 +114,21 @@ def ended(lease_id: str, why: str | None) -> Refusal:
 def not_yours(lease_id: str) -> Refusal:
     message = f"refused: lease {lease_id} is not one of yours on this gateway"
     return _NoLease(403, message, "REFUSED")
+
+
+def worker_overdue(lease_id: str) -> Refusal:
+    """The same refusal as for a stranger's lease. Only the hint differs."""
+    advice = (
+        "Its worker has not returned since the gateway restarted, so the lease may still be live: "
+        "it works again if the worker returns within its TTL. To give it up instead: "
+    )
+    return _NoLease(403, not_yours(lease_id).message, "REFUSED", advice)
+
+
+def too_old() -> Refusal:
+    message = f"This agent-device is too old for simlease, which needs {AGENT_DEVICE_VERSION}."
+    hint = f"Run `npm install -g agent-device@{AGENT_DEVICE_VERSION}`."
+    return Refusal(400, "INVALID_ARGS", message, hint, reason="BAD_REQUEST")
 
 
 def foreign_device() -> Refusal:

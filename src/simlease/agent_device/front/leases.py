@@ -64,6 +64,8 @@ class Leases:
         if isinstance(standing, Ended):
             self._forget(lease_id)
             raise errors.ended(lease_id, standing.reason)
+        if standing == "overdue":
+            raise errors.worker_overdue(lease_id)
         raise errors.not_yours(lease_id)
 
     async def held(self, caller: Caller) -> list[Entry]:

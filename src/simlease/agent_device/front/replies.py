@@ -4,37 +4,24 @@ import contextlib
 import re
 from collections.abc import Awaitable, Callable
 
-import msgspec
 from aiohttp import web
 
 from simlease.agent_device.front.errors import refusal_of
-from simlease.agent_device.front.rpc import Json, dig, parsed
+from simlease.agent_device.front.keepalive import JSON, NDJSON, KeptAliveReply
+from simlease.agent_device.front.rpc import Json, dig, encode, parsed
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import Blob
 
-NDJSON = "application/x-ndjson"
 WHOLE_BYTES = 8 << 20
 """The longest reply, or line of a stream, that is read before it is passed on."""
 
 _RETURNED = ("content-type", "content-disposition", "range", "x-upload-offset")
 _LAST_LINE = re.compile(rb'\{"type": ?"response"')
 _ENDED = b'"endedLeases"'
-_STREAM_HEADERS = {"Content-Type": NDJSON, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-_JSON_HEADERS = {"Content-Type": "application/json"}
-
-encode = msgspec.json.Encoder().encode
 
 
 def json_reply(value: object, status: int = 200) -> web.Response:
-    return web.Response(body=encode(value), status=status, headers=_JSON_HEADERS)
-
-
-def open_stream() -> web.StreamResponse:
-    return web.StreamResponse(headers=_STREAM_HEADERS)
-
-
-def last_line(envelope: Json) -> bytes:
-    return encode({"type": "response", "response": envelope}) + b"\n"
+    return web.Response(body=encode(value), status=status, headers={"Content-Type": JSON})
 
 
 def is_stream(blob: Blob) -> bool:
@@ -56,12 +43,7 @@ async def read_whole(blob: Blob) -> bytes:
 
 
 async def pass_rpc(
-    request: web.Request,
-    rpc_id: object,
-    blob: Blob,
-    ending: Callable[[Json], Awaitable[None]],
-    *,
-    closing: bool,
+    reply: KeptAliveReply, blob: Blob, ending: Callable[[Json], Awaitable[None]], *, closing: bool
 ) -> web.StreamResponse:
     """`ending` may edit the reply to a `close`, or one that speaks of ended leases.
 
@@ -69,13 +51,20 @@ async def pass_rpc(
     can nearly always be told in full.
     """
     streamed = is_stream(blob)
-    headers = _STREAM_HEADERS if streamed else _JSON_HEADERS
+    if not reply.started:
+        reply.status, reply.streamed = blob.status, streamed
+    elif reply.streamed != streamed:
+        # The daemon refuses some commands in plain JSON, though they asked for a stream.
+        body = await read_whole(blob)
+        last = parsed(body.rstrip().rpartition(b"\n")[2] if streamed else body)
+        envelope = dig(last, "response") if streamed else last
+        await ending(envelope)
+        return await reply.end_with(envelope)
     if blob.whole is not None and not closing and _ENDED not in blob.whole:
-        return web.Response(body=blob.whole, status=blob.status, headers=headers)
-    response: web.StreamResponse | None = None
-    held, mid_line = bytearray(), False
-    try:
-        async for chunk in blob.chunks:
+        return await reply.end(blob.whole)
+    held = bytearray()
+    async with contextlib.aclosing(blob.chunks) as chunks:
+        async for chunk in chunks:
             held += chunk
             if streamed and b"\n" in chunk:
                 cut = held.rfind(b"\n") + 1
@@ -84,28 +73,12 @@ async def pass_rpc(
             else:
                 cut = len(held) if len(held) > WHOLE_BYTES else 0
             if cut:
-                if response is None:
-                    response = web.StreamResponse(status=blob.status, headers=headers)
-                    await response.prepare(request)
                 ready, held = held[:cut], held[cut:]
-                mid_line = not (streamed and ready.endswith(b"\n"))
-                await response.write(ready)
-        if (closing or _ENDED in held) and (reply := parsed(bytes(held))):
-            await ending(dig(reply, "response") if streamed else reply)
-            held = bytearray(encode(reply) + b"\n")
-    except Exception as failure:
-        if response is None:
-            raise
-        if mid_line or isinstance(failure, ConnectionError):
-            return _break_off(request, response, failure)
-        held = bytearray(last_line(refusal_of(failure).as_rpc(rpc_id)))
-    finally:
-        await blob.chunks.aclose()
-    if response is None:
-        return web.Response(body=held, status=blob.status, headers=headers)
-    with contextlib.suppress(ConnectionError):
-        await response.write_eof(bytes(held))
-    return response
+                await reply.write(ready)
+    if (closing or _ENDED in held) and (last := parsed(bytes(held))):
+        await ending(dig(last, "response") if streamed else last)
+        held = bytearray(encode(last) + b"\n")
+    return await reply.end(held)
 
 
 async def pass_bytes(

@@ -10,18 +10,25 @@ from aiohttp import web
 from simlease.agent_device.front import errors, rules
 from simlease.agent_device.front.allocate import allocate
 from simlease.agent_device.front.entries import Entry
+from simlease.agent_device.front.keepalive import KeptAliveReply
 from simlease.agent_device.front.leases import Leases
 from simlease.agent_device.front.replies import json_reply, pass_rpc
 from simlease.agent_device.front.rpc import Json, Rpc, dig, lease_id_of, part, read_rpc
 from simlease.agent_device.front.shards import is_sharded, run_sharded
 from simlease.agent_device.front.transfers import PREFIX, transfer
 from simlease.config.settings import Settings
+from simlease.config.urls import parse_url
 from simlease.contract.hosting import HostLink
 from simlease.contract.records import Caller
 from simlease.contract.service import LeaseService
 from simlease.system.ids import new_id
 
 _RPC_PROTOCOL = 2
+_INSTANCE_HEADER = "x-agent-device-instance"
+
+
+def _unlimited(request: web.Request, caller: Caller) -> contextlib.nullcontext[None]:
+    return contextlib.nullcontext()
 
 
 class Door(NamedTuple):
@@ -30,6 +37,12 @@ class Door(NamedTuple):
     caller: Callable[[web.Request], Caller]
     refuse_if_stopping: Callable[[], None]
     revocable: Callable[[Caller], contextlib.AbstractContextManager[None]]
+    reading_body: Callable[[web.Request, Caller], contextlib.AbstractContextManager[None]] = (
+        _unlimited
+    )
+    listing_turn: Callable[[web.Request, Caller], contextlib.AbstractAsyncContextManager[None]] = (
+        _unlimited
+    )
 
 
 class Front:
@@ -44,7 +57,8 @@ class Front:
         )
         self._door = door
         self._enabled = settings.agent_device.enabled
-        self._public_url = settings.http.public_url
+        public_url = settings.http.public_url
+        self._public_url = parse_url(public_url) if public_url else None
         self._instance = new_id("front")
 
     def mount(self, app: web.Application) -> None:
@@ -61,32 +75,43 @@ class Front:
         return json_reply({"ok": True, "rpcProtocolVersion": _RPC_PROTOCOL, **about})
 
     async def _rpc(self, request: web.Request) -> web.StreamResponse:
-        rpc = None
+        rpc, reply = None, KeptAliveReply(request, self._leases.tasks)
         try:
             caller = self._admit(request)
             with self._door.revocable(caller):
-                rpc = await read_rpc(request)
+                with self._door.reading_body(request, caller):
+                    rpc = await read_rpc(request)
                 kind = rpc.kind
+                reply.streamed = kind == "command" and rpc.wants_progress
+                reply.keep_alive()
                 if kind == "command":
-                    return await self._command(request, caller, rpc)
+                    return await self._command(request, reply, caller, rpc)
                 if kind == "heartbeat":
-                    return await self._heartbeat(request, caller, rpc)
+                    return await self._heartbeat(reply, caller, rpc)
                 if kind == "release":
-                    return json_reply(rpc.answer({"released": await self._release(caller, rpc)}))
-                status, reply = await allocate(self._leases, caller, rpc)
-                return json_reply(reply, status)
+                    released = await self._release(caller, rpc)
+                    return await reply.end_with(rpc.answer({"released": released}))
+                status, answer = await allocate(self._leases, caller, rpc)
+                return await reply.end_with(answer, status)
         except Exception as failure:
+            if reply.started and isinstance(failure, ConnectionError):
+                return reply.break_off()
             refusal = errors.refusal_of(failure, rpc.params.get("session") if rpc else None)
-            return _refuse(refusal.status, refusal.as_rpc(rpc.id if rpc else None))
+            return await _refuse(reply, refusal.status, refusal.as_rpc(rpc.id if rpc else None))
+        finally:
+            reply.close()
 
     async def _transfer(self, request: web.Request) -> web.StreamResponse:
+        reply = KeptAliveReply(request, self._leases.tasks)
         try:
             caller = self._admit(request)
             with self._door.revocable(caller):
-                return await transfer(self._leases, request, caller, self._public_url)
+                return await transfer(self._leases, request, reply, caller, self._public_url)
         except Exception as failure:
             refusal = errors.refusal_of(failure)
-            return _refuse(refusal.status, refusal.as_plain())
+            return await _refuse(reply, refusal.status, refusal.as_plain())
+        finally:
+            reply.close()
 
     def _admit(self, request: web.Request) -> Caller:
         hint = "`simlease agent-device profile` writes a profile that has an agent token."
@@ -103,25 +128,31 @@ class Front:
         self._door.refuse_if_stopping()
         return caller
 
-    async def _command(self, request: web.Request, caller: Caller, rpc: Rpc) -> web.StreamResponse:
+    async def _command(
+        self, request: web.Request, reply: KeptAliveReply, caller: Caller, rpc: Rpc
+    ) -> web.StreamResponse:
         params = rpc.params
         flags, meta = part(params, "flags"), part(params, "meta")
         if params.get("command") == "devices":
-            return json_reply(rpc.answer({"devices": await self._devices(caller, flags)}))
+            if _is_open_of_an_old_cli(request, flags):
+                raise errors.too_old()
+            async with self._door.listing_turn(request, caller):
+                devices = await self._devices(caller, flags)
+            return await reply.end_with(rpc.answer({"devices": devices}))
         if is_sharded(params):
-            return await run_sharded(self._leases, request, caller, rpc)
+            return await run_sharded(self._leases, reply, caller, rpc)
         lease_id = lease_id_of(meta.get("leaseId") or flags.get("leaseId"))
         entry = await self._leases.find(caller, lease_id)
         rules.check_command(entry, params)
-        return await self._relay(request, entry, rpc)
+        return await self._relay(reply, entry, rpc)
 
     async def _heartbeat(
-        self, request: web.Request, caller: Caller, rpc: Rpc
+        self, reply: KeptAliveReply, caller: Caller, rpc: Rpc
     ) -> web.StreamResponse:
         entry = await self._leases.find(caller, lease_id_of(rpc.params.get("leaseId")))
         rules.check_key(entry, rpc.params.get("deviceKey"))
         await self._leases.renew(entry, self._leases.ttl(rpc.params.get("ttlMs")))
-        return await self._relay(request, entry, rpc)
+        return await self._relay(reply, entry, rpc)
 
     async def _release(self, caller: Caller, rpc: Rpc) -> bool:
         """The daemon is not told: ending the lease stops it."""
@@ -144,13 +175,13 @@ class Front:
             if entry.is_on(flags.get("platform")) and flags.get("target") in (None, entry.target)
         ]
 
-    async def _relay(self, request: web.Request, entry: Entry, rpc: Rpc) -> web.StreamResponse:
+    async def _relay(self, reply: KeptAliveReply, entry: Entry, rpc: Rpc) -> web.StreamResponse:
         self._leases.begin(entry)
         try:
             blob = await self._leases.link.relay(entry.caller, rpc.for_daemon(entry.id), None)
             closing = rpc.params.get("command") == "close" and not entry.retained
             ending = functools.partial(self._ending, entry, closing)
-            return await pass_rpc(request, rpc.id, blob, ending, closing=closing)
+            return await pass_rpc(reply, blob, ending, closing=closing)
         finally:
             entry.running -= 1
 
@@ -171,8 +202,18 @@ def _objects(holder: Json, name: str) -> list[Json]:
     return [dig(each) for each in value] if isinstance(value, list) else []
 
 
-def _refuse(status: int, body: Json) -> web.Response:
-    response = json_reply(body, status)
-    if status == 503:
+def _is_open_of_an_old_cli(request: web.Request, flags: Json) -> bool:
+    """An old CLI's `open` chooses a device itself, from a list that here is mostly empty.
+
+    No request says which version sent it. An old CLI is one that does not send back the id from
+    /health, and its own look-up differs from a user's `devices` in that it has no --session.
+    """
+    from_a_cli = "daemonBaseUrl" in flags
+    return from_a_cli and "session" not in flags and _INSTANCE_HEADER not in request.headers
+
+
+async def _refuse(reply: KeptAliveReply, status: int, body: Json) -> web.StreamResponse:
+    response = await reply.end_with(body, status)
+    if status in (429, 503) and not reply.started:
         response.headers["Retry-After"] = "1"
     return response

@@ -24,6 +24,7 @@ _METHODS = {
     for name in ("command", "lease.allocate", "lease.heartbeat", "lease.release")
 }
 _decode = msgspec.json.Decoder().decode
+encode = msgspec.json.Encoder().encode
 
 
 class Rpc(NamedTuple):
@@ -37,6 +38,11 @@ class Rpc(NamedTuple):
             hint = "simlease passes on commands, and a lease's allocate, heartbeat and release."
             raise refused(f"the method {self.method[:80]!r} is not served", hint)
         return _METHODS[self.method]
+
+    @property
+    def wants_progress(self) -> bool:
+        """Only then does the CLI read a reply that is a stream."""
+        return bool(dig(self.params, "meta").get("requestProgress"))
 
     def for_daemon(self, lease_id: str, params: Json | None = None) -> HostCall:
         sent = dict(self.params if params is None else params)

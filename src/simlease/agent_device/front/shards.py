@@ -9,8 +9,9 @@ from aiohttp import web
 
 from simlease.agent_device.front import errors, replies, rules
 from simlease.agent_device.front.entries import Entry
+from simlease.agent_device.front.keepalive import KeptAliveReply, last_line
 from simlease.agent_device.front.leases import Leases
-from simlease.agent_device.front.rpc import Json, Rpc, dig, items, parsed, part
+from simlease.agent_device.front.rpc import Json, Rpc, dig, encode, items, parsed, part
 from simlease.agent_device.front.transfers import OF_LEASE
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import SCOPE
@@ -35,7 +36,7 @@ def is_sharded(params: Json) -> bool:
 
 
 async def run_sharded(
-    leases: Leases, request: web.Request, caller: Caller, rpc: Rpc
+    leases: Leases, reply: KeptAliveReply, caller: Caller, rpc: Rpc
 ) -> web.StreamResponse:
     held = await leases.held(caller)
     flags = part(rpc.params, "flags")
@@ -43,9 +44,8 @@ async def run_sharded(
     if more or type(count) is not int or count < 1:
         raise errors.invalid("Give one of --shard-all and --shard-split, with a positive integer.")
     shares = _deal(rpc.params, _choose(held, flags, count), mode)
-    if not part(rpc.params, "meta").get("requestProgress"):
-        return replies.json_reply(await _run_all(leases, rpc, shares, _ignore))
-    response = replies.open_stream()
+    if not reply.streamed:
+        return await reply.end_with(await _run_all(leases, rpc, shares, _ignore))
     scripts = len(items(flags, "replayScriptSources", dict))
     total = scripts * count if mode == "all" else scripts
     started = False
@@ -62,12 +62,9 @@ async def run_sharded(
         if "total" in event:
             event["total"] = total
         with contextlib.suppress(ConnectionError):
-            await response.write(replies.encode({"type": "progress", "event": event}) + b"\n")
+            await reply.write(encode({"type": "progress", "event": event}) + b"\n")
 
-    with contextlib.suppress(ConnectionError):
-        await response.prepare(request)
-        await response.write_eof(replies.last_line(await _run_all(leases, rpc, shares, tell)))
-    return response
+    return await reply.end(last_line(await _run_all(leases, rpc, shares, tell)))
 
 
 def _choose(held: list[Entry], flags: Json, count: int) -> list[Entry]:

@@ -6,8 +6,9 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from simlease.agent_device.front import errors
+from simlease.agent_device.front.keepalive import KeptAliveReply
 from simlease.agent_device.front.leases import Leases
-from simlease.agent_device.front.replies import json_reply, pass_bytes, read_whole
+from simlease.agent_device.front.replies import pass_bytes, read_whole
 from simlease.agent_device.front.rpc import (
     check_size,
     dig,
@@ -16,6 +17,7 @@ from simlease.agent_device.front.rpc import (
     read_chunks,
     read_small,
 )
+from simlease.config.urls import Url, authority
 from simlease.contract import limits
 from simlease.contract.hosting import HostCall
 from simlease.contract.messages import Blob
@@ -37,7 +39,11 @@ _HOST = re.compile(r"[\w.\[\]:-]{1,260}", re.ASCII)
 
 
 async def transfer(
-    leases: Leases, request: web.Request, caller: Caller, public_url: str | None
+    leases: Leases,
+    request: web.Request,
+    reply: KeptAliveReply,
+    caller: Caller,
+    public_url: Url | None,
 ) -> web.StreamResponse:
     path = request.rel_url.raw_path.removeprefix(PREFIX)
     route = _ROUTE.fullmatch(f"{request.method} {path}")
@@ -58,24 +64,29 @@ async def transfer(
         check_size(request.content_length, limits.FILE_BYTES)
         body = Blob(read_chunks(request, limits.FILE_BYTES), request.content_length)
     call = HostCall(id=lease_id, method=request.method, path=path, headers=_sent_headers(request))
+    base_url = _base_url(request, public_url) if route["step"] == "/preflight" else None
+    # A download has no room for blank lines, and the CLI reads the status of a PUT.
+    answers_in_json = request.method == "POST"
+    if answers_in_json:
+        reply.keep_alive()
     entry = await leases.find(caller, lease_id, download=download)
     leases.begin(entry)
     try:
         blob = await leases.link.relay(caller, call, body)
-        if route["step"] != "/preflight":
+        if not answers_in_json:
             name = unquote(route["artifact"] or route["record"] or "")
             return await pass_bytes(request, blob, lambda: leases.fetched(entry, name))
-        reply = parsed(await read_whole(blob))
+        answer = parsed(await read_whole(blob))
     finally:
         entry.running -= 1
-    if upload := dig(reply, "upload"):
-        upload["url"] = f"{_origin(request, public_url)}{PREFIX}{upload.get('url')}"
+    if base_url and (upload := dig(answer, "upload")):
+        upload["url"] = f"{base_url}{PREFIX}{upload.get('url')}"
         # The CLI adds no credentials of its own to this request.
         upload["headers"] = dig(upload, "headers") | {
             "authorization": request.headers["Authorization"],
             "x-agent-device-lease-id": lease_id,
         }
-    return json_reply(reply, blob.status)
+    return await reply.end_with(answer, blob.status)
 
 
 def _sent_headers(request: web.Request) -> dict[str, str]:
@@ -89,15 +100,28 @@ def _sent_headers(request: web.Request) -> dict[str, str]:
     }
 
 
-def _origin(request: web.Request, public_url: str | None) -> str:
-    """Where this caller reaches us. The answer goes to it alone, so its headers can be believed."""
+def _base_url(request: web.Request, public_url: Url | None) -> str:
+    """Where this caller reaches us. The answer goes to it alone, so its headers can be believed.
+
+    The CLI sends its token to that URL. A proxy does not say which path it has removed, so where
+    that is in doubt this refuses, and the CLI then uploads in one request to its own base URL.
+    """
     scheme, host = (
         request.headers.get(name, "").partition(",")[0].strip()
         for name in ("X-Forwarded-Proto", "X-Forwarded-Host")
     )
-    if public_url and not host:
-        return public_url.rstrip("/")
+    if public_url and (not host or _names(public_url, host.lower(), scheme)):
+        return str(public_url)
+    if public_url and public_url.prefix:
+        hint = "Use POST /upload, or reach simlease at its http.publicUrl."
+        raise errors.refused("a resumable upload is served only at http.publicUrl", hint, 404)
     host = host or request.headers.get("Host", "")
     if not _HOST.fullmatch(host):
         raise errors.invalid("The Host header does not name a host.")
     return f"{scheme if scheme in ('http', 'https') else request.scheme}://{host}"
+
+
+def _names(url: Url, host: str, scheme: str) -> bool:
+    """Whether a proxy's headers fit `url`. Many proxies leave out the port, or the scheme."""
+    hosts = authority(url.host, None), authority(url.host, url.port)
+    return host in hosts and scheme in ("", "https" if url.secure else "http")

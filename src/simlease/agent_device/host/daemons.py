@@ -53,8 +53,12 @@ class AgentDeviceHost:
         """Remove what a former worker's daemons left, each once its fence's processes are gone."""
         while self._left:
             path = self._left.pop()
-            await end_processes(int(path.name))
-            await asyncio.to_thread(DaemonFolder(path).remove)
+            try:
+                await end_processes(int(path.name))
+            except OSError as error:
+                _log.warning("%s is kept until the next start: %s", path, error)
+            else:
+                await asyncio.to_thread(DaemonFolder(path).remove)
 
     async def _installed(self) -> Installation:
         settings = self._settings
