@@ -51,6 +51,11 @@ def test_a_file_reads_the_same_however_it_was_saved(load, encoding, bom, line_en
     assert (board.model, board.reset, warnings) == ("Café", "off --hard\non\n", [])
 
 
+def test_files_that_were_joined_on_windows_load(load):
+    joined = f'\ufeff{BOARD}\ufeffmodel = "Café"\r\n\x1a'
+    assert load(joined)[0].pools["board"].model == "Café"
+
+
 def test_a_legacy_code_page_is_refused_only_where_it_would_change_a_value(load, refusal):
     assert load(f"# Café\n{BOARD}".encode("cp1252"))[0].pools["board"].devices == ("b1",)
     message = refusal(SAMPLE.encode("cp1252"))
@@ -92,6 +97,7 @@ def test_an_unset_default_ttl_follows_a_lower_maximum(load):
         ("lease.defaultTtlMs = 60", ["lease.defaultTtlMs cannot be 60", "milliseconds"]),
         ('lease.defaultTtlMs = "soon"', ['"soon"', '"15m"']),
         ('lease.defaultTtlMs = "5h"', ["is 5h", "lease.maxTtlMs (4h)"]),
+        ('lease.defaultTtlMs = "4h1s"', ["is 4h1s", "lease.maxTtlMs (4h)"]),
         ('capacity.memoryBytes = "lots"', ["capacity.memoryBytes", '"4GiB"']),
         ("http.port = 70000", ["http.port cannot be 70000", "0 to 65535"]),
         ("http.port = true", ["http.port cannot be true"]),

@@ -11,6 +11,7 @@ import select
 from contextlib import suppress
 
 from simlease.contract.errors import SimleaseError
+from simlease.contract.text import is_one_line
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 
@@ -28,7 +29,7 @@ def is_terminal(descriptor: int) -> bool:
 
 def printable(text: object) -> str:
     """One line in which nothing can move the cursor or start an escape sequence."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return "".join(c if c.isprintable() or is_one_line(c) else ascii(c)[1:-1] for c in str(text))
 
 
 def write(descriptor: int, data: bytes) -> None:

@@ -1,6 +1,6 @@
 """The text of config.toml, however an editor or a shell saved it."""
 
-import codecs
+import json
 import os
 import re
 import stat
@@ -13,9 +13,6 @@ from simlease.contract.errors import SimleaseError
 FILE_BYTES = 1 << 20
 DEPTH = 16
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
-_BOM = "\ufeff"
 # tomllib's time and memory grow with the square of a key's parts. No text has so many in a row.
 _ENDLESS_KEY = r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}"""
 
@@ -25,12 +22,11 @@ class ConfigFile(NamedTuple):
     text: str = ""
     """Without a byte-order mark, and with \\n for every line end."""
     encoding: str = "utf-8"
-    bom: str = ""
+    """A codec that writes a byte-order mark if the file had one."""
     line_end: str = "\n"
 
     def to_bytes(self) -> bytes:
-        text = self.bom + self.text.replace("\n", self.line_end)
-        return text.encode(self.encoding, "surrogateescape")
+        return self.text.replace("\n", self.line_end).encode(self.encoding, "surrogateescape")
 
     def parse(self) -> dict[str, Any]:
         too_deep = f"it nests more than {DEPTH} levels deep"
@@ -64,21 +60,18 @@ def file_error(path: str, fault: str, fix: str) -> SimleaseError:
 def read_file(path: str) -> ConfigFile:
     """A missing file reads as an empty one."""
     data = _read_bytes(path)
-    encoding = _encoding_of(data)
+    encoding = json.detect_encoding(data)
     try:
         # Bytes of a legacy code page are harmless in a comment. In a value they are refused later.
-        text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict")
+        text = data.decode(encoding, "surrogateescape" if "utf-8" in encoding else "strict")
     except UnicodeDecodeError:
         raise file_error(path, f"it is damaged {encoding.upper()}", "Save it as UTF-8.") from None
     line_end = re.search(r"\r\n|\r|\n", text)
-    return ConfigFile(
-        path,
-        # DOS tools end a file with Ctrl-Z, and joining files leaves a mark at the start of a line.
-        re.sub(f"(?m)^{_BOM}+", "", re.sub(r"\r\r\n|\r\n|\r", "\n", text)).rstrip("\x1a"),
-        encoding,
-        _BOM if text.startswith(_BOM) else "",
-        line_end[0] if line_end else "\n",
-    )
+    text = re.sub(r"\r\r\n|\r\n|\r", "\n", text)
+    # TOML allows neither, but files with them must keep loading: a byte-order mark where two
+    # files were joined, and the Ctrl-Z with which `copy a+b` ends a file.
+    text = re.sub("(?m)^\ufeff+", "", text).rstrip("\x1a")
+    return ConfigFile(path, text, encoding, line_end[0] if line_end else "\n")
 
 
 def _read_bytes(path: str) -> bytes:
@@ -97,17 +90,6 @@ def _read_bytes(path: str) -> bytes:
     if len(data) > FILE_BYTES:
         raise file_error(path, "it is over the limit of 1 MiB", "Move long hooks into scripts.")
     return data
-
-
-def _encoding_of(data: bytes) -> str:
-    for encoding in _ENCODINGS:
-        if data.startswith(codecs.encode(_BOM, encoding)):
-            return encoding
-    # With no mark: TOML begins with an ASCII character, whose zero bytes give the width away.
-    first = data[:4].strip(b"\0")[:1].decode("latin-1")
-    return next(
-        e for e in _ENCODINGS if e == "utf-8" or (first and data.startswith(first.encode(e)))
-    )
 
 
 def _syntax_fix(text: str, complaint: str) -> str:

@@ -6,6 +6,7 @@ import tomllib
 from typing import NamedTuple
 
 from simlease.contract.errors import SimleaseError
+from simlease.contract.text import is_one_line
 
 Key = tuple[str | int, ...]
 """The way from the top of the file to a value. A number is a place in a list."""
@@ -51,7 +52,7 @@ def quote(value: object) -> str:
 def parse_key(text: str) -> tuple[str, ...]:
     """The argument of `config get` or `config set`, which is a dotted key as in TOML."""
     parts: list[str] = []
-    if len(text) <= _KEY_CHARS and text.isprintable() and not re.search(r"[=#\[]", text):
+    if len(text) <= _KEY_CHARS and is_one_line(text) and not re.search(r"[=#\[]", text):
         try:
             node = tomllib.loads(f"{text} = 0")
         except tomllib.TOMLDecodeError:

@@ -15,10 +15,13 @@ def load_settings(home: str) -> tuple[Settings, list[str]]:
     if checked.errors:
         raise checked.errors[0].error("BAD_CONFIG", path)
     warnings = [f"{path}: {problem.message} {problem.fix}" for problem in checked.warnings]
-    if not os.path.exists(path):
-        # simlock's file, and what an editor that hides extensions makes of ours.
-        strays = (os.path.join(home, name) for name in ("config.json", f"{CONFIG_FILE}.txt"))
-        warnings += [
-            f"{s} is not read. Settings go in {path}." for s in strays if os.path.exists(s)
-        ]
+    warnings += [f"{other} is not read. Settings go in {path}." for other in unread_files(home)]
     return checked.settings, warnings
+
+
+def unread_files(home: str) -> list[str]:
+    """simlock's file, and what an editor that hides extensions makes of ours, if ours is absent."""
+    if os.path.exists(os.path.join(home, CONFIG_FILE)):
+        return []
+    paths = (os.path.join(home, name) for name in ("config.json", f"{CONFIG_FILE}.txt"))
+    return [path for path in paths if os.path.exists(path)]

@@ -9,6 +9,7 @@ from simlease.config.settings import GatewaySettings, Http, Pool, Settings
 from simlease.config.urls import PIN_FIX, is_pin, parse_url
 from simlease.contract.durations import format_duration
 from simlease.contract.limits import LABEL_CHARS, NAME_CHARS
+from simlease.contract.text import is_one_line
 from simlease.contract.versions import parse_os_range
 
 # Built-in platforms, and the other keys of `capacity` in a status.
@@ -22,7 +23,8 @@ _URL_FIX = "Write it as https://HOST:PORT."
 def check_rules(settings: Settings) -> Iterator[Problem]:
     lease = settings.lease
     if lease.default_ttl_ms > lease.max_ttl_ms:
-        default, most = format_duration(lease.default_ttl_ms), format_duration(lease.max_ttl_ms)
+        default = format_duration(lease.default_ttl_ms, exact=True)
+        most = format_duration(lease.max_ttl_ms, exact=True)
         yield Problem(
             ("lease", "defaultTtlMs"),
             f"is {default}, which is more than lease.maxTtlMs ({most})",
@@ -72,8 +74,8 @@ def _check_uplink(gateway: GatewaySettings) -> Iterator[Problem]:
     token, label = gateway.token or "", gateway.label or ""
     if not (token.isascii() and token.isprintable()):
         yield Problem(("gateway", "token"), "has characters that no token has", "Paste it again.")
-    if len(label) > LABEL_CHARS or not label.isprintable():
-        fix = f"A label is one line of up to {LABEL_CHARS} characters."
+    if len(label) > LABEL_CHARS or not is_one_line(label):
+        fix = f"A label is one line of up to {LABEL_CHARS} characters, none a control character."
         yield Problem(("gateway", "label"), f"cannot be {quote(label)}", fix)
     key = ("gateway", "url")
     if gateway.url == ():
@@ -117,8 +119,11 @@ def _check_supply(key: Key, pool: Pool) -> Iterator[Problem]:
     if not pool.devices:
         yield Problem(key, "is empty", "List at least one device, or remove the pool.")
     for device, count in Counter(pool.devices).items():
-        if not (0 < len(device) <= NAME_CHARS and device.isprintable()) or device != device.strip():
-            fix = f"A name is one line of 1 to {NAME_CHARS} characters, with no space around it."
+        if not (0 < len(device) <= NAME_CHARS and is_one_line(device)) or device != device.strip():
+            fix = (
+                f"A name is one line of 1 to {NAME_CHARS} characters, "
+                "with no control character and no space around it."
+            )
             yield Problem(key, f"cannot list {quote(device)}", fix)
         elif count > 1:
             fix = "List it once, or it would be lent to two holders."
