@@ -62,7 +62,7 @@ class Core:
         self.offers = Offers(load_drivers(self._alert), self.pool, self.turns, check_host)
         self._ledger = ledger
         self._holdings = Holdings(ledger, home / "leases")
-        self.steps = Steps(self.pool, self.turns, self.offers, self._holdings, ledger)
+        self.steps = Steps(self.pool, self.turns, self.offers, self._holdings, ledger, home)
         self._tasks = Tasks()
 
     async def start(self) -> None:

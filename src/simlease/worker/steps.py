@@ -5,6 +5,7 @@ import copy
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from simlease.contract.driver import Driver, Handle, Health
 from simlease.contract.errors import SimleaseError
@@ -13,6 +14,7 @@ from simlease.pool.state import Effect, StoredDevice
 from simlease.serving.turns import Turns
 from simlease.system.ledger import Ledger
 from simlease.system.tasks import Tasks
+from simlease.worker.disk_use import with_full_disk_named
 from simlease.worker.driver_results import as_failure, checked_handle, checked_health
 from simlease.worker.holdings import Holdings
 from simlease.worker.offers import Offers
@@ -28,13 +30,20 @@ class _Lane:
 
 class Steps:
     def __init__(
-        self, pool: Pool, turns: Turns[Effect], offers: Offers, holdings: Holdings, ledger: Ledger
+        self,
+        pool: Pool,
+        turns: Turns[Effect],
+        offers: Offers,
+        holdings: Holdings,
+        ledger: Ledger,
+        home: Path,
     ) -> None:
         self._pool = pool
         self._turns = turns
         self._offers = offers
         self._holdings = holdings
         self._ledger = ledger
+        self._home = home
         self._tasks = Tasks()
         self._lanes: dict[str, _Lane] = {}
         self._closed = False
@@ -94,6 +103,7 @@ class Steps:
             handle = checked_handle(await self._step(device), device.id)
         except Exception as error:
             failure = as_failure(error, f"running the {device.step} step of {device.id}")
+            failure = await with_full_disk_named(failure, self._home, self._pool)
             _log.warning("%s: %s", device.id, failure)
             absent = device.source.physical and (
                 device.step == "verify" or (await self._check(device)).state != "running"
