@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from simlease.agent_device.host import AgentDeviceHost
+from simlease.api.scheduler import scheduled
 from simlease.config.settings import Settings
 from simlease.contract.service import DaemonReport
 from simlease.daemon.journal import SqliteJournal
@@ -57,9 +58,8 @@ async def running_worker(
             await journal.settled()  # A join token binds to the key, so that must be stored first.
             label = joined.label or host_name()
             urls, pins = _listed(joined.url), _listed(joined.pin)
-            tasks.start(
-                Dialler(Member(core, worker, link), urls, pins, joined.token or "", label).run()
-            )
+            member = Member(core, scheduled(worker), link)
+            tasks.start(Dialler(member, urls, pins, joined.token or "", label).run())
         yield Running(worker, link)
     finally:
         # First, so that the gateway takes what follows for an absence and not for a refusal.

@@ -203,6 +203,11 @@ class Api:
     def revocable(self, caller):
         return contextlib.nullcontext()
 
+    def reading_body(self, request, caller):
+        return contextlib.nullcontext()
+
+    listing_turn = reading_body
+
     def refuse_if_stopping(self):
         if self.stopping():
             self._journal.admit()
