@@ -14,6 +14,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from support.lab import OFFLINE_BROWSER
 
+from scripts.prepare import lowest_versions
+
 ROOT = Path(__file__).parents[2]
 WHEELS = ROOT / ".tools" / "wheels"
 
@@ -83,3 +85,21 @@ def test_the_lock_pins_all_that_the_project_asks_for_and_names_no_host():
         versions = [version for name, version in pins if name == canonicalize_name(wanted.name)]
         assert list(wanted.specifier.filter(versions)), f"run scripts/lock to pin {wanted}"
     assert not re.search(r"://|^-", lock, re.MULTILINE)
+
+
+def test_the_lowest_versions_are_the_lower_bounds_of_every_requirement():
+    config = {
+        "build-system": {"requires": ["a>=1"]},
+        "project": {
+            "dependencies": ["b>=2.1; python_version >= '3.12'"],
+            "optional-dependencies": {"extra": ["c[binary]>=3,<4"]},
+        },
+    }
+    assert lowest_versions(config) == [
+        "a==1",
+        "b==2.1; python_version >= '3.12'",
+        "c[binary]==3,<4",
+    ]
+    config["project"]["dependencies"] = ["b; python_version >= '3.12'"]
+    with pytest.raises(SystemExit, match="lower bound"):
+        lowest_versions(config)

@@ -19,6 +19,8 @@ from support.android_sdk import free_port
 from support.relay import Relay
 from support.waiting import until
 
+from simlease.authority import open_store
+
 _TOOLS = Path(__file__).parents[2] / ".tools"
 _KEY, _SECRET, _REGION = "testkey", "testsecret", "us-east-1"
 _NOBODY = 65534
@@ -27,6 +29,15 @@ MINIO = shutil.which("minio") or shutil.which("minio", path=_TOOLS / "minio" / "
 _INITDB = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
 POSTGRES = _INITDB and Path(_INITDB).resolve().parent
 PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
+@contextlib.asynccontextmanager
+async def opened(url):
+    store = open_store(url)
+    try:
+        yield store
+    finally:
+        await store.close()
 
 
 class Server:

@@ -4,6 +4,8 @@ libpq's own parser is not used, because it refuses a server setting in the query
 `?search_path=leases`, and lets the query override the host. Either would move an existing store.
 """
 
+import configparser
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -30,7 +32,7 @@ def parse_url(url: str, keywords: Collection[str], environ: Mapping[str, str]) -
     """`keywords` are the parameters that libpq knows. Any other name is a server setting."""
     try:
         given = _given(url, environ)
-    except ValueError:
+    except (ValueError, configparser.Error):
         # Its message quotes the piece that it could not read, which may be of the password.
         raise BadStoreUrl(
             "the PostgreSQL URL, or a PG* variable, is malformed",
@@ -61,6 +63,7 @@ def _given(url: str, environ: Mapping[str, str]) -> dict[str, str]:
     given = dict(parse_qsl(parts.query, strict_parsing=True))
     if "database" in given:
         given.setdefault("dbname", given.pop("database"))
+    given = _service(given.get("service") or environ.get("PGSERVICE"), environ) | given
     login, _, hosts = (parts.netloc if "@" in parts.netloc else f"@{parts.netloc}").partition("@")
     user, _, password = login.partition(":")
     before_query = {"user": user, "password": password, "dbname": parts.path[1:]}
@@ -74,6 +77,15 @@ def _given(url: str, environ: Mapping[str, str]) -> dict[str, str]:
         hosts = environ.get("PGHOST") or _DEFAULT_HOSTS
         given |= _addresses(hosts, given.get("port", default_ports))
     return given
+
+
+def _service(name: str | None, environ: Mapping[str, str]) -> dict[str, str]:
+    """The entry in the user's service file, so that its hosts are tried like those of a URL."""
+    if not name:
+        return {}
+    services = configparser.ConfigParser(interpolation=None, strict=False)
+    services.read(environ.get("PGSERVICEFILE") or os.path.expanduser("~/.pg_service.conf"))
+    return dict(services[name]) if name in services else {}
 
 
 def _addresses(listed: str, default_ports: str, *, quoted: bool = False) -> dict[str, str]:
