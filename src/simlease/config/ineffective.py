@@ -47,9 +47,9 @@ def ineffective_settings(
             fix = "Run `simlease join`, or remove it."
             yield Problem(("gateway", name), "is ignored without gateway.url", fix)
     yield from _arguments(settings)
-    yield from _limits(settings)
+    yield from _limits(settings, tables)
     yield from _plugin_tables(settings, plugins)
-    for name in settings.android.default_models.keys() - set(get_args(DeviceClass)):
+    for name in sorted(settings.android.default_models.keys() - set(get_args(DeviceClass))):
         fix = f"The classes are {', '.join(get_args(DeviceClass))}."
         yield Problem(("android", "defaultModels", name), "names no class of device", fix)
     for name, pool in settings.pools.items():
@@ -88,7 +88,7 @@ def _arguments(settings: Settings) -> Iterator[Problem]:
                 yield Problem(key, fault, 'Write a flag and its value as one item: "--flag=value".')
 
 
-def _limits(settings: Settings) -> Iterator[Problem]:
+def _limits(settings: Settings, tables: dict[str, Any]) -> Iterator[Problem]:
     for name in _BUILT_IN:
         running, devices = getattr(settings, name).max_running, getattr(settings, name).max_devices
         if running and devices and running > devices:
@@ -98,9 +98,8 @@ def _limits(settings: Settings) -> Iterator[Problem]:
         fault = f"is more than the {_MOST_EMULATORS} emulators that have ports"
         yield Problem(("android", "maxRunning"), fault, "Lower it.")
     retries = settings.warm_pool.quarantine
-    if retries.retry_backoff_ms > max(
-        retries.max_retry_backoff_ms, type(retries)().retry_backoff_ms
-    ):
+    is_set = _written(tables, "warmPool.quarantine.retryBackoffMs") is not None
+    if is_set and retries.retry_backoff_ms > retries.max_retry_backoff_ms:
         key = ("warmPool", "quarantine", "retryBackoffMs")
         yield Problem(key, "is more than maxRetryBackoffMs", "Lower it, or raise the maximum.")
 
