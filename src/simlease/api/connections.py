@@ -27,6 +27,7 @@ _MOST_ANONYMOUS = 8192
 _MOST_ANONYMOUS_WITH_TLS = 1024
 _UNFINISHED_HEADS_BYTES = 16 << 20
 _ORDINARY_HEAD_BYTES = 4 << 10
+_UNSENT_BYTES = 256 << 10
 _RETRY_SECONDS = 0.02
 _SOL_LOCAL, _LOCAL_PEERPID = 0, 2  # From macOS's <sys/un.h>.
 
@@ -105,6 +106,9 @@ class Connections:
     def accept_on(self, listener: socket.socket, tls: TlsSource | None) -> None:
         listener.setblocking(False)
         listener.listen(BACKLOG)
+        # Or the kernel would keep megabytes for each slow reader. Accepted sockets inherit it.
+        with contextlib.suppress(OSError, AttributeError):
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         self._listening.add(listener)
         self._resume(listener, tls)
 
