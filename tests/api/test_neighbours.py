@@ -78,7 +78,7 @@ def test_a_token_that_piles_up_streams_is_refused_and_can_still_renew(api):
         until(lambda: sockets.call(f"GET {path}/events", token).recv(12) == b"HTTP/1.1 200")
 
 
-@pytest.mark.parametrize("route", ["/v1/lease-requests"])
+@pytest.mark.parametrize("route", ["/v1/lease-requests", "/v1/agent-device/rpc"])
 def test_a_token_cannot_pile_up_unfinished_bodies(api, route):
     token = api.token("agent")
     lease = take(api, token)

@@ -122,7 +122,13 @@ class Life:
             api.add(route)
         for route in running.routes:
             api.add(route)
-        door = Door(api.caller, api.refuse_if_stopping, api.tokens.revocable)
+        door = Door(
+            api.caller,
+            api.refuse_if_stopping,
+            api.tokens.revocable,
+            reading_body=api.reading_body,
+            listing_turn=api.listing_turn,
+        )
         front = Front(running.service, running.host_link, door, self._settings)
         front.mount(api.app)
         await self._answer_with(api.app)
