@@ -100,7 +100,7 @@ async def test_the_probe_refuses_a_listing_that_lags_and_leaves_nothing(store):
     assert await real("probes/") == []
 
 
-def test_a_ttl_that_google_cannot_serve_is_refused(gateways):
+def test_a_ttl_that_google_cannot_serve_fails_the_start_and_config_check(gateways):
     account = {"gcs_base_url": f"https://127.0.0.1:{free_port()}", "disable_oauth": True}
     account |= {"client_email": "", "private_key": "", "private_key_id": ""}
     url = f"gs://leases/x?{urlencode({'service_account_key': json.dumps(account)})}"
@@ -108,3 +108,6 @@ def test_a_ttl_that_google_cannot_serve_is_refused(gateways):
     started = lab.cli("daemon", "run")
     assert started.code != 0
     assert re.search(r"gateway\.nodeTtlMs.*one write a second", started.stderr)
+    checked = lab.cli("config", "check")
+    assert checked.code == 2
+    assert "one write a second" in checked.stdout + checked.stderr
