@@ -18,6 +18,7 @@ from simlease.cli.invocation import Invocation, usage
 from simlease.config.load import load_settings
 from simlease.config.service_variables import FILE_NAME, encode_variables, select_variables
 from simlease.contract.errors import SimleaseError
+from simlease.contract.text import is_one_line
 from simlease.system.private_files import write_private
 
 _MANAGER_SECONDS = 60
@@ -87,7 +88,7 @@ class _Systemd:
         self.file = Path(config, "systemd", "user", f"{name}.service")
 
     def define(self, command: tuple[str, ...], env: dict[str, str], log: str) -> bytes:
-        if not log.isprintable():
+        if not is_one_line(log):
             raise usage("SIMLEASE_HOME has a character that a unit cannot hold.", "Rename it.")
         lines = (
             "# Written by `simlease daemon install`.",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from simlease.contract.driver import Command
 from simlease.contract.errors import SimleaseError
+from simlease.contract.text import is_one_line
 from simlease.drivers.android.adb import Adb
 from simlease.drivers.android.sdk import tool_environment
 from simlease.drivers.confinement import confine_path
@@ -131,9 +132,9 @@ def _check_copy(verb: str, rest: list[str], folder: Path | None) -> None:
 def _check_console(rest: list[str], folder: Path | None) -> None:
     # adb joins the arguments with spaces, and the console runs each line as a command.
     line = " ".join(rest)
-    words = line.split()
+    words = [word for word in line.split(" ") if word]  # To the console no other space is one.
     prefixes = {" ".join(words[:length]) for length in (1, 2, 3)}
-    if not line.isprintable():
+    if not is_one_line(line):
         raise _refusal("emu", "takes one line of text", "Run one console command at a time.")
     if prefixes & _CONSOLE_ON_HOST:
         if folder is not None:
