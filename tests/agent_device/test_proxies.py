@@ -118,21 +118,25 @@ def test_slow_calls_outlast_the_proxys_timeout(fleet, worker):
     waiting.ok("open", "com.example.app")
     for _ in range(DEVICES - len(lease_ids(worker))):
         worker.lease("android")
+    stand_in.forget()
     failure = {"code": "COMMAND_FAILED", "message": "No such element."}
     with (
         ThreadPoolExecutor() as threads,
         stand_in.blocking("back"),
-        stand_in.blocking("home", error=failure),
+        stand_in.blocking("home", error=failure, plain=True),
+        stand_in.blocking("/upload"),
     ):
         opening, streamed = queued.spawn("open", "com.example.app"), waiting.spawn("back")
         plain = threads.submit(behind_the_proxy(fleet, direct).command, "back")
-        failing = threads.submit(behind_the_proxy(fleet, direct).command, "home")
+        failing = threads.submit(behind_the_proxy(fleet, direct).command, "home", stream=True)
+        uploading = threads.submit(behind_the_proxy(fleet, direct).upload)
         until(lambda: len(stand_in.received("back")) == 2 and stand_in.received("home"))
+        until(lambda: stand_in.received("/upload"))
         until(lambda: fleet.gateway.status()["queueDepth"] == 1)
         until_the_proxy_gives_up_on_a_silent_call(fleet)
-        stand_in.script("home", error=failure)
-        assert failing.result().refusal["message"] == "No such element."
 
+    assert failing.result().refusal["message"] == "No such element."
+    assert uploading.result().json["uploadId"]
     assert plain.result().data["command"] == "back"
     assert streamed.wait().code == 0, streamed.stderr
     assert direct.release().data["released"]

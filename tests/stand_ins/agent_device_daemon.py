@@ -149,6 +149,7 @@ class Handler(BaseHTTPRequestHandler):
         params, method = rpc["params"], rpc["method"].partition(".")[2]
         key = params["command"] if method == "command" else method
         script, streamed = scripted(key), params.get("meta", {}).get("requestProgress")
+        streamed = streamed and not script.get("plain")
         if streamed:
             self.head(200, {"content-type": "application/x-ndjson", "transfer-encoding": "chunked"})
             for message in script.get("progress", ()):
@@ -182,6 +183,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.reply({"ok": True, "service": "agent-device-daemon", "rpcProtocolVersion": 2})
             case "POST", ["upload"]:
                 (upload := Upload()).take(self.body())
+                block("/upload")
                 self.reply(upload.finish())
             case "POST", ["upload", "preflight"]:
                 self.preflight(json.loads(b"".join(self.body())))

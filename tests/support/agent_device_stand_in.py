@@ -88,7 +88,7 @@ class StandIn:
         """How every daemon answers this command or method from now on. With no `how`: as usual.
 
         progress: messages to stream first. block: wait until the key is scripted anew.
-        flood: stream progress until then, as fast as it is read.
+        flood: stream progress until then, as fast as it is read. plain: never stream.
         error: the `error.data` to fail with. data: more fields. artifact: its size in bytes.
         """
         self._write(self._scripts | {key: how})
