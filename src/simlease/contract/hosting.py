@@ -66,7 +66,7 @@ class HostLink(Protocol):
     async def standing(self, caller: Caller, lease_id: str) -> Standing: ...
 
     async def held(self, caller: Caller) -> dict[str, Live | Unreachable]:
-        """The caller's own leases whose requester is their id, and that have not ended."""
+        """The caller's own hosted leases that have not ended."""
 
     async def changed(self, lease_id: str, seconds: float) -> None:
         """Return when the lease's standing may have changed, or else after `seconds`."""
