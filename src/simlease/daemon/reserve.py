@@ -24,10 +24,10 @@ _EVENTS_DROPPED_AT_ONCE = 500
 
 
 async def keep_reserve(claim: LocalClaim, home: Home) -> None:
-    """Runs until it is cancelled or the claim has ended."""
+    """Runs until it is cancelled, the claim has ended, or there is no home on the disk."""
     was_full = False
     try:
-        while True:
+        while os.path.isdir(home.directory):
             await asyncio.to_thread(_refill, home)
             for _ in range(_TICKS_PER_REFILL):
                 await asyncio.sleep(_TICK_SECONDS)
