@@ -91,6 +91,21 @@ def test_a_token_cannot_pile_up_unfinished_bodies(api, route):
         assert renewal.status == 200
 
 
+def test_unread_downloads_from_many_leases_wait_their_turn(large):
+    token = large.token("agent")
+    paths = [f"/v1/leases/{take(large, token, requesterId=name)['id']}/files/a" for name in "ab"]
+    for path in paths:
+        assert large.http("PUT", path, bytes(8 << 20), token=token).status == 201
+    with Sockets(large) as sockets:
+        downloads = [sockets.call(f"GET {path}", token) for path in paths * 40]
+        until(lambda: len(readable(downloads)) >= 64)
+        assert len(large.http("GET", paths[0]).body) == 8 << 20
+        started = readable(downloads)
+        assert len(started) == 64
+        assert len(reply_on(started[0]).body) == 8 << 20
+        until(lambda: len(readable([sock for sock in downloads if sock not in started])) == 1)
+
+
 def test_hanging_screenshots_wait_their_turn_and_hold_up_no_other_call():
     fleet = Fleet().start()
     try:

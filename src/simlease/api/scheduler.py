@@ -7,6 +7,7 @@ the event loop is left free for a moment, in which renewals are read, stored and
 
 import asyncio
 import contextlib
+import math
 import resource
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Hashable, Iterator
@@ -19,8 +20,12 @@ from simlease.contract.records import Caller
 from simlease.contract.service import LeaseService
 from simlease.system.tasks import Tasks
 
-_RUNNING_PER_TARGET = 2
-_RUNNING_PER_OPERATION = 16
+# How many calls of one operation run at once: a principal's for one target, and a client's in all.
+_MOST_RUNNING: dict[Cost, tuple[float, int]] = {
+    "listing": (2, 2),
+    "slow": (2, 16),
+    "download": (math.inf, 64),
+}
 _UNSENT_BYTES_PER_CLIENT = 16 << 20
 _UNSENT_BYTES = 48 << 20
 _SHORTEST_PAUSE_SECONDS = 0.001
@@ -36,6 +41,7 @@ class Client(NamedTuple):
 
 class _Call(NamedTuple):
     client: Client
+    cost: Cost
     name: str
     target: str
 
@@ -74,7 +80,7 @@ class Scheduler:
     ) -> AsyncIterator[None]:
         """Run the block when its turn has come. `target` is the id that the call names, if any."""
         # A listing's cost is the daemon's own work, so naming more leases earns no more of them.
-        call = _Call(client, name, "" if cost == "listing" else target)
+        call = _Call(client, cost, name, "" if cost == "listing" else target)
         if self._open[client] >= self._most_open:
             raise _too_many(f"{self._most_open} calls open")
         if cost == "stream":
@@ -158,12 +164,13 @@ class Scheduler:
         return next(filter(self._may_start, calls), None)
 
     def _may_start(self, call: _Call) -> bool:
+        per_target, per_operation = _MOST_RUNNING[call.cost]
         unsent = self._unsent_bytes
         # When memory is short, only clients that have read all their replies get another.
         allowed = _UNSENT_BYTES_PER_CLIENT if unsent[None] < _UNSENT_BYTES else 0
         return (
-            self._running[call.same_target] < _RUNNING_PER_TARGET
-            and self._running[call.same_operation] < _RUNNING_PER_OPERATION
+            self._running[call.same_target] < per_target
+            and self._running[call.same_operation] < per_operation
             and unsent[call.client] <= allowed
             and unsent[call.client.principal] < _UNSENT_BYTES
         )

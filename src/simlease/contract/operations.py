@@ -17,11 +17,12 @@ ROLES: dict[Access, tuple[Role, ...]] = {
     "join": ("worker",),
 }
 
-Cost = Literal["quick", "stream", "listing", "slow"]
+Cost = Literal["quick", "stream", "download", "listing", "slow"]
 """How a call is scheduled.
 
 - quick: little work and a small reply. It never waits for another call.
 - stream: stays open, and is cheap meanwhile. A caller may have only so many.
+- download: holds buffers while its caller reads. It waits its turn, and many run at once.
 - listing: the work and the reply grow with what the daemon holds. It waits its turn.
 - slow: waits for a tool, a disk or other machines. It waits its turn, for each id apart.
 """
@@ -52,6 +53,7 @@ class Operation(NamedTuple):
 
 _quick = partial(Operation, cost="quick")
 _stream = partial(Operation, cost="stream")
+_download = partial(Operation, cost="download")
 _listing = partial(Operation, cost="listing")
 _slow = partial(Operation, cost="slow")
 
@@ -75,7 +77,7 @@ SERVICE_OPERATIONS = (
     _stream("tunnel", "GET /leases/{id}/tunnel", "hold", m.ById, m.Blob, 101, True, True),
     _listing("list_files", "GET /leases/{id}/files", "hold", m.ById, m.Files),
     _stream("put_file", "PUT /leases/{id}/files/{name}", "hold", m.PutFile, LeaseFile, 201, True),
-    _stream("get_file", "GET /leases/{id}/files/{name}", "hold", m.ByFile, m.Blob),
+    _download("get_file", "GET /leases/{id}/files/{name}", "hold", m.ByFile, m.Blob),
     _slow("delete_file", "DELETE /leases/{id}/files/{name}", "hold", m.ByFile, None, 204),
     _listing("list_devices", "GET /devices", "inspect", m.Params, m.Devices),
     _slow("add_device", "POST /devices", "operate", m.Enrol, Device, 201),
