@@ -65,14 +65,18 @@ async def nothing(caller, params):
 
 
 @pytest.fixture
-async def pair():
-    near, far, methods = End(), End(), {"delete_file": nothing}
+async def pair(monkeypatch):
+    """Its window is that of a fast link, whatever the load of this machine."""
+    for name in ("_MIN_BYTES", "_INITIAL_BYTES"):
+        monkeypatch.setattr(f"simlease.uplink.window.{name}", 4 * CHUNK_BYTES)
+    near, far, methods = End(), End(), {"delete_file": nothing, "release": nothing}
     near.other, far.other = far, near
     gateway, worker = Link(near), Link(far)
     running = [
         asyncio.create_task(gateway.run()),
         asyncio.create_task(worker.run(serve=lambda *call: answer_call(methods.get, *call))),
     ]
+    await settle()
     yield SimpleNamespace(
         remote=Remote(gateway), worker=worker, methods=methods, near=near, far=far, running=running
     )
@@ -156,20 +160,20 @@ async def test_an_upload_whose_source_fails_is_cancelled_and_never_looks_whole(p
     await eventually(lambda: seen == [b"half", "cancelled"])
 
 
-async def test_a_small_answer_goes_ahead_of_bulk_data_that_is_waiting(pair):
+async def test_an_urgent_answer_goes_ahead_of_bulk_data_that_is_waiting(pair):
     downloads = [(await download(pair, 20))[1] for _ in range(5)]
     await settle()
     pair.far.flowing.clear()
     for chunks in downloads:
         await anext(chunks)
     await settle()
-    call = asyncio.create_task(pair.remote.tell("delete_file", LOCAL, FILE))
+    call = asyncio.create_task(pair.remote.tell("release", LOCAL, LEASE))
     await settle()
     pair.far.sent.clear()
     pair.far.flowing.set()
     await call
     await settle()
-    sent = [kind for kind in pair.far.sent if kind != Kind.PING]
+    sent = [kind for kind in pair.far.sent if kind not in (Kind.PING, Kind.MARK)]
     assert sent == [Kind.DATA, Kind.DONE, *[Kind.DATA] * 4]
     for chunks in downloads:
         await chunks.aclose()

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from typing import NamedTuple, assert_never
+from collections.abc import Coroutine
+from typing import Any, NamedTuple, assert_never
 from urllib.parse import unquote
 
 import msgspec
@@ -40,6 +41,10 @@ class _Linked(NamedTuple):
     remote: Remote
     tasks: Tasks
 
+    def start(self, work: Coroutine[Any, Any, None]) -> None:
+        """If `work` fails, the link ends and the daemon goes on."""
+        self.tasks.start(work, awaited=True).add_done_callback(self.remote.link.end_on_failure)
+
 
 class Links:
     def __init__(
@@ -65,7 +70,9 @@ class Links:
     async def accept(self, request: web.Request, caller: Caller) -> web.StreamResponse:
         """Serves one worker's uplink for as long as it lasts."""
         applicant = _applicant(request, caller)
-        ws = web.WebSocketResponse(max_msg_size=MAX_MESSAGE_BYTES, compress=False, timeout=0.1)
+        ws = web.WebSocketResponse(
+            max_msg_size=MAX_MESSAGE_BYTES, compress=False, timeout=0.1, autoping=False
+        )
         if not ws.can_prepare(request).ok:
             raise SimleaseError("BAD_REQUEST", "The uplink is a WebSocket.")
         try:
@@ -140,7 +147,7 @@ class Links:
             _log.warning("worker %s loses its link: %s", worker_id, error)
             raise Garbled(str(error)) from None
         if first:
-            linked.tasks.start(self._relay(worker_id, linked))
+            linked.start(self._relay(worker_id, linked))
 
     async def _relay(self, worker_id: str, linked: _Linked) -> None:
         try:
@@ -151,7 +158,7 @@ class Links:
     def _perform(self, effect: Effect) -> None:
         linked = self._linked.get(effect.worker_id)
         if linked is not None and linked.number == effect.link:
-            linked.tasks.start(self._call(linked.remote, effect))
+            linked.start(self._call(linked.remote, effect))
 
     async def _call(self, remote: Remote, effect: Effect) -> None:
         try:

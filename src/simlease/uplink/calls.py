@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -13,11 +13,16 @@ from simlease.contract.fleet import UPLINK_OPERATIONS, Answering, Report
 from simlease.contract.records import Caller, Record
 from simlease.uplink.channel import Channel
 from simlease.uplink.frames import SMALL_BYTES, Kind
+from simlease.uplink.lanes import Share
 from simlease.uplink.link import Link
 
 T = TypeVar("T")
 
 _ANSWER_SECONDS = 120
+_URGENT = frozenset(("renew", "release", "dispatch", "abandon", "list_workers"))
+"""These go ahead of all other calls, and so do their answers. Both are always small."""
+_OUTPUT_CHARS = 64 << 10
+"""JSON takes up to six bytes for each, and a 0.1.0 gateway accepts 1 MiB in a frame."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -117,7 +122,8 @@ class _Exchange:
     ) -> None:
         call = _Call(name, caller, msgspec.Raw(_encode(params)), body.size if body else None)
         self._link = link
-        self._channel = link.open(_encode(call))
+        self._channel = link.open(_encode(call), _share_of(name, caller, params))
+        self._channel.on_progress = self._extend_deadline
         self._deadline: asyncio.TimerHandle | None = None
         self._sender = asyncio.create_task(self._send(body)) if body else None
 
@@ -129,6 +135,7 @@ class _Exchange:
 
     async def close(self) -> None:
         self._link.release(self._channel)
+        self._channel.on_progress = None
         if self._sender is not None and self._sender.cancel():
             await asyncio.wait([self._sender])
 
@@ -155,13 +162,13 @@ class _Exchange:
     async def _send(self, body: m.Blob) -> None:
         try:
             async with contextlib.aclosing(body.chunks) as chunks:
-                await self._channel.send_all(chunks, self._extend_deadline)
+                await self._channel.send_all(chunks)
             self._channel.post(Kind.END)
         except Exception as error:
             self._channel.fail(error)
 
     def _extend_deadline(self) -> None:
-        """A body may take any time, so then it is each chunk that has a deadline."""
+        """A body or a large answer may take any time, so each piece of it has the deadline."""
         if self._deadline is not None:
             self._deadline.cancel()
             self._set_deadline()
@@ -171,6 +178,12 @@ class _Exchange:
 
     def _give_up(self) -> None:
         self._channel.fail(worker_unreachable())
+
+
+def _share_of(name: str, caller: Caller, params: m.Params) -> Share | None:
+    if name in _URGENT:
+        return None
+    return Share(caller.principal, params.id if isinstance(params, m.ById) else "")
 
 
 def decode(data: object, shape: type[T]) -> T:
@@ -212,14 +225,18 @@ async def _answer(methods: Answering, channel: Channel, call: _Call) -> bytes:
         raise SimleaseError(
             "UNKNOWN_REQUEST", f"That worker cannot {call.name}.", hint="Upgrade the worker."
         )
-    arguments: list[object] = [call.caller, decode(call.params, operation.params)]
+    params = decode(call.params, operation.params)
+    if share := _share_of(call.name, call.caller, params):
+        channel.use_share(share)
+    arguments: list[object] = [call.caller, params]
     if operation.upload:
         arguments.append(m.Blob(channel.body(), call.size))
     method = methods(call.name)
     if operation.result is m.Frame:
         async with contextlib.aclosing(method(*arguments)) as frames:
             async for frame in frames:
-                await channel.send(_encode({"name": frame.name, "data": frame.data}))
+                for data in _pieces(frame.data, channel):
+                    await channel.send(_encode({"name": frame.name, "data": data}))
         return b""
     result = await method(*arguments)
     if not isinstance(result, m.Blob):
@@ -231,3 +248,16 @@ async def _answer(methods: Answering, channel: Channel, call: _Call) -> bytes:
         channel.post(Kind.HEAD, head)
         await channel.send_all(chunks)
     return b""
+
+
+def _pieces(data: object, channel: Channel) -> Iterator[object]:
+    """A command's output is cut to suit the link, so that its reader sees it as it crosses."""
+    if not isinstance(data, m.Output):
+        yield data
+        return
+    start = 0
+    while start < len(data.chunk):
+        # Base64 can be cut only after a multiple of four characters.
+        end = start + min(channel.piece_bytes, _OUTPUT_CHARS) // 4 * 4
+        yield m.Output(data.stream, data.chunk[start:end], data.encoding)
+        start = end

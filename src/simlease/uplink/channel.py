@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from simlease.system.tasks import wake
 from simlease.uplink import frames
 from simlease.uplink.frames import Frame, Garbled, Kind
+from simlease.uplink.lanes import Lane, Share
 from simlease.uplink.outbox import Outbox
 
 
@@ -17,7 +18,10 @@ class Channel:
         self.number = number
         self.finished = False
         """The worker has said its last word, or the link is gone."""
+        self.on_progress: Callable[[], None] | None = None
+        """Called when a piece of a body is written, or a piece of a large frame crosses."""
         self._outbox = outbox
+        self._lane: Lane | None = None
         self._inbox: deque[Frame] = deque()
         # Futures, made only when someone waits: every relayed call makes two channels.
         self._arrived: asyncio.Future[None] | None = None
@@ -27,27 +31,52 @@ class Channel:
         self._signals = 0
         self._failure: Exception | None = None
 
+    @property
+    def piece_bytes(self) -> int:
+        """The size of message that the link can carry without keeping others waiting."""
+        return self._outbox.piece_bytes
+
+    def use_share(self, share: Share) -> None:
+        """Send as bulk data from here on. Until then, the channel's frames are urgent."""
+        self._lane = Lane(self.number, share)
+
     def post(self, kind: Kind, payload: bytes = b"") -> None:
-        self._outbox.post(frames.pack(kind, self.number, payload))
+        if self._lane is None:
+            self._outbox.post(frames.pack(kind, self.number, payload))
+        else:
+            self._outbox.post_bulk(self._lane, kind, payload)
 
     async def send(self, data: bytes) -> None:
-        """One message, which arrives whole. Waits while the reader is a window behind."""
-        while self._may_send <= 0 and self._failure is None:
-            self._credited = asyncio.get_running_loop().create_future()
-            await self._credited
-        if self._failure is not None:
-            raise self._failure
-        self._may_send -= len(data) + frames.DATA_OVERHEAD
-        await self._outbox.send(frames.pack(Kind.DATA, self.number, data))
+        """One message, which arrives whole. Waits while the reader or the link is behind."""
+        await self._wait_for_room()
+        self._post_data(data)
 
-    async def send_all(
-        self, chunks: AsyncIterable[bytes], sent: Callable[[], None] | None = None
-    ) -> None:
+    async def send_all(self, chunks: AsyncIterable[bytes]) -> None:
         async for chunk in chunks:
-            for start in range(0, len(chunk), frames.CHUNK_BYTES):
-                await self.send(chunk[start : start + frames.CHUNK_BYTES])
-                if sent is not None:
-                    sent()
+            start = 0
+            while start < len(chunk):
+                await self._wait_for_room()
+                end = start + self.piece_bytes
+                self._post_data(chunk[start:end])
+                start = end
+
+    async def _wait_for_room(self) -> None:
+        lane = self._lane
+        assert lane is not None, "only bulk channels carry data"
+        while self._failure is None:
+            if self._may_send <= 0:
+                self._credited = asyncio.get_running_loop().create_future()
+                await self._credited
+            elif self._outbox.is_full(lane):
+                lane.shrunk = asyncio.get_running_loop().create_future()
+                await lane.shrunk
+            else:
+                return
+        raise self._failure
+
+    def _post_data(self, data: bytes) -> None:
+        self._may_send -= len(data) + frames.DATA_OVERHEAD
+        self.post(Kind.DATA, data)
 
     async def receive(self) -> Frame:
         """What had arrived before the link was lost is still delivered."""
@@ -60,7 +89,8 @@ class Channel:
         if frame.kind == Kind.DATA:
             self._consumed += len(frame.payload) + frames.DATA_OVERHEAD
             if self._consumed >= frames.WINDOW_BYTES // 4 and not self.finished:
-                self.post(Kind.CREDIT, frames.pack_credit(self._consumed))
+                credit = frames.pack_credit(self._consumed)
+                self._outbox.post(frames.pack(Kind.CREDIT, self.number, credit))
                 self._may_receive += self._consumed
                 self._consumed = 0
         return frame

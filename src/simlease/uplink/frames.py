@@ -3,6 +3,9 @@
 The gateway opens a channel with CALL. The worker ends it with DONE or FAIL, or the gateway with
 CANCEL. In between either may send DATA, as far as the other has given CREDIT.
 Small frames that are ready together travel as one BATCH, which saves a system call for each.
+
+Each side starts with a PING whose payload is `PACES`. Version 0.1.0 does not, and is never sent
+PART, MARK or ACK.
 """
 
 import struct
@@ -13,15 +16,21 @@ from typing import NamedTuple
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_BATCH_BYTES = 256 << 10
 SMALL_BYTES = 4 << 10
-"""Up to this size, data goes ahead of bulk data."""
+"""Up to this size, a body travels in one frame with its head."""
 CHUNK_BYTES = 256 << 10
-MAX_DATA_BYTES = 1 << 20
+MAX_DATA_BYTES = 8 << 20
+"""A 0.1.0 worker may send a whole pipe's 1 MiB of output as one frame, at six bytes for each."""
+MAX_HELD_BYTES = 128 << 20
+"""Of large calls and answers that wait to be written, and so of those that have partly arrived."""
 WINDOW_BYTES = 1 << 20
 DATA_OVERHEAD = 256
 """Charged for every DATA frame, so that credit bounds their number too."""
 
+PACES = b"paces"
+
 _HEADER = struct.Struct("!BQ")
 _CREDIT = _LENGTH = struct.Struct("!I")
+_MICROSECONDS = struct.Struct("!Q")
 
 
 class Kind(IntEnum):
@@ -40,6 +49,12 @@ class Kind(IntEnum):
     CREDIT = 9
     BATCH = 10
     """Its payload is frames, each after its length."""
+    PART = 11
+    """Its payload goes in front of that of the channel's next CALL, HEAD, DATA, DONE or FAIL."""
+    MARK = 12
+    """Asks for an ACK. In both, the mark's number stands in place of a channel."""
+    ACK = 13
+    """Says how long after the start of the link a MARK arrived."""
 
 
 class Garbled(Exception):
@@ -83,6 +98,16 @@ def _frame(message: bytes, start: int, end: int) -> Frame:
         raise Garbled("a frame is cut short")
     kind, channel = _HEADER.unpack_from(message, start)
     return Frame(kind, channel, message[start + _HEADER.size : end])
+
+
+def pack_ack(mark: int, seconds: float) -> bytes:
+    return pack(Kind.ACK, mark, _MICROSECONDS.pack(int(seconds * 1e6)))
+
+
+def unpack_ack(payload: bytes) -> float:
+    if len(payload) < _MICROSECONDS.size:
+        raise Garbled("an acknowledgement has no time")
+    return int(_MICROSECONDS.unpack_from(payload)[0]) / 1e6
 
 
 def pack_credit(amount: int) -> bytes:

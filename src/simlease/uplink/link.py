@@ -1,34 +1,45 @@
 """A live uplink: reads and writes its frames, and notices when it has gone silent."""
 
 import asyncio
-import contextlib
-import socket
+import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, Protocol
 
 from aiohttp import WSMsgType
 
-from simlease.contract.errors import SimleaseError, worker_unreachable
+from simlease.contract.errors import worker_unreachable
 from simlease.system.tasks import Tasks
-from simlease.uplink import frames
+from simlease.uplink import frames, tcp
 from simlease.uplink.channel import Channel
 from simlease.uplink.frames import Frame, Garbled, Kind
-from simlease.uplink.outbox import Outbox
+from simlease.uplink.lanes import Share
+from simlease.uplink.outbox import Outbox, overloaded
+
+_log = logging.getLogger(__name__)
 
 # Counted in beats, not read from a clock, so that time asleep is not taken for silence.
 BEAT_SECONDS = 3.5
 _SILENT_BEATS = 3
+_PROGRESS_BYTES = 512
+"""In one beat. Fewer could be the keepalives of a proxy whose other side is gone."""
 _MAX_CALLS = 20_000
-_UNSENT_BYTES = 128 << 10
+_MAX_URGENT_CALLS = 30_000
+"""Counted together with the others, which therefore cannot use up the room for renewals."""
+_MAX_PARTS_BYTES = frames.MAX_HELD_BYTES + (32 << 20)  # The rest is for parts of DATA.
 _FOR_A_CHANNEL = (Kind.HEAD, Kind.DATA, Kind.END, Kind.DONE, Kind.FAIL, Kind.CREDIT)
+_MAY_HAVE_PARTS = (Kind.CALL, Kind.HEAD, Kind.DATA, Kind.DONE, Kind.FAIL)
 
 
 class Socket(Protocol):
-    """Either of aiohttp's WebSockets."""
+    """Either of aiohttp's WebSockets, made with `autoping=False` so that pongs can be seen."""
 
     def __aiter__(self) -> AsyncIterator[Any]: ...
 
     async def send_bytes(self, data: bytes) -> None: ...
+
+    async def ping(self, message: bytes = b"") -> None: ...
+
+    async def pong(self, message: bytes = b"") -> None: ...
 
     def get_extra_info(self, name: str, default: Any = None) -> Any: ...
 
@@ -41,7 +52,9 @@ class Link:
 
     def __init__(self, sock: Socket) -> None:
         self._socket = sock
-        self._outbox = Outbox(lambda: self.close("the other side stopped reading"))
+        self._outbox = Outbox(lambda: self.close("the other side stopped reading"), self._progress)
+        self._parts: dict[int, bytearray] = {}
+        self._parts_bytes = 0
         self._channels: dict[int, Channel] = {}
         self._serving: dict[int, asyncio.Task[None]] = {}
         self._tasks = Tasks()
@@ -49,17 +62,18 @@ class Link:
         self._silent_beats = 0
         self._ending: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._beat_timer: asyncio.TimerHandle | None = None
-        if (tcp := sock.get_extra_info("socket")) is not None:
-            # Bulk data then waits in the outbox, where small frames can pass it.
-            with contextlib.suppress(OSError, AttributeError):
-                tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+        self._began = asyncio.get_running_loop().time()
+        self._tcp = sock.get_extra_info("socket")
+        self._bytes_received = tcp.bytes_received(self._tcp)
+        tcp.limit_unsent(self._tcp)
+        self._outbox.post(frames.pack(Kind.PING, 0, frames.PACES))
 
     async def run(
         self, *, serve: Serve | None = None, on_report: Callable[[bytes], None] | None = None
     ) -> str:
         """Returns why the link ended, once no call of it is running any more."""
         self._tasks.start(self._ending_link(self._read(serve, on_report)))
-        self._tasks.start(self._ending_link(self._outbox.drain_into(self._socket.send_bytes)))
+        self._tasks.start(self._ending_link(self._write()))
         self._beat_timer = asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
         try:
             return await asyncio.shield(self._ending)
@@ -76,6 +90,7 @@ class Link:
             self._beat_timer.cancel()
         self._tasks.cancel()
         self._outbox.close()
+        self._parts.clear()
         for channel in self._channels.values():
             channel.finished = True
             channel.fail(worker_unreachable())
@@ -83,22 +98,37 @@ class Link:
     def post_report(self, report: bytes) -> None:
         self._outbox.post(frames.pack(Kind.REPORT, 0, report))
 
-    def open(self, call: bytes) -> Channel:
-        """The caller must `release` the channel."""
+    def open(self, call: bytes, share: Share | None = None) -> Channel:
+        """A call with no `share` is urgent. The caller must `release` the channel."""
         if self._ending.done():
             raise worker_unreachable()
-        if self._outbox.busy or len(self._channels) >= _MAX_CALLS:
-            raise SimleaseError(
-                "WORKER_UNREACHABLE", "The link to that worker is overloaded.", hint="Try again."
-            )
+        if self._outbox.busy or len(self._channels) >= (_MAX_CALLS if share else _MAX_URGENT_CALLS):
+            raise overloaded()
         self._opened += 1
-        channel = self._channels[self._opened] = Channel(self._opened, self._outbox)
+        channel = Channel(self._opened, self._outbox)
+        if share is not None:
+            channel.use_share(share)
         channel.post(Kind.CALL, call)
+        self._channels[channel.number] = channel
+        if self._ending.done():  # This call was the one that overflowed the outbox.
+            channel.fail(worker_unreachable())
         return channel
 
     def release(self, channel: Channel) -> None:
-        if self._channels.pop(channel.number, None) and not channel.finished:
-            channel.post(Kind.CANCEL)
+        if self._channels.pop(channel.number, None):
+            self._take_parts(channel.number)
+            # If a frame was cut short, CANCEL also tells the worker to forget its parts.
+            if self._outbox.discard(channel.number) or not channel.finished:
+                self._outbox.post(frames.pack(Kind.CANCEL, channel.number))
+
+    def end_on_failure(self, task: asyncio.Task[None]) -> None:
+        """A done callback. Whatever a peer provokes in a task costs its link, not the daemon."""
+        if not task.cancelled() and (error := task.exception()):
+            self._failed(error)
+
+    def _failed(self, error: BaseException) -> None:
+        _log.error("a link failed unexpectedly", exc_info=error)
+        self.close(f"it failed unexpectedly ({type(error).__name__})")
 
     async def _ending_link(self, work: Coroutine[Any, Any, None]) -> None:
         why = "the connection was closed"
@@ -108,15 +138,30 @@ class Link:
             why = f"the other side broke the protocol: {error}"
         except OSError as error:
             why = f"the connection failed: {error}"
+        except Exception as error:
+            self._failed(error)
         finally:
             self.close(why)
 
+    async def _write(self) -> None:
+        await self._outbox.drain_into(self._socket.send_bytes, self._ping)
+
+    async def _ping(self, message: bytes) -> None:
+        await self._socket.ping(message)
+
     async def _read(self, serve: Serve | None, on_report: Callable[[bytes], None] | None) -> None:
         async for message in self._socket:
-            if self._ending.done() or message.type != WSMsgType.BINARY:
+            if self._ending.done():
                 return
-            self._silent_beats = 0
-            self._dispatch(message.data, serve, on_report)
+            if message.type == WSMsgType.BINARY:
+                self._silent_beats = 0
+                self._dispatch(message.data, serve, on_report)
+            elif message.type == WSMsgType.PONG:
+                self._outbox.ponged(bytes(message.data))
+            elif message.type == WSMsgType.PING:
+                await self._socket.pong(message.data)
+            else:
+                return
             del message  # An idle link keeps no large frame alive.
 
     def _dispatch(
@@ -125,26 +170,69 @@ class Link:
         for frame in frames.unpack(message):
             if self._ending.done():
                 return
-            if frame.kind in _FOR_A_CHANNEL:
-                if channel := self._channels.get(frame.channel):
+            kind, number, payload = frame
+            if number in self._parts and kind in _MAY_HAVE_PARTS:
+                frame = Frame(kind, number, b"".join((self._take_parts(number), payload)))
+            if kind in _FOR_A_CHANNEL:
+                if channel := self._channels.get(number):
                     channel.deliver(frame)
-            elif frame.kind == Kind.REPORT and on_report is not None:
+            elif kind == Kind.REPORT and on_report is not None:
                 # Handled here, so that a report is applied before any answer that follows it.
-                on_report(frame.payload)
-            elif frame.kind == Kind.CALL and serve is not None:
+                on_report(payload)
+            elif kind == Kind.CALL and serve is not None:
                 self._accept(frame, serve)
-            elif frame.kind == Kind.CANCEL and frame.channel in self._serving:
-                self._serving[frame.channel].cancel()
+            elif kind == Kind.CANCEL and serve is not None:
+                self._cancel(number)
+            elif kind == Kind.PART and (serve is not None or number in self._channels):
+                self._keep_part(number, payload)
+            elif kind == Kind.MARK:
+                age = asyncio.get_running_loop().time() - self._began
+                self._outbox.post(frames.pack_ack(number, age))
+            elif kind == Kind.ACK:
+                self._outbox.acknowledged(number, frames.unpack_ack(payload))
+            elif kind == Kind.PING and payload == frames.PACES:
+                self._outbox.peer_paces()
 
     def _accept(self, frame: Frame, serve: Serve) -> None:
         number = frame.channel
         if number in self._channels or len(self._channels) >= 2 * _MAX_CALLS:
             raise Garbled("a channel was opened twice, or too many are open")
         channel = self._channels[number] = Channel(number, self._outbox)
-        task = self._serving[number] = self._tasks.start(serve(channel, frame.payload))
-        task.add_done_callback(lambda _: (self._channels.pop(number), self._serving.pop(number)))
+
+        def forget(task: asyncio.Task[None]) -> None:
+            del self._channels[number], self._serving[number]
+            self.end_on_failure(task)
+
+        self._serving[number] = self._tasks.start(serve(channel, frame.payload), awaited=True)
+        self._serving[number].add_done_callback(forget)
+
+    def _cancel(self, number: int) -> None:
+        self._take_parts(number)
+        self._outbox.discard(number)
+        if task := self._serving.get(number):
+            task.cancel()
+
+    def _keep_part(self, number: int, payload: bytes) -> None:
+        self._parts.setdefault(number, bytearray()).extend(payload)
+        self._parts_bytes += len(payload)
+        if self._parts_bytes > _MAX_PARTS_BYTES or len(self._parts) > 2 * _MAX_CALLS:
+            raise Garbled("too many frames were begun and not finished")
+        self._progress(number)
+
+    def _take_parts(self, number: int) -> bytes | bytearray:
+        parts = self._parts.pop(number, b"")
+        self._parts_bytes -= len(parts)
+        return parts
+
+    def _progress(self, number: int) -> None:
+        if (channel := self._channels.get(number)) and channel.on_progress is not None:
+            channel.on_progress()
 
     def _beat(self) -> None:
+        # On a slow link one large message can take many beats, and its bytes are not silence.
+        before, self._bytes_received = self._bytes_received, tcp.bytes_received(self._tcp)
+        if self._bytes_received - before >= _PROGRESS_BYTES:
+            self._silent_beats = 0
         self._silent_beats += 1
         if self._silent_beats > _SILENT_BEATS:
             self.close("nothing was heard from the other side")

@@ -1,78 +1,138 @@
-"""What waits to be written to a link. Small frames go ahead of bulk data."""
+"""What waits to be written to a link.
+
+Urgent frames (reports, renewals, acknowledgements) are written at once, in order. All others are
+bulk data, which waits in its call's lane until the window has room.
+"""
 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 
+from simlease.contract.errors import SimleaseError
 from simlease.system.tasks import wake
 from simlease.uplink import frames
+from simlease.uplink.frames import Kind
+from simlease.uplink.lanes import Lane, Lanes
+from simlease.uplink.window import Window
 
 _BATCH_BYTES = frames.MAX_BATCH_BYTES // 2  # The rest is room for their lengths.
 _BUSY_BYTES = 16 << 20
 _FULL_BYTES = 96 << 20
 
+Write = Callable[[bytes], Awaitable[None]]
+
+
+def overloaded() -> SimleaseError:
+    return SimleaseError(
+        "WORKER_UNREACHABLE", "The link to that worker is overloaded.", hint="Try again."
+    )
+
 
 class Outbox:
-    def __init__(self, overflow: Callable[[], None]) -> None:
+    def __init__(self, overflow: Callable[[], None], on_progress: Callable[[int], None]) -> None:
         self._overflow = overflow
-        self._urgent: deque[bytes] = deque()
-        self._urgent_bytes = 0
-        self._bulk: deque[tuple[bytes, asyncio.Future[None]]] = deque()
+        self._ready: deque[bytes] = deque()
+        self._ready_bytes = 0
+        self._lanes = Lanes(on_progress)
+        self._window = Window()
+        self._peer_paces = False
+        self._loop = asyncio.get_running_loop()
         self._stirred: asyncio.Future[None] | None = None
         self._closed = False
 
     @property
     def busy(self) -> bool:
-        return self._urgent_bytes > _BUSY_BYTES
+        return self._ready_bytes > _BUSY_BYTES
+
+    @property
+    def piece_bytes(self) -> int:
+        return self._window.piece_bytes
 
     def post(self, frame: bytes) -> None:
-        """Posted frames keep their order. A peer that lets too many pile up loses the link."""
+        """An urgent frame. A peer that lets too many pile up loses the link."""
         if self._closed:
             return
-        self._urgent.append(frame)
-        self._urgent_bytes += len(frame)
+        self._ready.append(frame)
+        self._ready_bytes += len(frame)
         wake(self._stirred)
-        if self._urgent_bytes > _FULL_BYTES:
+        if self._ready_bytes > _FULL_BYTES:
             self._overflow()
 
-    async def send(self, frame: bytes) -> None:
-        """A large frame is awaited until it is written, so each sender has at most one here."""
-        if len(frame) <= frames.SMALL_BYTES or self._closed:
-            self.post(frame)
+    def post_bulk(self, lane: Lane, kind: Kind, payload: bytes) -> None:
+        """Refuses a large call or answer if too many are waiting, so that the link lives on."""
+        if self._closed:
             return
-        written = asyncio.get_running_loop().create_future()
-        self._bulk.append((frame, written))
+        if len(payload) > frames.SMALL_BYTES and kind in (Kind.CALL, Kind.DONE):
+            # A token's own bytes count twice, so that it cannot use up the room of the others.
+            own = self._lanes.held_by.get(lane.share.principal, 0)
+            if self._lanes.held + own + len(payload) > frames.MAX_HELD_BYTES:
+                raise overloaded()
+        self._lanes.add(lane, kind, payload)
         wake(self._stirred)
-        await written
+        if self._lanes.held > frames.MAX_HELD_BYTES + _FULL_BYTES:
+            self._overflow()
 
-    async def drain_into(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+    def is_full(self, lane: Lane) -> bool:
+        """A lane holds up to a window, so that it has something to write at each of its turns."""
+        return lane.size >= min(self._window.size, frames.CHUNK_BYTES)
+
+    def discard(self, channel: int) -> bool:
+        """Drop a channel's bulk data. Returns whether it had any."""
+        return self._lanes.discard(channel)
+
+    def peer_paces(self) -> None:
+        """The peer has said that it understands PART and MARK."""
+        if not self._peer_paces:
+            self._peer_paces, self._window = True, Window()
+            wake(self._stirred)
+
+    def acknowledged(self, mark: int, arrived: float) -> None:
+        self._window.acknowledged(mark, arrived, self._loop.time())
+        if self._lanes:
+            wake(self._stirred)
+
+    def ponged(self, payload: bytes) -> None:
+        """A pong does not say when its ping arrived, so the whole round trip counts as delay."""
+        if not self._peer_paces and payload.isdigit():
+            self.acknowledged(int(payload), self._loop.time())
+
+    async def drain_into(self, write: Write, ping: Write) -> None:
+        """To a peer that does not know MARK, marks go as WebSocket pings, which any answers."""
         while True:
-            if self._urgent:
-                frame = self._take_urgent()
-            elif self._bulk:
-                frame, written = self._bulk.popleft()
-                if written.cancelled():
-                    continue
-                written.set_result(None)
-            else:
-                frame = b""  # An idle link keeps no large frame alive.
-                self._stirred = asyncio.get_running_loop().create_future()
+            mark = self._admit_bulk()
+            if not self._ready:
+                self._stirred = self._loop.create_future()
                 await self._stirred
                 continue
-            await write(frame)
+            if mark is not None and self._peer_paces:
+                self.post(frames.pack(Kind.MARK, mark))
+            while self._ready:
+                await write(self._take_batch())
+            if mark is not None and not self._peer_paces:
+                await ping(b"%d" % mark)
+            if self._lanes:
+                await asyncio.sleep(0)  # A write need not yield, and senders must refill lanes.
 
-    def _take_urgent(self) -> bytes:
-        batch = [self._urgent.popleft()]
+    def _admit_bulk(self) -> int | None:
+        """Make the next piece ready, if there is room. Returns the mark that is to follow it."""
+        if not self._lanes or not self._window.has_room(now := self._loop.time()):
+            return None
+        taken = self._lanes.take(self._window.piece_bytes, split=self._peer_paces)
+        size = sum(map(len, taken))
+        self._ready += taken
+        self._ready_bytes += size
+        return self._window.sent(size, now)
+
+    def _take_batch(self) -> bytes:
+        batch = [self._ready.popleft()]
         size = len(batch[0])
-        while self._urgent and size + len(self._urgent[0]) <= _BATCH_BYTES:
-            batch.append(self._urgent.popleft())
+        while self._ready and size + len(self._ready[0]) <= _BATCH_BYTES:
+            batch.append(self._ready.popleft())
             size += len(batch[-1])
-        self._urgent_bytes -= size
+        self._ready_bytes -= size
         return frames.pack_batch(batch)
 
     def close(self) -> None:
         self._closed = True
-        self._urgent.clear()
-        while self._bulk:
-            if not (written := self._bulk.popleft()[1]).done():
-                written.set_result(None)
+        self._ready.clear()
+        self._lanes.clear()

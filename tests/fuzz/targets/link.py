@@ -45,6 +45,9 @@ class Peer:
     async def send_bytes(self, data):
         self.heard += unpack(bytes(data))
 
+    async def ping(self, message):
+        pass
+
     def get_extra_info(self, name, default=None):
         return default
 
@@ -119,7 +122,8 @@ async def as_worker(data):
         return answer_call(method, channel, payload)
 
     await Link(peer).run(serve=serve)
-    assert {channel for _, channel, _ in peer.heard} <= set(opened)
+    of_the_link = (Kind.PING, Kind.MARK, Kind.ACK)
+    assert {channel for kind, channel, _ in peer.heard if kind not in of_the_link} <= set(opened)
     last_words = Counter(c for kind, c, _ in peer.heard if kind in (Kind.DONE, Kind.FAIL))
     assert last_words <= Counter(opened)
 
@@ -136,12 +140,13 @@ def call(channel, name, params, **more):
 
 TARGET = Target(
     check,
-    covers=["uplink.link", "uplink.channel", "uplink.calls"],
+    covers=["uplink.link", "uplink.channel", "uplink.calls", "uplink.lanes", "uplink.window"],
     seeds=[
         b'9 1 \0\1\0\0\n6 1 {"name":"f","size":2}\n1 0 {}\n0 0',
         b'3 2 {"size":2,"mediaType":"image/png","status":200,"headers":{"a":"b"}}\n4 2 ab\n6 2',
         b'4 3 {"name":"lease_lost","data":{"reason":\r"killed"}}\n6 3',
         b'7 1 {"code":"LEASE_ENDED","message":"m","hint":"h"}\n7 2 {"code":"DAEMON_STOPPING"}\n6 3',
+        b'0 0 paces\n11 1 {"name":"f",\n12 1\n13 1 \0\0\0\0\0\0\0\1\n6 1 "size":2}\n11 2 a\n8 2',
         call(1, "put_file", {"id": "l", "name": "f"}, size=2) + b"\n4 1 ab\n5 1",
         call(1, "get_file", {"id": "l", "name": "f"}) + b"\n9 1 \0\0\0\1\n8 1",
         call(1, "relay_events", {}) + b"\n" + call(2, "renew", {"id": "l", "ttlMs": 1000}),
