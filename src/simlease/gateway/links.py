@@ -16,6 +16,7 @@ from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError, worker_unreachable
 from simlease.contract.journal import Journal
 from simlease.contract.records import Caller
+from simlease.contract.text import as_one_line
 from simlease.gateway.fleet import Fleet
 from simlease.gateway.relay import mark_start, relay_events
 from simlease.gateway.routing import formerly_placed
@@ -186,8 +187,7 @@ def _applicant(request: web.Request, caller: Caller) -> wire.Applicant:
         raise SimleaseError("BAD_REQUEST", f"{wire.KEY_HEADER} must have 32 to 200 characters.")
     worker_id = wire.worker_id_of(key)
     label = unquote(request.headers.get(wire.LABEL_HEADER, ""))[: limits.LABEL_CHARS]
-    printable = "".join(letter for letter in label if letter.isprintable())
-    return wire.Applicant(worker_id, printable or worker_id, caller.principal)
+    return wire.Applicant(worker_id, as_one_line(label) or worker_id, caller.principal)
 
 
 def _cut(request: web.Request) -> None:
