@@ -20,6 +20,9 @@ _MIN_BYTES = 4 << 10
 _INITIAL_BYTES = 8 << 10
 _MAX_BYTES = 32 << 20
 _PIECES = 4
+_MIN_PIECE_BYTES = _MIN_BYTES // _PIECES
+_PIECE_SECONDS = 0.015
+"""The time that a piece itself takes counts as delay, so it must be well under the target."""
 _IDLE_SECONDS = 10
 _MEASURE_SECONDS = 60
 _MEASURE_SECONDS_AT_MIN = 5
@@ -37,6 +40,9 @@ class _Mark(NamedTuple):
 class Window:
     def __init__(self) -> None:
         self.size = _INITIAL_BYTES
+        self.piece_bytes = min(_INITIAL_BYTES // _PIECES, CHUNK_BYTES)
+        """How much one sender may write before the next has its turn."""
+        self._round_trip = 0.0
         self._in_flight = 0
         self._unmarked = 0
         self._marks: deque[_Mark] = deque()
@@ -44,16 +50,11 @@ class Window:
         self._least_delay = math.inf
         self._measured = self._last_used = -math.inf
 
-    @property
-    def piece_bytes(self) -> int:
-        """How much one sender may write before the next has its turn."""
-        return min(self.size // _PIECES, CHUNK_BYTES)
-
     def has_room(self, now: float) -> bool:
         """If not, an acknowledgement is due."""
         if not self._marks and now - self._last_used > _IDLE_SECONDS:
             # The link may have become slower since the window was last put to the test.
-            self.size = min(self.size, _INITIAL_BYTES)
+            self._resize(min(self.size, _INITIAL_BYTES))
         period = _MEASURE_SECONDS if self.size > _MIN_BYTES else _MEASURE_SECONDS_AT_MIN
         if now - self._measured > period:
             # Routes change and clocks drift, so the delay of the empty link is measured again.
@@ -85,6 +86,7 @@ class Window:
         if mark is None:
             return
         self._in_flight -= size
+        self._round_trip = now - mark.sent
         delay = arrived - mark.sent
         self._least_delay = min(self._least_delay, delay)
         queued = delay - self._least_delay
@@ -92,6 +94,11 @@ class Window:
             gain = 1.0  # The window doubles in each round trip.
         else:
             # Over one round trip, this brings the window to the size that meets the target.
-            gain = (_TARGET_SECONDS - queued) / max(now - mark.sent, queued, _TARGET_SECONDS)
+            gain = (_TARGET_SECONDS - queued) / max(self._round_trip, queued, _TARGET_SECONDS)
         if gain < 0 or mark.window_was_used:
-            self.size = min(max(self.size + int(gain * size), _MIN_BYTES), _MAX_BYTES)
+            self._resize(self.size + int(gain * size))
+
+    def _resize(self, size: int) -> None:
+        self.size = min(max(size, _MIN_BYTES), _MAX_BYTES)
+        pieces = max(self._round_trip / _PIECE_SECONDS, _PIECES)
+        self.piece_bytes = min(max(int(self.size / pieces), _MIN_PIECE_BYTES), CHUNK_BYTES)
