@@ -17,7 +17,8 @@ _REFUSED = 4000
 async def serve_tunnel(
     request: web.Request, connect: Callable[[Blob], Awaitable[Blob]], headers: Mapping[str, str]
 ) -> web.StreamResponse:
-    ws = web.WebSocketResponse(max_msg_size=_MESSAGE_BYTES, compress=False, timeout=1)
+    # aiohttp refuses a message of exactly `max_msg_size`.
+    ws = web.WebSocketResponse(max_msg_size=_MESSAGE_BYTES + 1, compress=False, timeout=1)
     if not ws.can_prepare(request).ok:
         raise SimleaseError(
             "BAD_REQUEST", "A tunnel is a WebSocket.", hint="Use `simlease tunnel`."

@@ -34,6 +34,7 @@ class Holding:
         self._open = True
         self._refusal = refusal
         self._tasks = Tasks()
+        self._tunnels = Tasks()
         self._callers: set[asyncio.Task[Any]] = set()
         self._caller_left: asyncio.Event | None = None
 
@@ -64,13 +65,15 @@ class Holding:
             self._open, self._caller_left = False, asyncio.Event()
             for task in self._callers:
                 task.cancel()
+        self._tunnels.cancel()
         await self._tasks.close()
+        await self._tunnels.close()
         while self._callers and self._caller_left is not None:
             self._caller_left.clear()
             await self._caller_left.wait()
 
     async def relay(
-        self, items: AsyncGenerator[T, None], timeout: float | None = None
+        self, items: AsyncGenerator[T, None], timeout: float | None = None, *, tunnel: bool = False
     ) -> AsyncGenerator[T, None]:
         """Pass `items` on. The lease's end or `timeout` closes them even if the reader stalls."""
         loop, ready = asyncio.get_running_loop(), deque[T]()
@@ -87,8 +90,8 @@ class Holding:
             finally:
                 await items.aclose()
 
-        self._admit(work := pump() if timeout is None else _within(timeout, pump))
-        task = self._tasks.start(work, awaited=True)
+        self._admit(work := pump() if timeout is None else _within(timeout, pump), tunnel=tunnel)
+        task = (self._tunnels if tunnel else self._tasks).start(work, awaited=True)
         task.add_done_callback(lambda _: wake(arrived))
         try:
             while ready or not task.done():
@@ -103,15 +106,20 @@ class Holding:
         finally:
             task.cancel()
 
-    def _admit(self, work: Coroutine[Any, Any, Any]) -> None:
-        if self._open and len(self._tasks) + len(self._callers) < limits.COMMANDS_PER_LEASE:
+    def _admit(self, work: Coroutine[Any, Any, Any], *, tunnel: bool = False) -> None:
+        if tunnel:
+            count, limit, what = len(self._tunnels), limits.TUNNELS_PER_LEASE, "tunnels open"
+        else:
+            count = len(self._tasks) + len(self._callers)
+            limit, what = limits.COMMANDS_PER_LEASE, "commands and transfers running"
+        if self._open and count < limit:
             return
         work.close()
         if not self._open:
             raise self._refusal()
         raise SimleaseError(
             "DEVICE_BUSY",
-            f"This lease already has {limits.COMMANDS_PER_LEASE} commands and transfers running.",
+            f"This lease already has {limit} {what}.",
             hint="Wait for one of them to end.",
         )
 
