@@ -1,4 +1,4 @@
-"""A TCP relay on loopback that can cut, stall and delay what passes through it."""
+"""A TCP relay on loopback that can cut, stall, slow and delay what passes through it."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,8 @@ class Relay:
     def __init__(self, target_port):
         self.target_port = target_port
         self.delay = 0.0
+        self.rate = None
+        """Bytes a second, each way. The excess waits in the buffers, as before a slow line."""
         self.idle_limit = None
         """A connection that is quiet for this many seconds passes nothing ever again."""
         self.stall_after_handshake = False
@@ -90,8 +92,13 @@ class Relay:
             writer.transport.abort()
 
     async def _pump(self, direction, reader, writer, last):
+        free_at = 0
         try:
-            while data := await reader.read(1 << 18):
+            while data := await reader.read(self.rate // 50 if self.rate else 1 << 18):
+                if self.rate:
+                    # Up to 20 ms of a sleep that ran over is made up for.
+                    free_at = max(free_at, time.monotonic() - 0.02) + len(data) / self.rate
+                    await asyncio.sleep(free_at - time.monotonic())
                 if self.idle_limit and last[0] and time.monotonic() - last[0] > self.idle_limit:
                     last[0] = None
                 if last[0] is None:
