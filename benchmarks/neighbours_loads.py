@@ -48,7 +48,7 @@ class _Noisy:
         self.path = f"/v1/leases/{self.lease['id']}"
 
     def run(self, count, work, seconds=None):
-        """The results of `count` times `work(session, path)`, or none if `seconds` ends them."""
+        """Runs `work(session, path)` that many times at once. Returns what ended in time."""
 
         async def together():
             async with aiohttp.ClientSession(
@@ -57,11 +57,12 @@ class _Noisy:
                 connector=aiohttp.TCPConnector(limit=0),
                 timeout=aiohttp.ClientTimeout(total=_DEADLINE_SECONDS),
             ) as session:
-                calls = [work(session, self.path) for _ in range(count)]
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(seconds):
-                        return await asyncio.gather(*calls, return_exceptions=True)
-                return []
+                calls = [asyncio.create_task(work(session, self.path)) for _ in range(count)]
+                ended, running = await asyncio.wait(calls, timeout=seconds)
+                for call in running:
+                    call.cancel()
+                await asyncio.gather(*running, return_exceptions=True)
+                return [call.exception() or call.result() for call in ended]
 
         return asyncio.run(together())
 

@@ -1,6 +1,7 @@
 """The neighbour benchmark's judge can fail."""
 
 import pytest
+
 from benchmarks.neighbours import judge
 from benchmarks.neighbours_holder import Renewal
 

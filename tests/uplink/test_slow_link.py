@@ -213,6 +213,18 @@ async def test_streams_are_paced_by_pongs_for_a_peer_that_knows_no_marks(load):
 
 
 @in_virtual_time
+async def test_data_flows_to_a_peer_that_knows_no_marks_even_if_pings_are_dropped():
+    async def dropped(message):
+        pass
+
+    async with Pair(1e6, old_peer=True) as pair:
+        pair.far.ping = dropped
+        pair.start(downloading)
+        await asyncio.sleep(20)
+        assert pair.received["a"] > 10e6
+
+
+@in_virtual_time
 async def test_the_delay_does_not_creep_up_under_a_long_load():
     async with Pair(125_000) as pair:
         pair.start(downloading)

@@ -18,6 +18,7 @@ from simlease.uplink.window import Window
 _BATCH_BYTES = frames.MAX_BATCH_BYTES // 2  # The rest is room for their lengths.
 _BUSY_BYTES = 16 << 20
 _FULL_BYTES = 96 << 20
+_FIRST_PONG_SECONDS = 5
 
 Write = Callable[[bytes], Awaitable[None]]
 
@@ -36,6 +37,8 @@ class Outbox:
         self._lanes = Lanes(on_progress)
         self._window = Window()
         self._peer_paces = False
+        self._first_pong: asyncio.TimerHandle | None = None
+        self._paced = True
         self._loop = asyncio.get_running_loop()
         self._stirred: asyncio.Future[None] | None = None
         self._closed = False
@@ -46,7 +49,7 @@ class Outbox:
 
     @property
     def piece_bytes(self) -> int:
-        return self._window.piece_bytes
+        return self._window.piece_bytes if self._paced else frames.CHUNK_BYTES
 
     def post(self, frame: bytes) -> None:
         """An urgent frame. A peer that lets too many pile up loses the link."""
@@ -84,6 +87,7 @@ class Outbox:
         """The peer has said that it understands PART and MARK."""
         if not self._peer_paces:
             self._peer_paces, self._window = True, Window()
+            self._resume_pacing()
             wake(self._stirred)
 
     def acknowledged(self, mark: int, arrived: float) -> None:
@@ -94,6 +98,7 @@ class Outbox:
     def ponged(self, payload: bytes) -> None:
         """A pong does not say when its ping arrived, so the whole round trip counts as delay."""
         if not self._peer_paces and payload.isdigit():
+            self._resume_pacing()
             self.acknowledged(int(payload), self._loop.time())
 
     async def drain_into(self, write: Write, ping: Write) -> None:
@@ -109,19 +114,33 @@ class Outbox:
             while self._ready:
                 await write(self._take_batch())
             if mark is not None and not self._peer_paces:
+                self._first_pong = self._first_pong or self._loop.call_later(
+                    _FIRST_PONG_SECONDS, self._stop_pacing
+                )
                 await ping(b"%d" % mark)
             if self._lanes:
                 await asyncio.sleep(0)  # A write need not yield, and senders must refill lanes.
 
+    def _stop_pacing(self) -> None:
+        """Something on the way may drop pings, and bulk data must not wait for ever."""
+        self._paced = False
+        wake(self._stirred)
+
+    def _resume_pacing(self) -> None:
+        self._paced = True
+        if self._first_pong is not None:
+            self._first_pong.cancel()
+
     def _admit_bulk(self) -> int | None:
         """Make the next piece ready, if there is room. Returns the mark that is to follow it."""
-        if not self._lanes or not self._window.has_room(now := self._loop.time()):
+        now = self._loop.time()
+        if not self._lanes or (self._paced and not self._window.has_room(now)):
             return None
-        taken = self._lanes.take(self._window.piece_bytes, split=self._peer_paces)
+        taken = self._lanes.take(self.piece_bytes, split=self._peer_paces)
         size = sum(map(len, taken))
         self._ready += taken
         self._ready_bytes += size
-        return self._window.sent(size, now)
+        return self._window.sent(size, now) if self._paced else None
 
     def _take_batch(self) -> bytes:
         batch = [self._ready.popleft()]
@@ -134,5 +153,7 @@ class Outbox:
 
     def close(self) -> None:
         self._closed = True
+        if self._first_pong is not None:
+            self._first_pong.cancel()
         self._ready.clear()
         self._lanes.clear()
