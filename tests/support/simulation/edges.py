@@ -16,7 +16,7 @@ from support.simulation.machines import Api
 from support.simulation.network import Session
 from support.simulation.storage import BucketClient
 
-from simlease.agent_device.front import leases
+from simlease.agent_device.front import keepalive, leases
 from simlease.authority import _cell_log
 from simlease.daemon import failover, life, worker
 from simlease.gateway import links
@@ -57,8 +57,10 @@ def _replacements(world):
         (leases, "_LAST_DOWNLOADS_SECONDS", 2),
         (_cell_log, "_SEGMENTS_PER_SNAPSHOT", entropy.choice([3, 10, 128])),
         (failover, "host_name", lambda: _process().machine.name),
+        (keepalive.KeptAliveReply, "keep_alive", lambda self: None),  # There is no proxy here.
         (life, "Listeners", _process),
         (life, "Api", Api),
+        (life, "keep_reserve", lambda *_: asyncio.sleep(0)),
         (life, "standby_app", lambda *_: None),
         (life, "monitoring_routes", lambda *_: ()),
         (life, "open_store", lambda url: BucketClient(_process())),
