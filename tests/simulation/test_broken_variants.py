@@ -35,7 +35,9 @@ async def answer_before_the_write_is_stored(self, *_):
 
 def count_time_asleep(self, real=ListeningClock.now):
     real(self)
-    self._reading += self.take_skipped()
+    asleep = self.take_skipped()
+    self._reading += asleep
+    self._limit += asleep
     return self._reading
 
 
