@@ -44,12 +44,7 @@ def soak(records, *, store, faults, seconds, seed, shape, versions=(CURRENT,)):
     with _uninterrupted_exit() as stack:
         site = Site(stack, records, versions)
         site.start(stack.enter_context(SERVERS[store]()), shape, seed)
-        before = _warm_up(site)
-        if len(versions) > 1:
-            # Either gateway may be serving at the end, and each version keeps its own things open.
-            site.hand_over()
-            (records / agent.REST).unlink()
-            before = leaks.most_of(before, _warm_up(site))
+        before = _warm_up(site) if len(versions) == 1 else _warm_up_each_gateway(site)
         storm, spans, waits = Storm(site, random.Random(seed), shape), [], {}
         for _ in range(_ROUNDS):
             (records / agent.REST).unlink()
@@ -106,6 +101,19 @@ def _warm_up(site):
     if stuck := _late(_recover(site, now())):
         raise RuntimeError(f"even with no fault, {', '.join(stuck)} had no lease")
     return _steady_census(site)
+
+
+def _warm_up_each_gateway(site):
+    """Either may be serving at the end, and each version keeps its own descriptors open.
+
+    This version's gateway goes last, so that it is the one that serves when the faults begin.
+    """
+    if site.wait_for(site.serving).version is CURRENT:
+        site.hand_over()
+    first = _warm_up(site)
+    site.hand_over()
+    (site.records / agent.REST).unlink()
+    return leaks.most_of(first, _warm_up(site))
 
 
 def _rage(storm, faults, seconds, *, spared):
