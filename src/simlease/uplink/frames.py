@@ -29,6 +29,7 @@ DATA_OVERHEAD = 256
 PACES = b"paces"
 
 _HEADER = struct.Struct("!BQ")
+HEADER_BYTES = _HEADER.size
 _CREDIT = _LENGTH = struct.Struct("!I")
 _MICROSECONDS = struct.Struct("!Q")
 

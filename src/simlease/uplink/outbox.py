@@ -65,6 +65,15 @@ class Outbox:
         """Refuses a large call or answer if too many are waiting, so that the link lives on."""
         if self._closed:
             return
+        size = len(payload) + frames.HEADER_BYTES
+        if self._peer_paces and not self._lanes and kind != Kind.DATA and size <= self.piece_bytes:
+            # Most calls are small and have nobody to wait for, and so skip the cost of a turn.
+            now = self._loop.time()
+            if self._window.has_room(now):
+                self.post(frames.pack(kind, lane.channel, payload))
+                if mark := self._window.sent(size, now):
+                    self.post(frames.pack(Kind.MARK, mark))
+                return
         if len(payload) > frames.SMALL_BYTES and kind in (Kind.CALL, Kind.DONE):
             # A token's own bytes count twice, so that it cannot use up the room of the others.
             own = self._lanes.held_by.get(lane.share.principal, 0)
@@ -104,7 +113,7 @@ class Outbox:
     async def drain_into(self, write: Write, ping: Write) -> None:
         """To a peer that does not know MARK, marks go as WebSocket pings, which any answers."""
         while True:
-            mark = self._admit_bulk()
+            mark = self._admit_bulk() if self._lanes else None
             if not self._ready:
                 self._stirred = self._loop.create_future()
                 await self._stirred
@@ -134,7 +143,7 @@ class Outbox:
     def _admit_bulk(self) -> int | None:
         """Make the next piece ready, if there is room. Returns the mark that is to follow it."""
         now = self._loop.time()
-        if not self._lanes or (self._paced and not self._window.has_room(now)):
+        if self._paced and not self._window.has_room(now):
             return None
         taken = self._lanes.take(self.piece_bytes, split=self._peer_paces)
         size = sum(map(len, taken))
