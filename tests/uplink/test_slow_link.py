@@ -192,6 +192,11 @@ async def following_events(pair, caller, lease):
         pass
 
 
+async def renewing(pair, caller, lease):
+    while True:
+        await pair.remote.ask("renew", caller, m.Renew(lease), str)
+
+
 STREAMS = [printing, downloading, uploading, relaying]
 
 
@@ -202,6 +207,13 @@ async def test_no_load_holds_up_a_renewal_even_of_the_same_token(load, rate):
     async with Pair(rate, rate) as pair:
         pair.start(load, 10)
         assert await pair.slowest_renewal(25, ANA) < (0.5 if rate > 100_000 else 1)
+
+
+@in_virtual_time
+async def test_a_flood_of_one_leases_renewals_does_not_hold_up_those_of_another():
+    async with Pair(16_000) as pair:
+        pair.start(renewing, 200)
+        assert await pair.slowest_renewal(10) < 1
 
 
 @pytest.mark.parametrize("load", STREAMS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import weakref
 from collections.abc import AsyncGenerator, Iterator
 from typing import Annotated, Any, TypeVar
 
@@ -55,6 +56,7 @@ class Remote:
 
     def __init__(self, link: Link) -> None:
         self.link = link
+        self._renewing = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def ask(
         self,
@@ -64,8 +66,17 @@ class Remote:
         shape: type[T],
         body: m.Blob | None = None,
     ) -> T:
-        async with _Exchange(self.link, name, caller, params, body) as exchange:
+        async with (
+            self._turn_for(params),
+            _Exchange(self.link, name, caller, params, body) as exchange,
+        ):
             return decode((await exchange.answer())[1], shape)
+
+    def _turn_for(self, params: m.Params) -> contextlib.AbstractAsyncContextManager[None]:
+        """A lease's renewals cross one at a time: they are urgent, so no window holds them back."""
+        if isinstance(params, m.Renew):
+            return self._renewing.setdefault(params.id, asyncio.Lock())
+        return contextlib.nullcontext()
 
     async def tell(self, name: str, caller: Caller, params: m.Params) -> None:
         async with _Exchange(self.link, name, caller, params, None) as exchange:
