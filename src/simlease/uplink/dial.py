@@ -89,6 +89,7 @@ class Dialler:
                     headers=self._headers,
                     ssl=self._tls,
                     max_msg_size=MAX_MESSAGE_BYTES,
+                    autoping=False,
                 )
             try:
                 gateway_id = await self._welcome(ws)
