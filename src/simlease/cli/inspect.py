@@ -9,6 +9,7 @@ from simlease.cli import output, views
 from simlease.cli.invocation import Invocation, duration, usage
 from simlease.client.calls import Json, route
 from simlease.client.history import follow_events, read_events
+from simlease.client.inherited import inherited_by
 
 _HOUR_MS = 3_600_000
 
@@ -16,7 +17,13 @@ _HOUR_MS = 3_600_000
 def status(call: Invocation) -> None:
     call.offer_json()
     call.parse()
-    _show(call, "/status", views.status)
+    state = call.client.call("GET", "/status")
+    if inherited := inherited_by(call.client.endpoint):
+        state["inherited"] = inherited
+    if call.wants_json:
+        output.result(state)
+    else:
+        views.status(state)
 
 
 def catalog(call: Invocation) -> None:

@@ -186,7 +186,7 @@ class Invocation:
         if version != __version__:
             output.notice(
                 f"The daemon is simlease {version} and this command is {__version__}. "
-                f"Restart it with `{self.restart}`; leases are kept."
+                f"Restart it with `{self.restart}`; leases are kept, except agent-device's."
             )
 
     def _split(self, tail_after: int, tail_has_flags: bool) -> tuple[list[str], list[str]]:

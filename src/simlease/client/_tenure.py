@@ -15,6 +15,7 @@ from simlease.client.asking import HELD_TTL_MS, Ask, Grant
 from simlease.client.calls import SLOW_WORK, Client, Json, Outage, Patience, Tick, route
 from simlease.client.files import LeaseFiles
 from simlease.client.holding import UNREACHABLE, Holder
+from simlease.client.inherited import describe_differences
 from simlease.client.tunnel import tunnel_to
 from simlease.contract.errors import SimleaseError
 
@@ -43,6 +44,7 @@ class Tenure:
         self.lost: LeaseLost | None = None
         self._client = client
         self._ask = Ask(client, body, default_ttl_ms=HELD_TTL_MS)
+        self._platform = body["platform"]
         self._threads = ExitStack()
         self._is_held = self._is_closed = False
         self._pid = os.getpid()
@@ -50,7 +52,11 @@ class Tenure:
     def open(self, tick: Tick) -> None:
         # For a block that is never left, as in an event loop that was abandoned.
         atexit.register(self.close)
-        self.grant = self._ask.wait(_log_progress, tick)
+        try:
+            self.grant = self._ask.wait(_log_progress, tick)
+        finally:
+            if notice := describe_differences(self._client.endpoint, self._platform):
+                log.warning("%s", notice)
         self._holder = Holder(self._client, self.grant.lease, self._on_notice)
         self._threads.enter_context(self._holder)
         self._is_held = True

@@ -1,5 +1,6 @@
 """The one lease that an agent holds through this server. Everything here blocks its thread."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -12,11 +13,14 @@ from simlease.client.choose import default_requester
 from simlease.client.endpoint import Endpoint
 from simlease.client.holding import Holder
 from simlease.client.http import SLICE_SECONDS
+from simlease.client.inherited import describe_differences
 from simlease.client.tunnel import tunnel_to
 from simlease.contract.errors import SimleaseError
 from simlease.mcp.call import Call
 from simlease.mcp.inputs import LeaseSimulator
 from simlease.system.clocks import elapsed_ms
+
+_log = logging.getLogger(__name__)
 
 
 class Held:
@@ -115,6 +119,8 @@ class Tenant:
                 raise
             finally:
                 self._asking = None
+                if notice := describe_differences(client.endpoint, body["platform"]):
+                    _log.warning("%s", notice)
             call.undo = lambda: self._abandon(new)
             return new.grant()
 
