@@ -118,20 +118,22 @@ def test_a_holder_gives_up_after_a_ttl_without_a_renewal_and_says_why():
 
 
 def test_history_is_read_page_by_page():
-    pages = [reply({"events": [{"seq": 4}], "more": True}), reply({"events": [{"seq": 5}]})]
+    four, five = ({"id": f"evt_{seq}", "seq": seq} for seq in (4, 5))
+    pages = [reply({"events": [four], "more": True}), reply({"events": [four, five]})]
     with Canned({"GET /v1/events": pages}) as server:
         assert [event["seq"] for event in read_events(client_of(server), 1_000)] == [4, 5]
-    assert server.seen[1].line.endswith("&after=4")
+    assert server.seen[1].line.endswith("&after=3")
 
 
 def test_following_misses_and_repeats_nothing_when_the_stream_drops():
-    one, two, three = ({"seq": seq} for seq in (1, 2, 3))
+    one, two, three = ({"id": f"evt_{seq}", "seq": seq} for seq in (1, 2, 3))
     streams = [stream(), stream(("e", one), ("e", two)), stream(("e", three))]
-    replies = {"GET /v1/events/stream": streams, "GET /v1/events": [reply({"events": [one]})]}
+    pages = [reply({"events": [one]}), reply({"events": [two, three]})]
+    replies = {"GET /v1/events/stream": streams, "GET /v1/events": pages}
     with Canned(HELLO | replies) as server:
         followed = list(itertools.islice(follow_events(client_of(server)), 3))
     assert followed == [(True, one), (True, two), (True, three)]
-    assert server.seen[-1].line.endswith("?after=2")
+    assert server.asked("GET /v1/events/stream")[-1].line.endswith("?after=2")
 
 
 def test_a_name_stays_one_path_segment():

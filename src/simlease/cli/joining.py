@@ -19,8 +19,8 @@ from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock
 
 _UNJOINED = [(f"gateway.{key}", UNSET) for key in ("url", "token", "pin", "plainHttp")]
-_DIAL_MS = 11_000
-"""The longest that a worker spends on one URL."""
+_DIAL_MS = 18_000
+"""The longest that a worker spends on one URL, directly and through a proxy."""
 _SECOND_CHANCE_MS = 1_500
 _POLL_SECONDS = 0.05
 

@@ -74,6 +74,8 @@ def announce(notice: Json) -> None:
         sentence = f"The device is running again{where}."
     elif notice["event"] == "device_unhealthy":
         sentence = "The device has stopped. It is being restarted under the same lease."
+    elif notice["event"] == "renewal_refused":
+        sentence = f"Lease {notice['leaseId']} could not be renewed; retrying. {notice['cause']}"
     else:
         sentence = notice["event"]
     output.aside({"push": notice["event"].replace("_", "-"), **details}, f"simlease: {sentence}")

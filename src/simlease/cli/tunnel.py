@@ -52,7 +52,8 @@ def _until_it_ends(client: Client, lease: Json) -> Json:
                             return notice
                 raise client.endpoint.unreachable("it closed the connection")
             except SimleaseError as error:
-                outage.ride_out(error)
+                if error.code != "TOO_MANY_REQUESTS":  # The client has waited already.
+                    outage.ride_out(error)
     except SimleaseError as error:
         if error.code in ("LEASE_ENDED", "UNKNOWN_LEASE"):
             return loss(lease, error.details.get("reason") or "unknown")

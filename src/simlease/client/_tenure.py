@@ -191,6 +191,8 @@ class Tenure:
     def _on_notice(self, notice: Json) -> None:
         if notice["event"] == "lease_lost":
             self.lost = self._loss(notice.get("reason") or "unknown", notice.get("cause", ""))
+        elif notice["event"] == "renewal_refused":
+            log.warning("Lease %s could not be renewed. %s", notice["leaseId"], notice["cause"])
         else:
             log.info("Lease %s: %s", self.grant.lease["id"], notice["event"])
 

@@ -62,7 +62,7 @@ class Ask:
         """`on_progress` gets the request each time it changes while it is unsettled."""
         # The daemon enforces the timeout, but cannot while it is away.
         outage_ms = min(_WAITER_OUTAGE_MS, self._body.get("timeoutMs", _WAITER_OUTAGE_MS))
-        patience = Patience(outage_ms=outage_ms, tick=tick)
+        patience = Patience(outage_ms=outage_ms, tick=tick, busy_ms=outage_ms)
         request = self._submit(patience)
         if not _is_settled(request):
             on_progress(request)

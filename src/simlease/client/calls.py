@@ -3,12 +3,13 @@
 import json
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from simlease.client.endpoint import Door, Endpoint
 from simlease.client.http import SLICE_SECONDS, BadReply, Exchange
-from simlease.contract.errors import SimleaseError
+from simlease.client.proxy_refusals import is_from_proxy, proxy_refusal
+from simlease.contract.errors import SimleaseError, worker_unreachable
 from simlease.contract.limits import ID_CHARS
 from simlease.system.clocks import ListeningClock
 
@@ -29,6 +30,13 @@ _PROBE_MS = 5_000
 _OVERDUE_MS = 16_000
 """A stream has a keepalive every 15 s."""
 _REVIVALS = 3
+_TRANSFERS = {
+    "files": "The transfer",
+    "exec": "The command, which may have run in part,",
+    "tunnel": "The connection",
+    "screenshot": "The screenshot",
+}
+"""The routes under a lease that its end or its worker's absence cuts, by their path segment."""
 
 
 class Patience(NamedTuple):
@@ -40,6 +48,8 @@ class Patience(NamedTuple):
     tick: Tick = lambda: None
     is_holder: bool = False
     """The lease is known to exist, so a gateway's UNKNOWN_LEASE only means that it has no news."""
+    busy_ms: int = 45_000
+    """How long a call is sent again while the answer is TOO_MANY_REQUESTS."""
 
 
 USUAL = Patience()
@@ -147,7 +157,38 @@ class Client:
         patience: Patience = USUAL,
         on_send: Callable[[], None] = lambda: None,
     ) -> Iterator[Exchange]:
-        """One attempt, whose reply is a success. Any `OSError` inside counts as the network's."""
+        """A call whose reply is a success. Any `OSError` inside counts as the network's.
+
+        It is sent again only after TOO_MANY_REQUESTS, which says that nothing was done.
+        """
+        clock = ListeningClock()
+        with ExitStack() as stack:
+            while True:
+                try:
+                    attempt = self._attempt(method, path, body, headers, patience, on_send)
+                    reply = stack.enter_context(attempt)
+                    break
+                except _Busy as busy:
+                    resume_at = clock.now() + busy.retry_after_ms
+                    is_late = resume_at > min(patience.busy_ms, patience.silence_ms)
+                    if is_late or isinstance(body, Iterator):  # An iterator cannot be read twice.
+                        raise busy.error from None
+                while clock.now() < resume_at:
+                    time.sleep(SLICE_SECONDS)
+                    patience.tick()
+                on_send = USUAL.tick  # The refused attempt had no effect, so it is counted once.
+            yield reply
+
+    @contextmanager
+    def _attempt(
+        self,
+        method: str,
+        path: str,
+        body: Json | Iterable[bytes] | None,
+        headers: Mapping[str, str] | None,
+        patience: Patience,
+        on_send: Callable[[], None],
+    ) -> Iterator[Exchange]:
         headers = dict(headers or {})
         payload: bytes | Iterable[bytes] = b""
         if isinstance(body, dict):
@@ -155,14 +196,15 @@ class Client:
         elif body is not None:
             headers["Content-Type"], payload = "application/octet-stream", body
         doors = self.endpoint.doors
+        passing: SimleaseError | None = None
         for door in doors:
-            may_move_on = door is not doors[-1]
+            may_move_on, was_sent = door is not doors[-1], False
             try:
                 watchdog = _Watchdog(self, door, patience)
                 with Exchange(door.connect(), watchdog.on_silence) as reply:
                     on_send()
                     # From here on, only a refusal shows that the call took no effect.
-                    was_last, may_move_on = not may_move_on, False
+                    may_move_on, was_sent = False, True
                     target = f"{door.prefix}/v1{path}"
                     reply.ask(method, target, {**door.headers, **headers}, payload)
                     if (refusal := self._judge(reply)) is None:
@@ -171,17 +213,55 @@ class Client:
                         return
             except OSError as error:
                 self.endpoint.pass_over(door)
+                passing = self.endpoint.unreachable(cause := error.strerror or str(error))
+                if self.met and not self.endpoint.is_socket:
+                    passing.hint = "It answered earlier, so this is an outage. Try again."
+                if was_sent:
+                    passing = self._explain_cut(path, cause, passing)
                 if not may_move_on:
-                    raise self.endpoint.unreachable(error.strerror or str(error)) from error
+                    raise passing from error
                 continue
-            if refusal.code not in _NOT_SERVING:
+            except SimleaseError as error:
+                if was_sent or not is_from_proxy(error):
+                    raise
+                refusal = error
+            if refusal.code == "TOO_MANY_REQUESTS":
+                raise _Busy(refusal, reply.headers.get("retry-after", ""))
+            if refusal.code in _NOT_SERVING:
+                passing = refusal
+            elif not is_from_proxy(refusal):
                 raise refusal
             self.endpoint.pass_over(door)
-            if was_last or not isinstance(payload, bytes):
+            if was_sent and not isinstance(payload, bytes):
                 raise refusal
+            if door is doors[-1]:
+                # A proxy's refusal is final only if no other URL may serve later.
+                raise passing or refusal
+
+    def _explain_cut(self, path: str, cause: str, error: SimleaseError) -> SimleaseError:
+        """A broken connection gives no reason, so ask what has become of the lease."""
+        _, collection, lease_id, action, *_ = f"{path.partition('?')[0]}///".split("/")
+        if not (self.met and collection == "leases" and action in _TRANSFERS):
+            return error
+        cut = f"{_TRANSFERS[action]} was cut short"
+        try:
+            with self.open("GET", f"/leases/{lease_id}", patience=Patience(2_000)) as reply:
+                state = _read_json(reply).get("lease", {}).get("state")
+        except SimleaseError as answer:
+            if answer.code in ("LEASE_ENDED", "WORKER_UNREACHABLE"):
+                error = answer
+        else:
+            if state != "unreachable":
+                hint = "The lease has not ended; try again."
+                return SimleaseError(error.code, f"{cut}: {cause}.", hint=hint)
+            error = worker_unreachable()
+        details = error.details
+        return SimleaseError(error.code, f"{cut}. {error.message}", hint=error.hint, **details)
 
     def _judge(self, reply: Exchange) -> SimleaseError | None:
         if "x-simlease-version" not in reply.headers:
+            if refused := proxy_refusal(reply, "a proxy or another server at its URL"):
+                return refused
             raise BadReply(f"something other than simlease answered (HTTP {reply.status})")
         refusal = _refusal(reply.read(), reply.status) if reply.status >= 300 else None
         if refusal is None or refusal.code not in _NOT_SERVING:
@@ -193,6 +273,15 @@ class Client:
         if (version := headers["x-simlease-version"]) != self._version:
             self._version = version
             self._on_version(version)
+
+
+class _Busy(Exception):
+    """The daemon answered TOO_MANY_REQUESTS."""
+
+    def __init__(self, error: SimleaseError, retry_after: str) -> None:
+        self.error = error
+        is_number = retry_after.isdecimal() and len(retry_after) < 9
+        self.retry_after_ms = max(int(retry_after) * 1000 if is_number else 1000, 200)
 
 
 class _Watchdog:

@@ -57,7 +57,7 @@ class LeaseFiles:
                 _check_limits(source, len(sources), total)
         if not sources:
             raise SimleaseError("USAGE", f"The folder {path!r} has no files to send.")
-        return [self.write(s.name, _blocks(s.path), executable=s.executable) for s in sources]
+        return [self.write(s.name, _Blocks(s.path), executable=s.executable) for s in sources]
 
     def download(self, files: Mapping[str, Json], folder: str) -> None:
         """Save entries of the listing at these paths within `folder`, once all have arrived."""
@@ -154,10 +154,16 @@ def _check_limits(source: _Source, count: int, total: int) -> None:
     raise SimleaseError("TOO_LARGE", excess, hint="Send less.")
 
 
-def _blocks(path: str) -> Iterator[bytes]:
-    with _locally("read", path), open(path, "rb") as file:
-        while block := file.read(_BLOCK_BYTES):
-            yield block
+class _Blocks:
+    """A file's content, which can be read again if the daemon is too busy for it at first."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __iter__(self) -> Iterator[bytes]:
+        with _locally("read", self._path), open(self._path, "rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                yield block
 
 
 def _check_destination(root: str, name: str) -> None:

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from typing import Self
 
 from simlease.client.calls import OUTAGES, Client, Json, Patience, route
+from simlease.client.proxy_refusals import is_from_proxy
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock, elapsed_ms
 
@@ -92,14 +93,21 @@ class Holder:
             job()
 
     def _keep_renewing(self) -> None:
+        has_warned = False
         while True:
             # On a clock that counts sleep: a holder that was stopped alone is overdue on waking.
             while (early := self._sure_until - self._lease["ttlMs"] * 2 // 3 - elapsed_ms()) > 0:
                 self._pause(min(early, 500))
             try:
                 self.renew(Patience(outage_ms=0, tick=self._tick))
+                has_warned = False
             except SimleaseError as error:
                 self._trouble = error
+                if is_from_proxy(error) and not has_warned:
+                    # The lease may be live and the proxy may be repaired, so renewals go on.
+                    has_warned = True
+                    notice = {"event": "renewal_refused", "leaseId": self._lease["id"]}
+                    self._tell(notice | {"cause": str(error)})
                 self._recover(error)
 
     def _watch(self) -> None:

@@ -65,10 +65,19 @@ class Exchange:
                 for part in filter(None, body):
                     self._send(b"%x\r\n%b\r\n" % (len(part), part))
                 self._send(b"0\r\n\r\n")
-        except ConnectionError:
+        except TimeoutError:
+            raise
+        except OSError:
             pass  # A server may refuse a body halfway, and its reply says why.
         while self.status < 200 and not (self.status == 101 and not closing):
             self._read_head()
+
+    def open_tunnel(self, authority: str, headers: Mapping[str, str]) -> None:
+        """Send CONNECT to a proxy and read the reply's head."""
+        lines = [f"CONNECT {authority} HTTP/1.1", f"Host: {authority}"]
+        lines += [f"{name}: {value}" for name, value in headers.items()]
+        self._send("\r\n".join([*lines, "", ""]).encode())
+        self._read_head()
 
     def upgraded(self) -> tuple[socket.socket, bytearray]:
         """The socket, which stays ours to close, and what has arrived behind the reply's head."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import socket
 from collections.abc import Sequence
 
 from simlease.client.endpoint import Door
 from simlease.client.http import Exchange
-from simlease.config.urls import PIN_FIX, Url, is_pin, parse_url, pin_of, split_list
+from simlease.client.proxy_refusals import proxy_refusal
+from simlease.config.proxies import Attempt, Proxy, Routes
+from simlease.config.urls import PIN_FIX, Url, authority, is_pin, parse_url, pin_of, split_list
 from simlease.contract.errors import SimleaseError
 
 _CONNECT_SECONDS = 10
@@ -71,6 +74,7 @@ class _UrlDoor:
         self._url = url
         self._seconds = seconds
         self._pins = pins
+        self._routes = Routes(url, os.environ)
         self.prefix = url.prefix
         self.headers = {"Host": url.authority, "Authorization": f"Bearer {token}"}
 
@@ -83,17 +87,53 @@ class _UrlDoor:
             with Exchange(self.connect(_PROBE_SECONDS), give_up) as reply:
                 reply.ask("GET", f"{self.prefix}/v1/readyz", {"Host": self._url.authority}, b"")
                 return reply.status == 200
-        except OSError:
+        except (OSError, SimleaseError):
             return False
 
     def connect(self, seconds: float | None = None) -> socket.socket:
-        address = self._url.host, self._url.port
-        connection = socket.create_connection(address, seconds or self._seconds)
+        failures: dict[Proxy | None, str] = {}
+        refusal: SimleaseError | None = None
+        is_slow = False
+        for attempt in self._routes.attempts(seconds or self._seconds):
+            if attempt.proxy in failures and not is_slow:
+                continue
+            try:
+                connection = self._connect(attempt)
+            except OSError as error:
+                failures[attempt.proxy] = error.strerror or str(error)
+                is_slow |= attempt.proxy is None and isinstance(error, TimeoutError)
+            except SimleaseError as error:
+                refusal, failures[attempt.proxy] = error, f"HTTP {error.details['proxyStatus']}"
+            else:
+                self._routes.worked(attempt)
+                return connection
+        # Where the direct route has worked, this is its outage, whatever the proxy says.
+        if refusal and not self._routes.has_worked_directly:
+            refusal.message += f" A direct connection failed too: {failures[None]}."
+            raise refusal
+        raise ConnectionError(self._routes.explain(failures))
+
+    def _connect(self, attempt: Attempt) -> socket.socket:
+        peer = attempt.proxy or self._url
+        connection = socket.create_connection((peer.host, peer.port), attempt.seconds)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if not self._url.secure:
             return connection
         with connection:
+            if attempt.proxy:
+                self._open_tunnel(connection, attempt.proxy, attempt.seconds)
             return self._secure(connection)
+
+    def _open_tunnel(self, connection: socket.socket, proxy: Proxy, seconds: float) -> None:
+        def give_up(silent_ms: int) -> None:
+            if silent_ms >= seconds * 1000:
+                raise TimeoutError("timed out")
+
+        reply = Exchange(connection, give_up)
+        reply.open_tunnel(authority(self._url.host, self._url.port), proxy.headers)
+        if not 200 <= reply.status < 300:
+            raise proxy_refusal(reply, str(proxy)) or ConnectionError(f"HTTP {reply.status}")
+        connection.settimeout(seconds)
 
     def _secure(self, connection: socket.socket) -> socket.socket:
         import ssl

@@ -39,6 +39,7 @@ _ADVICE = {
     "device_unhealthy": "The device has stopped and is being restarted. It is still yours.",
     "device_recovered": "The device is running again. Start your app again if you need it.",
     "lease_lost": "The device is no longer yours. Stop using it, and call lease_simulator again.",
+    "renewal_refused": "A proxy refuses renewals. Unless that is fixed, the lease will expire.",
     "tunnel_failed": "A connection to the device's address failed. Try it again.",
 }
 

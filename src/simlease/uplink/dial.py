@@ -13,6 +13,8 @@ from urllib.parse import quote
 import aiohttp
 import msgspec
 
+from simlease.config.proxies import Proxy, Routes, redirect_target
+from simlease.config.urls import parse_url
 from simlease.contract import fleet
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import elapsed_ms
@@ -57,6 +59,7 @@ class Dialler:
     ) -> None:
         self._member = member
         self._urls = urls
+        self._routes = {url: Routes(parse_url(url, websocket=True), os.environ) for url in urls}
         self._tls = _Pinned(pins) if pins else True
         self._headers = {
             "Authorization": f"Bearer {token}",
@@ -70,7 +73,7 @@ class Dialler:
     async def run(self) -> None:
         pause, lost_at = _FIRST_PAUSE_SECONDS, elapsed_ms()
         timeout = aiohttp.ClientTimeout(total=None)
-        async with aiohttp.ClientSession(timeout=timeout) as session:
+        async with aiohttp.ClientSession(timeout=timeout, middlewares=[_no_redirects]) as session:
             while True:
                 for url in self._urls:
                     if await self._try(session, url) >= _STEADY_MS:
@@ -83,14 +86,7 @@ class Dialler:
         """Returns how long the link lasted."""
         lasted = 0
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                ws = await session.ws_connect(
-                    url.rstrip("/") + fleet.UPLINK_PATH,
-                    headers=self._headers,
-                    ssl=self._tls,
-                    max_msg_size=MAX_MESSAGE_BYTES,
-                    autoping=False,
-                )
+            ws = await self._connect(session, url)
             try:
                 gateway_id = await self._welcome(ws)
                 _log.info("linked to the gateway at %s", url)
@@ -107,6 +103,34 @@ class Dialler:
             self._said[url] = why
             _log.info("no link to the gateway at %s: %s", url, why)
         return lasted
+
+    async def _connect(
+        self, session: aiohttp.ClientSession, url: str
+    ) -> aiohttp.ClientWebSocketResponse:
+        routes = self._routes[url]
+        failures: dict[Proxy | None, str] = {}
+        for attempt in routes.attempts(_CONNECT_SECONDS):
+            proxy = attempt.proxy
+            try:
+                async with asyncio.timeout(attempt.seconds):
+                    ws = await session.ws_connect(
+                        url.rstrip("/") + fleet.UPLINK_PATH,
+                        headers=self._headers,
+                        ssl=self._tls,
+                        max_msg_size=MAX_MESSAGE_BYTES,
+                        autoping=False,
+                        proxy=proxy.url if proxy else None,
+                        proxy_headers=proxy.headers if proxy else None,
+                    )
+            except (aiohttp.WSServerHandshakeError, _Refused):
+                routes.worked(attempt)  # The URL's server has answered, so no other route is tried.
+                raise
+            except (aiohttp.ClientError, OSError) as error:
+                failures[proxy] = _explain(error)
+            else:
+                routes.worked(attempt)
+                return ws
+        raise _Refused(routes.explain(failures))
 
     async def _welcome(self, ws: aiohttp.ClientWebSocketResponse) -> str:
         async with asyncio.timeout(_CONNECT_SECONDS):
@@ -132,6 +156,21 @@ class Dialler:
             return await link.run(serve=functools.partial(answer_call, methods))
 
 
+async def _no_redirects(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp would follow a redirect, and send the worker's key to wherever it leads."""
+    response = await send(request)
+    if 300 <= response.status < 400:
+        response.close()
+        target = redirect_target(response.headers.get("Location", ""))
+        raise _Refused(
+            f"it answered HTTP {response.status}, a redirect to {target}, which a worker never "
+            "follows; join with the gateway's final URL"
+        )
+    return response
+
+
 async def hang_up(ws: aiohttp.ClientWebSocketResponse) -> None:
     """With no closing handshake, which a dead link would never answer."""
     if (tcp := ws.get_extra_info("socket")) is not None:
@@ -144,13 +183,20 @@ async def hang_up(ws: aiohttp.ClientWebSocketResponse) -> None:
 
 def _explain(error: Exception) -> str:
     """Never the error's own text for a handshake, which would show the request's headers."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        fix = "; check the user and password in its URL" if error.status in (401, 407) else ""
+        return f"it answered HTTP {error.status}{fix}"
     if isinstance(error, aiohttp.WSServerHandshakeError):
+        if error.status in (401, 403, 407) and "X-Simlease-Version" not in (error.headers or {}):
+            return f"a proxy or another server at that URL answered HTTP {error.status}"
         return {
             401: "its token is unknown or revoked; run `simlease join` with a new one",
             403: "its token is not a worker token; make one with `token create --role worker`",
             404: "that is not a simlease gateway",
             503: "it is not serving now",
         }.get(error.status, f"it answered HTTP {error.status}")
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "its answer is not HTTP"
     if isinstance(error, aiohttp.ServerFingerprintMismatch):
         return "its certificate is not the one that was pinned"
     # aiohttp's own text for these has the repr of its TLS settings.
