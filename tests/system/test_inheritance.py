@@ -16,6 +16,7 @@ from support.boards import BOARD, process_in, with_boards
 from support.lab import OFFLINE_BROWSER, SIMLEASE, Background, json_lines
 from support.waiting import until
 
+from simlease.client.local import LocalEndpoint
 from simlease.system.identity import identify
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -126,9 +127,26 @@ def test_what_the_daemon_kept_is_shown_without_secrets_and_a_caller_that_differs
         assert (other.code, "HTTPS_PROXY, RELAY_KEY, TZ than" in notice) == (0, True)
 
     shown = lab.cli("daemon", "status", "--json").json["inherited"]
+    assert lab.cli("status", "--json").json["inherited"] == shown
+    assert {"TZ=Asia/Tokyo", "RELAY_KEY is set"} <= set(lab.cli("status").stdout.splitlines())
     assert shown["variables"].items() >= {"TZ": "Asia/Tokyo", "RELAY_KEY": None}.items()
     assert shown["process"]["umask"] == "022"
     assert "hush" not in json.dumps(shown) + notice + (lab.home / "daemon.inherited").read_text()
+
+
+def test_a_python_caller_whose_variable_differs_gets_a_warning(lab):
+    with_boards(lab).start()
+    program = "import simlease\nwith simlease.lease('board'): pass"
+    env = lab.env | {"TZ": "Asia/Tokyo"}
+    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    assert (done.returncode, "another TZ than yours" in done.stderr) == (0, True), done
+
+
+def test_a_holder_whose_virtual_environment_is_gone_leaves_the_restart_to_others(lab):
+    lab.start().crash()
+    endpoint = LocalEndpoint(str(lab.home))
+    endpoint.command = (str(lab.root / "removed" / "python"), *endpoint.command[1:])
+    assert endpoint.revive(even_if_stopped=False) is False
 
 
 @linux_only
