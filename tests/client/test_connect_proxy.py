@@ -14,7 +14,7 @@ set -eu
 ip link set lo up
 ip addr add 192.0.2.1/32 dev lo
 unshare -n sleep 300 & inner=$!
-trap 'set +e; simlease daemon stop; simlease --gateway daemon stop; kill $inner ${proxy:-}' EXIT
+trap 'set +e; simlease daemon stop; simlease --gateway daemon stop; kill -9 $inner ${proxy:-}' EXIT
 retry() { for _ in $(seq 200); do "$@" && return; sleep 0.05; done; return 1; }
 is_apart() { [ "$(readlink /proc/$inner/ns/net)" != "$(readlink /proc/$$/ns/net)" ]; }
 inside() { nsenter -t $inner -n "$@"; }
@@ -39,6 +39,9 @@ inside simlease catalog $at $wrong 2> pin || true
 inside env NO_PROXY=192.0.2.0/24 simlease catalog $at $pin 2> exempt || true
 inside env HTTPS_PROXY=198.51.100.1:3128 simlease catalog $at $pin 2> anonymous || true
 HTTPS_PROXY=http://198.51.100.1:1 simlease catalog $at $pin > direct
+HTTPS_PROXY=http://198.51.100.1:3128 simlease catalog $at $pin >> direct
+kill -STOP $proxy
+simlease catalog $at $pin >> direct
 """
 
 

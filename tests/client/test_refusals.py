@@ -108,3 +108,16 @@ def test_following_does_not_resume_by_the_seq_of_another_gateway():
     with Canned(HELLO | {"GET /v1/events/stream": streams, "GET /v1/events": pages}) as server:
         followed = itertools.islice(follow_events(client_of(server)), 2)
         assert [event["id"] for _, event in followed] == ["a", "b"]
+
+
+def test_a_release_during_a_download_is_named(lab):
+    lab.configure('[pools.board]\ndevices = ["b1"]\nreset = "true"\n')
+    lease_id = lab.lease("board")["lease"]["id"]
+    client = Client(RemoteEndpoint(lab.url, lab.token("operator")))
+    LeaseFiles(client, lease_id).write("big", [bytes(64 << 20)])
+    with (  # noqa: PT012
+        pytest.raises(SimleaseError, match=r"cut short.*has ended \(released\)"),
+        client.open("GET", f"/leases/{lease_id}/files/big") as download,
+    ):
+        assert lab.http("DELETE", f"/v1/leases/{lease_id}").status == 202
+        download.read()
