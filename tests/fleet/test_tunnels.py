@@ -10,6 +10,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import aiohttp
 import psutil
 import pytest
 from support.fleet import BOARD
@@ -111,6 +112,39 @@ def test_bytes_arrive_whole_over_tls_and_a_slow_reader_holds_the_writer_back(fle
             assert echoed.result().digest() == digest.digest()
     job.send(signal.SIGTERM)
     assert (job.wait().code, job.stderr) == (0, "")
+
+
+def test_a_tunnel_carries_100_connections_beside_a_command_and_the_next_one_waits(fleet, board):
+    fleet.start().worker("mac", board)
+    agent = fleet.agent()
+    lease_id = agent.lease("board")["lease"]["id"]
+    job = agent.spawn("tunnel")
+    with contextlib.ExitStack() as stack:
+        connections = []
+        for _ in range(100):
+            connections.append(stack.enter_context(connect(job)))
+            assert echoes(connections[-1])
+        command = {"tool": "sh", "args": ["true"]}
+        ran = fleet.gateway.http("POST", f"/v1/leases/{lease_id}/exec", command)
+        assert ran.frames[-1][0] == "exit"
+        waiting = stack.enter_context(connect(job))
+        connections[0].close()
+        assert echoes(waiting)
+
+
+async def test_a_message_may_have_exactly_one_mebibyte_and_no_more(lab, board):
+    lab.configure(board)
+    url = f"{lab.start().url}/v1/leases/{lab.lease('board')['lease']['id']}/tunnel"
+    headers = {"Authorization": f"Bearer {lab.token('operator')}"}
+    async with aiohttp.ClientSession(headers=headers) as session, session.ws_connect(url) as ws:
+        message, echo = os.urandom(1 << 20), b""
+        await ws.send_bytes(message)
+        while len(echo) < len(message):
+            echo += await ws.receive_bytes(timeout=30)
+        assert echo == message
+        with contextlib.suppress(ConnectionError):
+            await ws.send_bytes(message + b"!")
+        assert (await ws.receive(timeout=30)).type != aiohttp.WSMsgType.BINARY
 
 
 def test_a_tunnel_outlives_outages_for_new_connections_and_ends_with_its_lease(fleet, board):

@@ -212,7 +212,8 @@ class Worker:
 
     async def tunnel(self, caller: Caller, params: m.ById, body: m.Blob) -> m.Blob:
         _, holding, device = await self._hold(caller, params.id)
-        chunks = holding.relay(tunnels.connect(*tunnels.port_of(device.handle), body.chunks))
+        connection = tunnels.connect(*tunnels.port_of(device.handle), body.chunks)
+        chunks = holding.relay(connection, tunnel=True)
         await anext(chunks)
         return m.Blob(chunks)
 
