@@ -19,9 +19,9 @@ from simlease.contract.policy import HealthPolicy, Policy
 from simlease.system.clocks import ListeningClock, wall_ms
 from simlease.system.ledger import Ledger
 from simlease.uplink.dial import Dialler
-from simlease.worker.core import Core
-from simlease.worker.member import Member
+from simlease.worker.runtime import WorkerRuntime
 from simlease.worker.service import Worker
+from simlease.worker.uplink_session import UplinkSession
 
 _LIFETIME_SECONDS = 600
 
@@ -81,9 +81,11 @@ async def serve(url, devices, tokens):
             label = f"w{os.getpid()}-{number}"
             home = Path.home() / label
             ledger = Ledger(home / "processes")
-            core = Core(policy, MemoryJournal(), ListeningClock(), ledger, lambda _: [driver], home)
-            await core.start()
-            member = Member(core, Worker(core, None, 60_000), None)
+            runtime = WorkerRuntime(
+                policy, MemoryJournal(), ListeningClock(), ledger, lambda _: [driver], home
+            )
+            await runtime.start()
+            member = UplinkSession(runtime, Worker(runtime, None, 60_000), None)
             group.create_task(Dialler(member, [url], [], token, label).run())
 
 

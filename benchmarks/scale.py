@@ -15,13 +15,13 @@ from benchmarks import caller, instant
 from benchmarks.harness import Figure, interleave, private_home, timing
 from simlease.authority import LocalClaim
 from simlease.config.settings import EventLog
-from simlease.contract.events import Fact
+from simlease.contract.events import PendingEvent
 from simlease.contract.journal import Change
 from simlease.contract.policy import LeasePolicy
-from simlease.daemon.journal import SqliteJournal
-from simlease.daemon.schema import MIGRATIONS
-from simlease.pool.state import EndedLease
+from simlease.storage.schema import MIGRATIONS
+from simlease.storage.sqlite_journal import SqliteJournal
 from simlease.system.ids import new_id
+from simlease.worker.pool.state import EndedLease
 
 _FEW = 100
 _TURNS_PER_TRIAL = 50
@@ -153,7 +153,7 @@ async def _repeat_history(database, events):
     async with await LocalClaim.take(database, migrations=MIGRATIONS) as claim:
         journal = SqliteJournal(claim, EventLog())
         past = journal.history(limit=events)
-        facts = itertools.cycle(Fact(event.event, event.payload) for event in past)
+        facts = itertools.cycle(PendingEvent(event.event, event.payload) for event in past)
         ended = itertools.cycle(journal.load("ended", EndedLease))
         while journal.last_seq < events:
             batch = list(itertools.islice(facts, min(events - journal.last_seq, 20_000)))

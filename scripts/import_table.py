@@ -17,11 +17,10 @@ class ImportTable(Contract):
             allowed[package] = set(names.split()) | (BASE if "base" in names.split() else set())
         breaches = []
         for importer in sorted(graph.modules):
-            ours = _package(importer)
-            # Importing the root package loads only the version.
-            may = allowed.get(ours, set()) | {ours, ""}
+            ours = _package(importer, allowed)
+            may = allowed.get(ours, set()) | {ours, "_version"}
             for imported in sorted(graph.find_modules_directly_imported_by(importer)):
-                if "everything" not in may and _package(imported) not in may:
+                if "everything" not in may and _package(imported, allowed) not in may:
                     breaches.append(f"{importer} may not import {imported}")
         return ContractCheck(kept=not breaches, metadata={"breaches": breaches})
 
@@ -30,5 +29,8 @@ class ImportTable(Contract):
             output.print_error(breach)
 
 
-def _package(module):
-    return module.partition(".")[2].partition(".")[0]
+def _package(module, rows):
+    """A subpackage counts on its own if it has a row."""
+    parts = module.split(".")[1:]
+    subpackage = ".".join(parts[:2])
+    return subpackage if subpackage in rows else "".join(parts[:1]) or "root"

@@ -1,6 +1,6 @@
 """simlease lends devices to coding agents and CI jobs that run in parallel. See docs/python.md."""
 
-__version__ = "0.2.0"
+from simlease._version import __version__
 
 # Names load on first use, because every command and every pytest run imports this package.
 TYPE_CHECKING = False

@@ -12,7 +12,7 @@ from support.lab import SIMLEASE, Result
 from support.rig import CONNECTION_ERRORS, Rig, end_reason, lease_of, waiters
 from support.waiting import until
 
-from simlease.daemon.schema import MIGRATIONS
+from simlease.storage.schema import MIGRATIONS
 from simlease.system.identity import identify
 
 SCHEMA_1_TOKEN = "slk_" + "0" * 48

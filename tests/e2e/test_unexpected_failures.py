@@ -91,7 +91,7 @@ def assert_fenced_itself(lab, daemon, cause):
 
 
 def test_a_decision_that_fails_midway_stores_nothing_and_ends_the_daemon(lab):
-    with_plugin(lab, breaking("simlease.pool.lifecycle:Lifecycle.reclaim", "1 / 0"))
+    with_plugin(lab, breaking("simlease.worker.pool.lifecycle:Lifecycle.reclaim", "1 / 0"))
     lease, daemon = lab.lease("board")["lease"], lab.daemon
     (lab.root / "break").touch()
     assert lab.http("DELETE", f"/v1/leases/{lease['id']}").error["code"] == "INTERNAL"
@@ -100,7 +100,7 @@ def test_a_decision_that_fails_midway_stores_nothing_and_ends_the_daemon(lab):
 
 
 def test_a_timer_that_fails_ends_the_daemon_and_the_next_one_expires_the_lease(lab):
-    with_plugin(lab, breaking("simlease.pool.leases:Leases.end", "1 / 0"))
+    with_plugin(lab, breaking("simlease.worker.pool.leases:Leases.end", "1 / 0"))
     (lab.root / "break").touch()
     daemon = lab.start().daemon
     lab.cli("lease", *BOARD, "--detach", "--ttl", "300ms")
@@ -111,7 +111,7 @@ def test_a_timer_that_fails_ends_the_daemon_and_the_next_one_expires_the_lease(l
 
 def test_a_change_that_cannot_be_encoded_is_not_acknowledged(lab):
     poison = "args[0].changes['x', 'x'] = module.Change('x', 'x', object()); return real(*args)"
-    with_plugin(lab, breaking("simlease.pool.outcome:Outcome.store", poison))
+    with_plugin(lab, breaking("simlease.core.outcome:Outcome.store", poison))
     lease, daemon = lab.lease("board")["lease"], lab.daemon
     (lab.root / "break").touch()
     assert lab.http("POST", f"/v1/leases/{lease['id']}/renew", {}).status == 500
@@ -119,7 +119,7 @@ def test_a_change_that_cannot_be_encoded_is_not_acknowledged(lab):
 
 
 def test_a_background_task_that_fails_ends_the_daemon(lab):
-    with_plugin(lab, breaking("simlease.worker.steps:Steps._probe", "1 / 0"))
+    with_plugin(lab, breaking("simlease.worker.steps:StepRunner._probe", "1 / 0"))
     with_boards(lab, "[health]\nprobeIntervalMs = 100")
     lab.lease("board")
     daemon = lab.daemon
@@ -128,7 +128,7 @@ def test_a_background_task_that_fails_ends_the_daemon(lab):
 
 
 def test_time_in_which_the_daemon_is_too_busy_to_hear_a_renewal_does_not_count(lab):
-    busy = "[(__import__('time').sleep(0.1), args[0]._turns.now()) for _ in range(30)]"
+    busy = "[(__import__('time').sleep(0.1), args[0]._engine.now()) for _ in range(30)]"
     stall = f"{busy}; return real(*args, **more)"
     with_plugin(lab, breaking("simlease.worker.service:Worker.catalog", stall))
     lab.start()

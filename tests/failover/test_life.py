@@ -9,11 +9,11 @@ import pytest
 from simlease.authority import LocalClaim, Released
 from simlease.config.settings import EventLog
 from simlease.contract.errors import SimleaseError
-from simlease.contract.events import Fact
+from simlease.contract.events import PendingEvent
 from simlease.contract.journal import Change
-from simlease.daemon.failover import Failover, require_own_state
-from simlease.daemon.journal import SqliteJournal
-from simlease.daemon.schema import MIGRATIONS
+from simlease.storage.failover import Failover, require_own_state
+from simlease.storage.schema import MIGRATIONS
+from simlease.storage.sqlite_journal import SqliteJournal
 
 
 @pytest.fixture
@@ -125,7 +125,7 @@ async def test_a_gateway_stands_by_if_another_finished_its_interrupted_move(home
 async def test_an_event_with_no_write_is_stored_once_the_journal_has_settled(homes, store):
     run = Run(await homes("a"), store)
     journal = await run.journal()
-    journal.commit((), [Fact("daemon.woke", {})])
+    journal.commit((), [PendingEvent("daemon.woke", {})])
     await journal.settled()
     assert [event.event for event in journal.history(limit=9)] == ["daemon.woke"]
     await run.end()

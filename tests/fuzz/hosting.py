@@ -104,7 +104,7 @@ class Hosting:
     def __init__(self, reply):
         self.reply, self.received = reply, []
 
-    async def standing(self, caller, lease_id):
+    async def lease_status(self, caller, lease_id):
         return LEASES.get(lease_id) or (Ended("expired") if lease_id == "old" else "foreign")
 
     async def held(self, caller):

@@ -5,14 +5,16 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 from support.fleet_world import FleetWorld
 from support.world import created, fixed
 
-from simlease.gateway import views
-from simlease.gateway.dispatches import Dispatches
-from simlease.gateway.fleet import Fleet
-from simlease.gateway.state import Recall
-from simlease.pool.queue import Queue
+from simlease.core.order import rank
+from simlease.core.queue import Queue
+from simlease.gateway.fleet.dispatches import Dispatches
+from simlease.gateway.fleet.fleet import Fleet
+from simlease.gateway.fleet.state import SendAbandon
+from simlease.gateway.fleet.views import FleetViews
 
 FIRST, LAST = map(int, os.environ.get("FLEET_SEEDS", "1:300").split(":"))
 STEPS = 400
@@ -129,7 +131,7 @@ def test_a_seed_always_plays_the_same_history():
 
 def take_a_cut_for_a_refusal(self, worker_id, now):
     if (worker := self.workers.get(worker_id)) and not worker.reachable:
-        for dispatch in self.dispatches.on(worker):
+        for dispatch in self._dispatches.on(worker):
             self._lost(dispatch)
 
 
@@ -140,13 +142,18 @@ def abandon_in_memory_only(self, dispatch, real=Dispatches.abandon):
 
 def forget_to_recall_on_return(self, *args, real=Fleet._reconcile):
     real(self, *args)
-    self._outcome.effects[:] = [e for e in self._outcome.effects if not isinstance(e, Recall)]
+    self._outcome.effects[:] = [e for e in self._outcome.effects if not isinstance(e, SendAbandon)]
 
 
-def take_silence_for_an_ending(fleet, request, now, real=views.request_view):
-    shown = real(fleet, request, now)
-    unheard = request.state == "granted" and shown.state == "queued"
-    return views.replace(shown, state="failed", error={"code": "LEASE_ENDED"}) if unheard else shown
+def take_silence_for_an_ending(self, *args, real=FleetViews.grant):
+    shown = real(self, *args)
+    unheard = shown.state == "queued"
+    return replace(shown, state="failed", error={"code": "LEASE_ENDED"}) if unheard else shown
+
+
+def walk_backwards(self, blocked):
+    present = [request for request in self._requests.values() if not request.away]
+    return sorted(present, key=rank, reverse=True)
 
 
 @pytest.mark.parametrize(
@@ -155,11 +162,11 @@ def take_silence_for_an_ending(fleet, request, now, real=views.request_view):
         (Fleet, "_look_elsewhere", take_a_cut_for_a_refusal, "two leases|an orphan"),
         (Dispatches, "abandon", abandon_in_memory_only, "not stored as abandoned|two workers"),
         (Fleet, "_reconcile", forget_to_recall_on_return, "an orphan"),
-        (Fleet, "take_back", lambda *_: None, "an orphan"),
-        (Fleet, "recalled", lambda *_: None, "left over"),
-        (Fleet, "_lost", lambda self, dispatch: self.dispatches.close(dispatch), "starved|unfair"),
-        (views, "request_view", take_silence_for_an_ending, "called ended"),
-        (Queue, "walk", lambda self, blocked: reversed(list(self)), "unfair"),
+        (Fleet, "_take_back", lambda *_: None, "an orphan"),
+        (Fleet, "abandon_confirmed", lambda *_: None, "left over"),
+        (Fleet, "_lost", lambda self, dispatch: self._dispatches.close(dispatch), "starved|unfair"),
+        (FleetViews, "grant", take_silence_for_an_ending, "called ended"),
+        (Queue, "walk", walk_backwards, "unfair"),
     ],
 )
 def test_the_model_catches_a_broken_gateway(monkeypatch, owner, name, broken, caught_as):

@@ -15,7 +15,7 @@ def world():
 
 
 def refusal(world, platform, **more):
-    with pytest.raises(SimleaseError) as raised, world.turn() as now:
+    with pytest.raises(SimleaseError) as raised, world.transaction() as now:
         world.fleet.ask("tok_1", AskForLease(platform, **more), now)
     return raised.value
 
@@ -38,11 +38,11 @@ def test_a_warm_device_comes_first_then_free_capacity_then_the_queue(world):
     assert queued.waiting
 
 
-def test_a_worker_that_fails_to_start_a_device_is_shunned_for_a_while(world):
+def test_a_worker_that_fails_to_start_a_device_is_passed_over_for_a_while(world):
     broken = world.add("wrk_a", web=created("web", 5))
     world.add("wrk_b", web=created("web", 2))
     first = world.ask("web")
-    while not world.fleet.workers["wrk_a"].shunned:
+    while not world.fleet.workers["wrk_a"].in_cooldown:
         if broken.steps:
             broken.finish(next(iter(broken.steps)), broken=True)
         else:

@@ -6,7 +6,7 @@ from support.world import World, created, fixed
 from simlease.contract.driver import Health, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Spec, Want
-from simlease.pool.matching import resolve
+from simlease.core.matching import resolve
 
 CATALOG = Offer(
     kinds=(
@@ -130,8 +130,8 @@ def test_a_device_that_is_only_locked_stays_with_its_holder():
     world = World(board=fixed("b1"))
     lease = world.take("board")
     for _ in range(3):
-        with world.turn() as now:
-            device = world.pool.inventory.by_id[lease.device_id]
+        with world.transaction() as now:
+            device = world.pool.devices[lease.device_id]
             world.pool.observed(device, Health("absent", "locked", attached=True), now)
     assert world.find("lease", lease.id).noticed == 0
     assert not world.steps

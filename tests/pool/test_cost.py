@@ -4,7 +4,7 @@ import pytest
 from support.world import World, created, fixed
 
 from simlease.contract.errors import SimleaseError
-from simlease.pool.queue import Queue
+from simlease.core.queue import Queue
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ def test_a_restart_ends_hosted_leases_and_requests_and_no_others():
     world.crash()
     assert world.find("ended", hosted.id).reason == "device-lost"
     assert world.find("request", gone).state == "cancelled"
-    assert world.pool.inventory.hosted_bytes == 0
+    assert world.pool._inventory.hosted_bytes == 0
     world.offer_again()
     assert world.running() == ["reset"]
     world.settle()
@@ -58,7 +58,7 @@ def test_stopping_ends_hosted_leases_and_no_others():
     world = World(board=fixed("b1", "b2"))
     hosted, plain = world.take("board", **HOSTED), world.take("board")
     world.given_up.add(hosted.id)
-    with world.turn() as now:
+    with world.transaction() as now:
         world.pool.wind_down(now)
     assert list(world.held) == [plain.id]
 

@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 from support.world import World, created
 
-from simlease.pool import leases
-from simlease.pool.inventory import Inventory
-from simlease.pool.leases import Leases
-from simlease.pool.lifecycle import Lifecycle
-from simlease.pool.outcome import Outcome
-from simlease.pool.plan import Grant, Plan
-from simlease.pool.queue import Queue
+from simlease.core.outcome import Outcome
+from simlease.core.queue import Queue
+from simlease.worker.pool import leases
+from simlease.worker.pool.inventory import Inventory
+from simlease.worker.pool.leases import Leases
+from simlease.worker.pool.lifecycle import Lifecycle
+from simlease.worker.pool.plan import Grant, Plan
 
 
 def history(capacity):
@@ -30,16 +30,16 @@ def history(capacity):
 
 
 def grants_from(group):
-    def serve(real, self, shelf, *args):
-        device = next(iter(shelf.groups[group].values()), None)
-        return Grant(device) if device else real(self, shelf, *args)
+    def serve(real, self, driver, *args):
+        device = next(iter(driver.groups[group].values()), None)
+        return Grant(device) if device else real(self, driver, *args)
 
     return Plan, "serve", serve
 
 
 def no_limit(name, shared):
     def limit(real, self, resource):
-        ignored = (resource.name, resource.source is None) == (name, shared)
+        ignored = (resource.name, resource.driver is None) == (name, shared)
         return None if ignored else real(self, resource)
 
     return Inventory, "limit", limit
@@ -49,8 +49,8 @@ def skips_the_reset(real, self, device, fence, now, lost):
     self.move(device, "ready", now, lease_id=None)
 
 
-def serves_only_at_first(real, self, shelf, fit, asked, *args):
-    return None if asked else real(self, shelf, fit, asked, *args)
+def serves_only_at_first(real, self, driver, fit, asked, *args):
+    return None if asked else real(self, driver, fit, asked, *args)
 
 
 def shortens(real, self, lease_id, request, *args):
@@ -67,12 +67,12 @@ BROKEN = [
     ("two holders", MEMORY, grants_from("leased")),
     ("mid-step", MEMORY, grants_from("resetting")),
     ("granted dirty", {}, (Lifecycle, "reclaim", skips_the_reset)),
-    ("cut-off", MEMORY, (leases, "CutOff", lambda real, fence: real(-1))),
+    ("cut-off", MEMORY, (leases, "EndResources", lambda real, fence: real(-1))),
     ("fence", {}, (Leases, "restore", lambda real, self, stored, _: real(self, stored, 0))),
     ("platform's capacity", {}, no_limit("running", shared=False)),
     ("overall capacity", {"maxRunning": 2}, no_limit("running", shared=True)),
     ("memory budget", MEMORY, no_limit("memory", shared=True)),
-    ("could use that", {}, (Queue, "walk", lambda real, self, _: reversed(list(self)))),
+    ("could use that", {}, (Queue, "walk", lambda real, *args: reversed(list(real(*args))))),
     ("waits for that capacity", MEMORY, (Plan, "_is_closed", lambda *_: False)),
     ("store differs", {}, (Outcome, "store", stores_no_lease)),
     ("ended early", {}, (Leases, "grant", shortens)),

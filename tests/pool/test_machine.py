@@ -146,7 +146,7 @@ class Histories(RuleBasedStateMachine):
         if action != "clean up":
             self.world.nuke(action == "nuke and delete")
             return
-        with self.world.turn() as now:
+        with self.world.transaction() as now:
             self.world.pool.clean_up(None, now, dry_run=False)
 
     @rule(order=st.permutations(["web", "sim", "board", "phone"]), slow=st.integers(0, 2))

@@ -14,13 +14,13 @@ from support.simulation.world import simulate, until
 from simlease.authority import Gate, NodeLease
 from simlease.authority._cell_log import CellLog
 from simlease.contract.errors import SimleaseError, lease_ended
-from simlease.gateway.fleet import Fleet
-from simlease.gateway.service import Gateway
-from simlease.pool.lifecycle import Lifecycle
-from simlease.serving.turns import Turns
+from simlease.gateway.fleet.fleet import Fleet
+from simlease.gateway.forwarding import Forwarder
+from simlease.runtime.engine import Engine
 from simlease.system.clocks import ListeningClock
-from simlease.worker.holdings import Holdings
-from simlease.worker.member import Member
+from simlease.worker.pool.lifecycle import Lifecycle
+from simlease.worker.resources import ResourceTracker
+from simlease.worker.uplink_session import UplinkSession
 
 
 def take_a_failed_reset_for_a_good_one(self, device, cause, now, real=Lifecycle.failed):
@@ -30,7 +30,7 @@ def take_a_failed_reset_for_a_good_one(self, device, cause, now, real=Lifecycle.
 
 
 async def answer_before_the_write_is_stored(self, *_):
-    self._conclude(self.now())
+    self._commit(self.now())
 
 
 def count_time_asleep(self, real=ListeningClock.now):
@@ -50,9 +50,9 @@ def carry_on_past_a_failed_write(self, log, real=Gate.__init__, **options):
     real(self, log, **options)
 
 
-async def take_silence_for_an_ending(self, caller, lease_id, real=Gateway._route, **options):
+async def take_silence_for_an_ending(self, operation, caller, lease_id, real=Forwarder._route):
     try:
-        return await real(self, caller, lease_id, **options)
+        return await real(self, operation, caller, lease_id)
     except SimleaseError as error:
         raise lease_ended(lease_id, None) if error.status == 503 else error from None
 
@@ -62,33 +62,33 @@ async def reset_without_waiting_for_the_holder_to_be_gone(self, fence):
 
 
 def forget_a_request_whose_dispatch_was_lost(self, dispatch):
-    self.dispatches.close(dispatch)
+    self._dispatches.close(dispatch)
 
 
 def keep_a_recalled_dispatch(self, dispatch_id):
     pass
 
 
-def leave_a_task_behind_each_link(self, gateway_id, send, real=Member.linked):
-    self._core._tasks.start(self._keep_offers_fresh())
+def leave_a_task_behind_each_link(self, gateway_id, send, real=UplinkSession.connected):
+    self._runtime._tasks.start(self._keep_offers_fresh())
     return real(self, gateway_id, send)
 
 
-def cut_a_holder_off_twice_at_once(self, fence, real=Holdings.end_soon):
+def cut_a_holder_off_twice_at_once(self, fence, real=ResourceTracker.end_soon):
     self._ending.pop(fence, None)
     return real(self, fence)
 
 
 VARIANTS = [
     ("holder", Lifecycle, "failed", take_a_failed_reset_for_a_good_one),
-    ("lost", Turns, "__aexit__", answer_before_the_write_is_stored),
+    ("lost", Engine, "__aexit__", answer_before_the_write_is_stored),
     ("fence", Gate, "__init__", carry_on_past_a_failed_write),
-    ("ended", Gateway, "_route", take_silence_for_an_ending),
-    ("reach", Holdings, "end", reset_without_waiting_for_the_holder_to_be_gone),
+    ("ended", Forwarder, "_route", take_silence_for_an_ending),
+    ("reach", ResourceTracker, "end", reset_without_waiting_for_the_holder_to_be_gone),
     ("served", Fleet, "_lost", forget_a_request_whose_dispatch_was_lost),
-    ("left", Fleet, "recalled", keep_a_recalled_dispatch),
-    ("left", Member, "linked", leave_a_task_behind_each_link),
-    ("error", Holdings, "end_soon", cut_a_holder_off_twice_at_once),
+    ("left", Fleet, "abandon_confirmed", keep_a_recalled_dispatch),
+    ("left", UplinkSession, "connected", leave_a_task_behind_each_link),
+    ("error", ResourceTracker, "end_soon", cut_a_holder_off_twice_at_once),
 ]
 
 

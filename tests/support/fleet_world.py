@@ -17,14 +17,16 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import AskForLease
 from simlease.contract.policy import FleetPolicy, LeasePolicy, Policy
 from simlease.contract.records import SETTLED_STATES, Caller
-from simlease.gateway import state, views
-from simlease.gateway.fleet import Fleet
-from simlease.gateway.routing import route, was_placed
-from simlease.pool import state as pooled
-from simlease.pool.outcome import Moment
-from simlease.pool.pool import Pool
-from simlease.worker.member import _Answers
+from simlease.core.outcome import Moment
+from simlease.core.placement import Refusal
+from simlease.core.state import DriverKey, StoredRequest
+from simlease.gateway.fleet import state
+from simlease.gateway.fleet.fleet import Fleet
+from simlease.gateway.routing import former_location, route
+from simlease.worker.pool import state as pooled
+from simlease.worker.pool.pool import Pool
 from simlease.worker.reports import Reports
+from simlease.worker.uplink_session import UplinkHandlers
 
 GATEWAY_ID = "gtw_1"
 AGENT = Caller("tok_1", "agent", "agent", "token")
@@ -65,36 +67,37 @@ class Link:
 
 
 class Machine:
-    """A worker. It stands in for `Core` under the real reports and the real answers to calls."""
+    """A worker. It stands in for `WorkerRuntime` under the real reports and uplink handlers."""
 
     def __init__(self, world, name, offers, skew, policy):
         self.world, self.id, self.lends, self.skew = world, name, offers, skew
         self.policy = msgspec.convert(policy, Policy)
-        self.journal, self.turns = Store(), self
-        self.offers = SimpleNamespace(revision=0, capabilities=list, prepare=self._prepare)
+        self.journal = Store()
+        self.engine = SimpleNamespace(transaction=lambda: self)
+        self.drivers = SimpleNamespace(revision=0, capabilities=list, prepare=self._prepare)
         self.restart()
 
     def restart(self):
         self.link, self.steps = None, {}
-        self.offers.all_read = False
+        self.drivers.all_read = False
         self.pool = Pool(self.policy, self.world.new_id)
         load = self.journal.load
         stored = pooled.Stored(
             load("device", pooled.StoredDevice),
             load("lease", pooled.StoredLease),
-            load("request", pooled.StoredRequest),
+            load("request", StoredRequest),
             self.journal.find("counter", "fence", int) or 0,
         )
-        with self.turn() as now:
+        with self.transaction() as now:
             self.pool.restore(stored, now)
 
     def read_offers(self):
-        if not self.offers.all_read:
-            with self.turn() as now:
+        if not self.drivers.all_read:
+            with self.transaction() as now:
                 for platform, offer in self.lends.items():
-                    self.pool.offered(pooled.Source(platform, False), offer, now)
-                self.offers.all_read = True
-                self.offers.revision += 1
+                    self.pool.offered(DriverKey(platform, False), offer, now)
+                self.drivers.all_read = True
+                self.drivers.revision += 1
 
     def dial(self, link):
         self.link, self.reports = link, Reports(self, GATEWAY_ID)
@@ -104,7 +107,7 @@ class Machine:
         link = self.link
         name, params = link.down.popleft()
         try:
-            call = _Answers(self, None, None, GATEWAY_ID).method(name)(AGENT, params)
+            call = UplinkHandlers(self, None, None, GATEWAY_ID).method(name)(AGENT, params)
             with contextlib.suppress(StopIteration):
                 call.send(None)
                 raise AssertionError("a call waited for something")
@@ -116,7 +119,7 @@ class Machine:
 
     def finish(self, device_id, broken=False):
         ran = self.steps.pop(device_id)
-        with self.turn() as now:
+        with self.transaction() as now:
             if broken:
                 self.pool.failed(ran, SimleaseError("TOOL_FAILED", "It broke."), now)
             else:
@@ -124,22 +127,22 @@ class Machine:
 
     def release(self, lease_id):
         self.world.given_up.add(self.leases[lease_id].request_id)
-        with self.turn() as now:
-            self.pool.leases.end(self.leases[lease_id], "released", now)
+        with self.transaction() as now:
+            self.pool.end_lease(lease_id, "released", now)
 
     def ended(self, lease_id):
         return self.journal.find("ended", lease_id, pooled.EndedLease)
 
     @property
     def leases(self):
-        return self.pool.leases.live
+        return self.pool.leases
 
     @property
     def now(self):
         return Moment(self.world.ms, EPOCH_MS + self.skew)
 
     @contextlib.contextmanager
-    def turn(self):
+    def transaction(self):
         before = dict(self.leases)
         self.pool.advance(self.now)
         try:
@@ -158,11 +161,11 @@ class Machine:
             self.world.judge_leases()
 
     async def __aenter__(self):
-        self._turn = self.turn()
-        return self._turn.__enter__()
+        self._open = self.transaction()
+        return self._open.__enter__()
 
     async def __aexit__(self, *failure):
-        return self._turn.__exit__(*failure)
+        return self._open.__exit__(*failure)
 
     async def _prepare(self, want):
         self.read_offers()
@@ -207,18 +210,18 @@ class FleetWorld:
         self.fleet = Fleet(GATEWAY_ID, LeasePolicy(), FleetPolicy(), self.new_id)
         stored = state.Stored(
             self.store.load("worker", state.StoredWorker),
-            self.store.load("request", pooled.StoredRequest),
+            self.store.load("request", StoredRequest),
             self.store.load("dispatch", state.StoredDispatch),
-            self.store.load("placed", state.Placement),
-            self.store.load("held", state.LastHeard),
+            self.store.load("placed", state.LeaseLocation),
+            self.store.load("held", state.StoredLeaseReport),
         )
         # A new gateway cannot know whether these were collected, so they are left to their TTL.
         self.presumed |= {r.id: r.key for r in stored.requests if r.state == "granted"}
-        with self.turn() as now:
+        with self.transaction() as now:
             self.fleet.restore(stored, now)
 
     @contextlib.contextmanager
-    def turn(self):
+    def transaction(self):
         now = Moment(self.ms, EPOCH_MS)
         self.fleet.advance(now)
         try:
@@ -235,15 +238,15 @@ class FleetWorld:
         self.unstored.popleft()()
 
     def dial(self, machine):
-        with self.turn() as now:
-            applicant = wire.Applicant(machine.id, machine.id, f"tok_{machine.id}")
+        with self.transaction() as now:
+            applicant = wire.JoiningWorker(machine.id, machine.id, f"tok_{machine.id}")
             link = self.links[machine.id] = Link(self.fleet.joined(applicant, now))
         machine.link = None
         self.once_stored(lambda: self.links.get(machine.id) is link and machine.dial(link))
 
     def notice_cut(self, machine):
         if link := self.links.pop(machine.id, None):
-            with self.turn() as now:
+            with self.transaction() as now:
                 self.fleet.left(machine.id, link.number, "it was cut", now)
 
     def cut(self, machine):
@@ -254,22 +257,22 @@ class FleetWorld:
         link = self.links[machine.id]
         kind, message = link.up.popleft()
         self.seen[kind] += 1
-        with self.turn() as now:
+        with self.transaction() as now:
             if kind == "report":
                 self.fleet.reported(machine.id, link.number, message, now)
             elif kind == "refused":
                 self.fleet.refused(*message, now)
             else:
-                self.fleet.recalled(message)
+                self.fleet.abandon_confirmed(message)
 
     def wait(self, ms):
         self.ms += ms
         for party in (self, *self.machines.values()):
-            with party.turn():
+            with party.transaction():
                 pass
 
     def drain(self, machine, drained=True):
-        with self.turn():
+        with self.transaction():
             self.fleet.drain(machine.id, drained)
 
     def ask(self, platform, **more):
@@ -280,42 +283,46 @@ class FleetWorld:
         return asker
 
     def poll(self, asker, hang_up=False):
-        """As the desk does. A caller that never got its first answer asks again, with its key."""
+        """As `RequestService` does. A caller that got no first answer asks again with its key."""
         requests = self.fleet.requests
         try:
-            with self.turn() as now:
+            with self.transaction() as now:
                 request = requests.find(asker.request_id) or self._submit(asker, now)
-                requests.arrive(request.id)
-                shown = views.request_view(self.fleet, request, now)
+                self.fleet.watch(request.id)
+                shown = self.view(request, now)
         except SimleaseError as error:
             code = error.code
             self.once_stored(lambda: setattr(asker, "error", code))
             return
 
         def answer():
-            with self.turn() as now:
+            with self.transaction() as now:
                 if not hang_up:
                     self._tell(asker, shown)
                     if shown.state == "granted":
-                        requests.collect(shown.id)
-                requests.leave(shown.id, now, hung_up=hang_up)
+                        self.fleet.collect(shown.id)
+                self.fleet.unwatch(shown.id, now, hung_up=hang_up)
 
         self.once_stored(answer)
 
+    def view(self, request, now):
+        shown = self.fleet.requests.view(request, now)
+        return self.fleet.views.grant(shown, request.lease_id, now) if request.lease_id else shown
+
     def cancel(self, asker):
-        with contextlib.suppress(SimleaseError), self.turn() as now:
+        with contextlib.suppress(SimleaseError), self.transaction() as now:
             if request := self.fleet.requests.find(asker.request_id):
-                self.fleet.requests.cancel(request, now)
+                self.fleet.cancel(request.id, now)
 
     def use(self, asker):
         """A call about a lease that is held must lead to its worker, and it must not look ended."""
         held = self.holding(asker.request_id)
-        with self.turn() as now:
+        with self.transaction() as now:
             for machine, lease in held:
                 worker = route(self.fleet, self.store, AGENT, lease.id, now, change=True)
                 assert worker.id == machine.id, "routed to the wrong worker"
                 if request := self.fleet.requests.find(asker.request_id):
-                    shown = views.request_view(self.fleet, request, now)
+                    shown = self.view(request, now)
                     assert shown.state != "failed", "called ended while its worker holds it"
                     if shown.lease:
                         ours = lease.granted_at - machine.skew
@@ -343,7 +350,7 @@ class FleetWorld:
                 moves.append(lambda machine=machine: self.hear(machine))
             if machine.link and machine.link.down:
                 moves.append(machine.answer)
-            if not machine.offers.all_read:
+            if not machine.drivers.all_read:
                 moves.append(machine.read_offers)
             moves += [lambda m=machine, key=key: m.finish(key) for key in machine.steps]
         return moves
@@ -393,10 +400,15 @@ class FleetWorld:
         self.settle()
         assert not any(machine.leases for machine in self.machines.values()), "an orphan"
         fleet, rows = self.fleet, self.store.rows
-        left = [rows["dispatch"], rows["placed"], fleet.dispatches.by_id, fleet.dispatches.progress]
-        left += [fleet.index.entries, list(fleet.requests.queue), list(fleet.scheduler.unplaced)]
+        left = [
+            rows["dispatch"],
+            rows["placed"],
+            fleet._dispatches.by_id,
+            fleet._dispatches.progress,
+        ]
+        left += [fleet.leases, fleet.requests.in_order(), len(fleet._requests.queue)]
         left += [w.unanswered or w.lease_ids or w.dispatch_ids for w in fleet.workers.values()]
-        left += [list(machine.pool.requests.queue) for machine in self.machines.values()]
+        left += [machine.pool.requests.in_order() for machine in self.machines.values()]
         assert not any(left), f"left over: {left}"
 
     def judge_leases(self):
@@ -427,8 +439,10 @@ class FleetWorld:
             assert self.ms >= LeasePolicy().request_retention_ms, "an acknowledged request is lost"
             raise SimleaseError("UNKNOWN_LEASE_REQUEST", "It was forgotten.")
         chosen = asker.ask.lease_id
-        ended = was_placed(self.fleet, self.store, chosen) if chosen else None
-        return self.fleet.ask(AGENT.principal, asker.ask, now, ended=ended)
+        former = chosen and former_location(self.fleet, self.store, chosen)
+        taken = chosen and self.fleet.views.why_id_is_taken(chosen, former)
+        refusal = taken and Refusal("lease-id-taken", taken)
+        return self.fleet.ask(AGENT.principal, asker.ask, now, refusal)
 
     def _tell(self, asker, shown):
         assert asker.request_id in (None, shown.id), "one key, two requests"
@@ -453,7 +467,7 @@ class FleetWorld:
             if change.kind == "dispatch" and change.value and change.value.abandoned:
                 self.abandoned.add(change.key)
         for effect in outcome.effects:
-            if isinstance(effect, state.Send):
+            if isinstance(effect, state.SendDispatch):
                 self._judge_dispatch(effect.dispatch)
                 call = "dispatch", through_json(effect.dispatch)
             else:
@@ -467,9 +481,9 @@ class FleetWorld:
         assert sent.id in {dispatch.id for dispatch in dispatches}, "sent before it was stored"
         placed = Counter(dispatch.request_id for dispatch in dispatches if not dispatch.abandoned)
         assert max(placed.values(), default=0) <= 1, "with two workers at once"
-        request = self.store.find("request", state.request_of(sent.id), pooled.StoredRequest)
-        for older in self.store.load("request", pooled.StoredRequest):
-            if older.state == "waiting" and older.ticket < request.ticket and not older.away:
+        request = self.store.find("request", state.request_of(sent.id), StoredRequest)
+        for older in self.store.load("request", StoredRequest):
+            if older.state == "waiting" and older.arrival < request.arrival and not older.away:
                 # Every worker that creates devices here can create each model.
                 alike = older.want == sent.want or (
                     older.want.platform == sent.want.platform != "board"

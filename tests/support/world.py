@@ -10,19 +10,21 @@ from dataclasses import dataclass
 import msgspec
 
 from simlease.contract.driver import Handle, Health, Kind, Offer
-from simlease.contract.errors import SimleaseError
+from simlease.contract.errors import SimleaseError, id_was_used
 from simlease.contract.hosting import DAEMON_BYTES
 from simlease.contract.messages import AskForLease
 from simlease.contract.policy import Policy
 from simlease.contract.records import Spec
-from simlease.pool import state
-from simlease.pool.outcome import Moment
-from simlease.pool.pool import Pool
+from simlease.core.outcome import Moment
+from simlease.core.placement import Refusal
+from simlease.core.state import DriverKey, StoredRequest
+from simlease.worker.pool import state
+from simlease.worker.pool.pool import Pool
 
 SHAPES = {
     "device": state.StoredDevice,
     "lease": state.StoredLease,
-    "request": state.StoredRequest,
+    "request": StoredRequest,
     "ended": state.EndedLease,
     "counter": int,
 }
@@ -91,7 +93,7 @@ class World:
         return next((x for x in self.held.values() if x.request_id == request_id), None)
 
     @contextlib.contextmanager
-    def turn(self):
+    def transaction(self):
         now = Moment(self.ms)
         self.pool.advance(now)
         try:
@@ -102,25 +104,27 @@ class World:
     def offer(self, platform, offer):
         self.offers[platform] = offer
         self.known.add(platform)
-        with self.turn() as now:
-            self.pool.offered(state.Source(platform, platform == "phone"), offer, now)
+        with self.transaction() as now:
+            self.pool.offered(DriverKey(platform, platform == "phone"), offer, now)
 
     def enrol(self, name):
         phone = kind("phone", "phone", physical=True)
-        with self.turn() as now:
+        with self.transaction() as now:
             handle = Handle(id=self.new_id("dev"), name=name, spec=phone.spec)
             self.pool.enrol(handle, phone, now)
             self.devices[handle.id] = Device(phone.spec, name, up=True)
 
     def remove(self, name):
-        with self.turn() as now:
+        with self.transaction() as now:
             self._supersede(self.pool.remove(name, now).id)
 
     def ask(self, platform, shape=AskForLease, owner="owner", **more):
         more.setdefault("requester_id", self.new_id("agent"))
         ask = shape(platform, physical=platform == "phone", **more)
-        with self.turn() as now:
-            request = self.pool.ask(owner, ask, now, ended=self.find("ended", ask.lease_id))
+        with self.transaction() as now:
+            ended = self.find("ended", ask.lease_id)
+            refusal = ended and Refusal("lease-id-taken", id_was_used(ended.id, ended.reason))
+            request = self.pool.ask(owner, ask, now, refusal)
             if request.id not in self.seen:
                 self.waiting[request.id], self.seen[request.id] = request, self.ms
         return request.id
@@ -133,40 +137,43 @@ class World:
         return self.lease(request_id)
 
     def poll(self, request_id, hang_up=False):
-        with self.turn() as now:
-            self.pool.requests.arrive(request_id)
+        with self.transaction() as now:
+            self.pool.watch(request_id)
             if not hang_up and self.lease(request_id):
-                self.pool.requests.collect(request_id)
+                self.pool.collect(request_id)
                 self.collected.add(request_id)
-            self.pool.requests.leave(request_id, now, hung_up=hang_up)
+            self.pool.unwatch(request_id, now, hung_up=hang_up)
             self.seen[request_id] = self.ms
             (self.away.add if hang_up else self.away.discard)(request_id)
 
     def cancel(self, request_id):
-        with self.turn() as now:
-            self.pool.requests.cancel(self.pool.requests.find(request_id), now)
+        with self.transaction() as now:
+            self.pool.cancel(request_id, now)
 
     def renew(self, lease_id, ttl_ms):
-        with self.turn() as now:
-            lease = self.pool.leases.live[lease_id]
-            self.pool.requests.collect(lease.request_id)
+        with self.transaction() as now:
+            lease = self.pool.leases[lease_id]
+            self.pool.collect(lease.request_id)
             self.collected.add(lease.request_id)
-            self.pool.leases.renew(lease, ttl_ms, now)
+            self.pool.renew(lease_id, ttl_ms, now)
             self.deadlines[lease_id] = self.ms + ttl_ms
 
     def release(self, lease_id):
-        with self.turn() as now:
+        with self.transaction() as now:
             self.given_up.add(lease_id)
-            self.pool.leases.end(self.pool.leases.live[lease_id], "released", now)
+            self.pool.end_lease(lease_id, "released", now)
 
     def nuke(self, delete_devices):
-        with self.turn() as now:
+        with self.transaction() as now:
             self.given_up |= self.held.keys()
-            self.pool.nuke(now, delete_devices=delete_devices)
+            self.pool.cancel_all(now)
+            self.pool.end_all_leases(now)
+            if delete_devices:
+                self.pool.delete_idle(now)
 
     def wait(self, ms):
         self.ms += ms
-        with self.turn():
+        with self.transaction():
             pass
 
     def finish(self, device_id):
@@ -178,33 +185,33 @@ class World:
         device.up = device.up and ran.step not in LEAVING
         if ran.step == "destroy" and not ran.fixed:
             del self.devices[device_id]
-        with self.turn() as now:
+        with self.transaction() as now:
             self.pool.finished(ran, ran.handle, now)
 
     def fail(self, device_id, absent=False, code="TOOL_FAILED"):
         ran = self.steps.pop(device_id)
-        with self.turn() as now:
+        with self.transaction() as now:
             error = SimleaseError(code, "It broke.")
-            self.pool.failed(ran, error, now, absent=absent and ran.source.physical)
+            self.pool.failed(ran, error, now, absent=absent and ran.driver.physical)
 
     def arrive_late(self, ran):
-        with self.turn() as now:
+        with self.transaction() as now:
             self.pool.finished(ran, ran.handle, now)
 
     def kill(self, device_id, alert=False):
         self.devices[device_id].dead = True
         if alert:
-            with self.turn() as now:
-                self.pool.suspect(device_id, now)
+            with self.transaction() as now:
+                self.pool.alerted(device_id, now)
 
     def answer_probes(self, if_dead="stopped"):
         probes, self.probes = self.probes, []
         for probed in probes:
             device = self.devices.get(probed.id)
             health = if_dead if device is None or device.dead else "running"
-            if health == "absent" and not probed.source.physical:
+            if health == "absent" and not probed.driver.physical:
                 health = "stopped"
-            with self.turn() as now:
+            with self.transaction() as now:
                 self.pool.observed(probed, Health(health), now)
 
     def settle(self):
@@ -222,7 +229,7 @@ class World:
         self.seen = dict.fromkeys(self.seen, self.ms)
         self.pool = Pool(self.policy, self.new_id)
         records = (list(self.load(name).values()) for name in ("device", "lease", "request"))
-        with self.turn() as now:
+        with self.transaction() as now:
             self.pool.restore(state.Stored(*records, self.find("counter", "fence") or 0), now)
 
     def offer_again(self):
@@ -230,7 +237,7 @@ class World:
             self.offer(platform, self.offers[platform])
 
     def _commit(self, outcome):
-        self.events += [fact[0] for fact in outcome.facts]
+        self.events += [event[0] for event in outcome.events]
         for name, key, value, _ in outcome.changes.values():
             if value is None:
                 self.store[name].pop(key, None)
@@ -263,10 +270,12 @@ class World:
                     # A plain lease may pass one that waits for the memory of its daemon.
                     if lease.hosted or not want.hosted:
                         self._judge_fairness(want, self.devices[lease.device_id])
-        assert devices == self.pool.inventory.by_id, "the store differs"
-        assert leases == self.pool.leases.live, "the store differs"
+        assert devices == self.pool.devices, "the store differs"
+        assert leases == self.pool.leases, "the store differs"
         assert requests == {key: self.pool.requests.find(key) for key in requests}, "store differs"
-        assert list(self.waiting) == [r.id for r in self.pool.requests.queue], "the store differs"
+        assert list(self.waiting) == [r.id for r in self.pool.requests.in_order()], (
+            "the store differs"
+        )
 
     def _judge_endings(self, leases):
         for lease in list(self.held.values()):
@@ -317,7 +326,7 @@ class World:
         assert want.platform != granted.spec.platform, "unfair: the older one waits for that slot"
 
     def _perform(self, effect):
-        if isinstance(effect, state.CutOff):
+        if isinstance(effect, state.EndResources):
             self.connected.discard(effect.fence)
         elif isinstance(effect, state.Probe):
             self.probes.append(effect.device)

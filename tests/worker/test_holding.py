@@ -6,7 +6,7 @@ import pytest
 
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError, lease_ended
-from simlease.worker.holdings import Holding
+from simlease.worker.resources import LeaseResources
 
 
 class Work:
@@ -25,7 +25,7 @@ class Work:
 
 @pytest.fixture
 def holding():
-    return Holding(None, None, lambda: lease_ended("l", "expired"))
+    return LeaseResources(None, None, lambda: lease_ended("l", "expired"))
 
 
 async def started(holding):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, get_args
 
 from aiohttp import web
 
-from simlease import __version__
+from simlease._version import __version__
 from simlease.api.connections import Connection
 from simlease.api.console import mount_console
 from simlease.api.office import Office

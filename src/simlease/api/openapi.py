@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from simlease import __version__
+from simlease._version import __version__
 from simlease.contract import messages as m
 from simlease.contract.errors import CODES
 from simlease.contract.events import Event

@@ -6,7 +6,7 @@ import secrets
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
-from simlease.contract.events import Fact
+from simlease.contract.events import PendingEvent
 from simlease.contract.journal import Change, Journal
 from simlease.contract.records import Caller, Record, Token
 from simlease.system.clocks import wall_ms
@@ -78,7 +78,7 @@ class Tokens:
             self._expiries[token.id] = token.expires_at
         stored = StoredToken(token, _digest(secret))
         self._by_digest[stored.digest] = token
-        fact = Fact("token.created", {"tokenId": token.id, "role": token.role})
+        fact = PendingEvent("token.created", {"tokenId": token.id, "role": token.role})
         self._journal.commit([Change("token", token.id, stored, params.ttl_ms)], [fact])
         await self._journal.settled()
         return m.NewToken(secret, token)
@@ -95,7 +95,7 @@ class Tokens:
         if digest is not None:
             del self._by_digest[digest]
             self._expiries.pop(token_id, None)
-            fact = Fact("token.revoked", {"tokenId": token_id})
+            fact = PendingEvent("token.revoked", {"tokenId": token_id})
             self._journal.commit([Change("token", token_id, None)], [fact])
             for task in self._calls.pop(token_id, set()) - {asyncio.current_task()}:
                 task.cancel()

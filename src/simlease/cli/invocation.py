@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from simlease import __version__
+from simlease._version import __version__
 from simlease.cli import output
 from simlease.client.calls import Client
 from simlease.client.choose import choose_endpoint, wants_gateway

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from simlease import __version__
+from simlease._version import __version__
 from simlease.cli import output
 from simlease.cli.invocation import (
     GLOBAL_SWITCHES,

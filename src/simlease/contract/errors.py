@@ -1,61 +1,77 @@
-"""Every error code, with its HTTP status and the CLI's exit code."""
+"""Every error code, with its HTTP status and its category, which gives the CLI's exit code."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from simlease.contract.limits import too_deep
 
 EXIT_LEASE_LOST = 14
 
-CODES: Mapping[str, tuple[int, int]] = {
-    "INTERNAL": (500, 1),
-    "UNAUTHENTICATED": (401, 1),
-    "FORBIDDEN": (403, 1),
-    "UNKNOWN_LEASE": (404, 1),
-    "UNKNOWN_LEASE_REQUEST": (404, 1),
-    "UNKNOWN_FILE": (404, 1),
-    "REQUEST_NOT_CANCELLABLE": (409, 1),
-    "REQUEST_CANCELLED": (409, 1),
-    "PROVISION_FAILED": (500, 1),
-    "TOOL_FAILED": (502, 1),
-    "STORE_FAILED": (503, 1),
-    "WORKER_UNREACHABLE": (503, 1),
-    "REMOTE_UNREACHABLE": (503, 1),
-    "DAEMON_STOPPING": (503, 1),
-    "GATEWAY_STANDBY": (503, 1),
-    "DAEMON_STARTUP_FAILED": (503, 1),
-    "DAEMON_CONNECTION_LOST": (503, 1),
-    "PROTOCOL_VERSION_UNSUPPORTED": (502, 1),
-    "USAGE": (400, 2),
-    "WORKER_CONNECTED": (409, 2),
-    "UNSUPPORTED_IN_GATEWAY_MODE": (501, 2),
-    "UNSUPPORTED_IN_WORKER_MODE": (501, 2),
-    "BAD_CONFIG": (400, 2),
-    "BAD_REQUEST": (400, 2),
-    "UNKNOWN_REQUEST": (404, 2),
-    "TOO_LARGE": (413, 2),
-    "UNSUPPORTED_MEDIA_TYPE": (415, 2),
-    "IDEMPOTENCY_CONFLICT": (409, 2),
-    "PASSTHROUGH_REFUSED": (422, 2),
-    "UNKNOWN_PASSTHROUGH_TOOL": (422, 2),
-    "QUEUE_TIMEOUT": (500, 10),
-    "EXEC_TIMEOUT": (504, 10),
-    "NO_CAPACITY": (503, 11),
-    "DEVICE_BUSY": (409, 11),
-    "TOO_MANY_REQUESTS": (429, 11),
-    "NO_DRIVER": (422, 12),
-    "UNKNOWN_MODEL": (422, 12),
-    "RUNTIME_MISSING": (422, 12),
-    "CAPABILITY_MISSING": (422, 12),
-    "INSUFFICIENT_DISK_SPACE": (422, 12),
-    "DEVICE_NOT_ENROLLABLE": (422, 12),
-    "UNKNOWN_WORKER": (404, 12),
-    "UNKNOWN_DEVICE": (404, 12),
-    "REQUESTER_ALREADY_LEASED": (409, 13),
-    "LEASE_ID_TAKEN": (409, 13),
-    "LEASE_ENDED": (410, 13),
-    "COMMAND_NOT_RUNNABLE": (400, 126),
-    "COMMAND_NOT_FOUND": (400, 127),
+Category = Literal[
+    "failed", "invalid", "timeout", "busy", "unavailable", "conflict", "not-runnable", "not-found"
+]
+"""`busy` may pass by itself. `unavailable` means that this machine lacks what was asked for."""
+
+_EXIT_CODES: Mapping[Category, int] = {
+    "failed": 1,
+    "invalid": 2,
+    "timeout": 10,
+    "busy": 11,
+    "unavailable": 12,
+    "conflict": 13,
+    "not-runnable": 126,
+    "not-found": 127,
+}
+
+CODES: Mapping[str, tuple[int, Category]] = {
+    "INTERNAL": (500, "failed"),
+    "UNAUTHENTICATED": (401, "failed"),
+    "FORBIDDEN": (403, "failed"),
+    "UNKNOWN_LEASE": (404, "failed"),
+    "UNKNOWN_LEASE_REQUEST": (404, "failed"),
+    "UNKNOWN_FILE": (404, "failed"),
+    "REQUEST_NOT_CANCELLABLE": (409, "failed"),
+    "REQUEST_CANCELLED": (409, "failed"),
+    "PROVISION_FAILED": (500, "failed"),
+    "TOOL_FAILED": (502, "failed"),
+    "STORE_FAILED": (503, "failed"),
+    "WORKER_UNREACHABLE": (503, "failed"),
+    "REMOTE_UNREACHABLE": (503, "failed"),
+    "DAEMON_STOPPING": (503, "failed"),
+    "GATEWAY_STANDBY": (503, "failed"),
+    "DAEMON_STARTUP_FAILED": (503, "failed"),
+    "DAEMON_CONNECTION_LOST": (503, "failed"),
+    "PROTOCOL_VERSION_UNSUPPORTED": (502, "failed"),
+    "USAGE": (400, "invalid"),
+    "WORKER_CONNECTED": (409, "invalid"),
+    "UNSUPPORTED_IN_GATEWAY_MODE": (501, "invalid"),
+    "UNSUPPORTED_IN_WORKER_MODE": (501, "invalid"),
+    "BAD_CONFIG": (400, "invalid"),
+    "BAD_REQUEST": (400, "invalid"),
+    "UNKNOWN_REQUEST": (404, "invalid"),
+    "TOO_LARGE": (413, "invalid"),
+    "UNSUPPORTED_MEDIA_TYPE": (415, "invalid"),
+    "IDEMPOTENCY_CONFLICT": (409, "invalid"),
+    "PASSTHROUGH_REFUSED": (422, "invalid"),
+    "UNKNOWN_PASSTHROUGH_TOOL": (422, "invalid"),
+    "QUEUE_TIMEOUT": (500, "timeout"),
+    "EXEC_TIMEOUT": (504, "timeout"),
+    "NO_CAPACITY": (503, "busy"),
+    "DEVICE_BUSY": (409, "busy"),
+    "TOO_MANY_REQUESTS": (429, "busy"),
+    "NO_DRIVER": (422, "unavailable"),
+    "UNKNOWN_MODEL": (422, "unavailable"),
+    "RUNTIME_MISSING": (422, "unavailable"),
+    "CAPABILITY_MISSING": (422, "unavailable"),
+    "INSUFFICIENT_DISK_SPACE": (422, "unavailable"),
+    "DEVICE_NOT_ENROLLABLE": (422, "unavailable"),
+    "UNKNOWN_WORKER": (404, "unavailable"),
+    "UNKNOWN_DEVICE": (404, "unavailable"),
+    "REQUESTER_ALREADY_LEASED": (409, "conflict"),
+    "LEASE_ID_TAKEN": (409, "conflict"),
+    "LEASE_ENDED": (410, "conflict"),
+    "COMMAND_NOT_RUNNABLE": (400, "not-runnable"),
+    "COMMAND_NOT_FOUND": (400, "not-found"),
 }
 
 
@@ -77,8 +93,12 @@ class SimleaseError(Exception):
         return CODES.get(self.code, CODES["INTERNAL"])[0]
 
     @property
-    def exit_code(self) -> int:
+    def category(self) -> Category:
         return CODES.get(self.code, CODES["INTERNAL"])[1]
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.category]
 
     def to_wire(self) -> dict[str, Any]:
         hint = {"hint": self.hint} if self.hint else {}
@@ -93,14 +113,14 @@ class SimleaseError(Exception):
 
     @classmethod
     def from_peer(cls, wire: Mapping[str, Any]) -> Self:
-        """`from_wire` for what another machine said, which is passed on only if it is sound."""
+        """`from_wire` for an error from another machine, which may be malformed."""
         if too_deep(wire) or not isinstance(wire.get("hint", ""), str):
             return cls("INTERNAL", "A worker answered with an error that cannot be read.")
         return cls.from_wire(wire)
 
 
 def presentable(failure: Exception) -> SimleaseError:
-    """What a caller is told. Anything unforeseen is logged instead."""
+    """The error to show a caller. An unexpected exception is logged, and shown as INTERNAL."""
     if isinstance(failure, SimleaseError):
         return failure
     import logging  # Only a daemon gets here, and the CLI must start fast.
@@ -133,6 +153,11 @@ def unknown_lease(lease_id: str) -> SimleaseError:
 
 def lease_of_another(lease_id: str) -> SimleaseError:
     return SimleaseError("FORBIDDEN", f"Lease {lease_id} is held with another token.")
+
+
+def id_in_use(lease_id: str) -> SimleaseError:
+    hint = "Choose another, or leave it out."
+    return SimleaseError("LEASE_ID_TAKEN", f"The lease id {lease_id} is in use.", hint=hint)
 
 
 def id_was_used(lease_id: str, reason: str | None) -> SimleaseError:

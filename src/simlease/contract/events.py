@@ -48,7 +48,7 @@ EventName = Literal[
 ]
 
 
-class Fact(NamedTuple):
+class PendingEvent(NamedTuple):
     """An event before the journal has numbered and dated it."""
 
     event: EventName

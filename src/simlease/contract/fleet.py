@@ -9,6 +9,9 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, Protocol
 
+from msgspec import field
+from msgspec.structs import replace
+
 from simlease.contract import messages as m
 from simlease.contract.driver import Offer
 from simlease.contract.events import Event
@@ -20,6 +23,7 @@ from simlease.contract.records import (
     EndReason,
     Host,
     Lease,
+    LeaseRequest,
     Record,
     RequestState,
     Timing,
@@ -76,12 +80,16 @@ class Room(Record, frozen=True):
     """It has no slots only because other platforms use the capacity that they share."""
 
 
-class Holding(Record, frozen=True):
-    """A lease that was granted to a dispatch, whose id is its `requestId`."""
+class LeaseReport(Record, frozen=True):
+    """A live lease. If it was granted to a dispatch, its `requestId` is that dispatch's id."""
 
     lease: Lease
     timing: Timing
     environment: dict[str, str] = {}
+
+    def added_to(self, request: LeaseRequest, device: Device) -> LeaseRequest:
+        lease, environment, timing = self.lease, self.environment, self.timing
+        return replace(request, lease=lease, device=device, environment=environment, timing=timing)
 
 
 class Progress(Record, frozen=True):
@@ -104,7 +112,7 @@ class Report(Record, frozen=True, kw_only=True):
     capacity: dict[str, dict[str, int]] | None = None
     devices: list[Device] = []
     gone_devices: list[str] = []
-    holdings: list[Holding] = []
+    leases: list[LeaseReport] = field(default_factory=list, name="holdings")
     ended: dict[str, EndReason] = {}
     dispatches: list[Progress] = []
 
@@ -132,44 +140,41 @@ class EventBatch(Record, frozen=True):
     events: list[Event]
 
 
-_RELAYED = ("doctor", "cleanup", "add_device", "remove_device", "list_workers")
-
 UPLINK_OPERATIONS = {
     operation.name: operation
     for operation in (
-        *(op for op in SERVICE_OPERATIONS if "/leases/{id}" in op.route and op.access != "local"),
-        *(op for op in SERVICE_OPERATIONS if op.name in _RELAYED),
+        *(operation for operation in SERVICE_OPERATIONS if operation.scope != "daemon"),
         Operation("dispatch", "", "hold", Dispatch, None),
         Operation("abandon", "", "operate", Abandon, None),
-        Operation("relay", "", "hold", HostCall, m.Blob),
-        Operation("relay_body", "", "hold", HostCall, m.Blob, upload=True),
+        Operation("relay", "", "hold", HostCall, m.Blob, scope="lease"),
+        Operation("relay_body", "", "hold", HostCall, m.Blob, upload=True, scope="lease"),
         Operation("delete_idle_devices", "", "operate", m.Params, m.Nuked),
         Operation("relay_events", "", "inspect", m.FollowEvents, m.Frame),
     )
 }
 """What a gateway may call on a worker."""
 
-Answering = Callable[[str], Callable[..., Any]]
+Handlers = Callable[[str], Callable[..., Any]]
 """Gives the method for the name of one of `UPLINK_OPERATIONS`."""
 
 
-class Member(Protocol):
+class UplinkWorker(Protocol):
     """A worker, as its uplink sees it."""
 
     @property
     def key(self) -> str: ...
 
-    def linked(
+    def connected(
         self, gateway_id: str, send: Callable[[Report], None]
-    ) -> AbstractAsyncContextManager[Answering]:
+    ) -> AbstractAsyncContextManager[Handlers]:
         """Report to that gateway, and answer it, until the block is left."""
 
-    def unlinked(self, why: str) -> None:
-        """An attempt to link has failed, or a link has ended."""
+    def disconnected(self, why: str) -> None:
+        """An attempt to connect has failed, or a link has ended."""
 
 
-class Applicant(NamedTuple):
-    """A worker that is dialling in."""
+class JoiningWorker(NamedTuple):
+    """A worker that is opening its uplink."""
 
     id: str
     label: str

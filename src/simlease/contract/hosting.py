@@ -55,7 +55,7 @@ class Unreachable(NamedTuple):
     """Only its worker could say more, and it cannot be asked."""
 
 
-Standing = Live | Ended | Unreachable | Literal["foreign", "overdue"]
+LeaseStatus = Live | Ended | Unreachable | Literal["foreign", "overdue"]
 """`foreign`: not a lease of this caller's. `overdue`: a restarted gateway has stored that the
 caller had this lease, but its worker has not returned within the grace period."""
 
@@ -63,7 +63,7 @@ caller had this lease, but its worker has not returned within the grace period."
 class HostLink(Protocol):
     """The one place that says whether a lease is live, ended or unreachable."""
 
-    async def standing(self, caller: Caller, lease_id: str) -> Standing: ...
+    async def lease_status(self, caller: Caller, lease_id: str) -> LeaseStatus: ...
 
     async def held(self, caller: Caller) -> dict[str, Live | Unreachable]:
         """The caller's own hosted leases that have not ended."""

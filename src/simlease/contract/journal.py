@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from simlease.contract.events import Event, Fact
+from simlease.contract.events import Event, PendingEvent
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class Journal(Protocol):
     def commit(
         self,
         changes: Iterable[Change],
-        facts: Sequence[Fact | Event] = (),
+        events: Sequence[PendingEvent | Event] = (),
         then: Callable[[], None] | None = None,
     ) -> None:
         """Queue one atomic write behind all earlier ones. `then` runs once it is acknowledged.

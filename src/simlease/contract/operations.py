@@ -27,6 +27,14 @@ Cost = Literal["quick", "stream", "download", "listing", "slow"]
 - slow: waits for a tool, a disk or other machines. It waits its turn, for each id apart.
 """
 
+Scope = Literal["daemon", "lease", "workers"]
+"""How a gateway answers a call.
+
+- daemon: by itself.
+- lease: it forwards the call to the worker that has the lease `id`, with no code of its own.
+- workers: by its own method, which may make the same call on its workers.
+"""
+
 
 class Operation(NamedTuple):
     name: str
@@ -41,6 +49,9 @@ class Operation(NamedTuple):
     upgrade: bool = False
     """Over HTTP, the bytes of both ways travel on a WebSocket."""
     cost: Cost = "quick"
+    scope: Scope = "daemon"
+    media_type: str = m.BYTES
+    """Of a `Blob` result. A gateway does not take its worker's word for it."""
 
     @property
     def method(self) -> str:
@@ -51,13 +62,18 @@ class Operation(NamedTuple):
         return "/v1" + self.route.split()[1]
 
 
+def _with_scope(scope: Scope, *operations: Operation) -> list[Operation]:
+    return [operation._replace(scope=scope) for operation in operations]
+
+
 _quick = partial(Operation, cost="quick")
 _stream = partial(Operation, cost="stream")
 _download = partial(Operation, cost="download")
 _listing = partial(Operation, cost="listing")
 _slow = partial(Operation, cost="slow")
 
-SERVICE_OPERATIONS = (
+_OF_THE_DAEMON = _with_scope(
+    "daemon",
     _listing("status", "GET /status", "read", m.Params, Status),
     _listing("catalog", "GET /catalog", "read", m.ByPlatform, Catalog),
     _quick("request_lease", "POST /lease-requests", "hold", m.AskForLease, m.OneRequest, 201),
@@ -67,29 +83,39 @@ SERVICE_OPERATIONS = (
     _quick("cancel_request", "DELETE /lease-requests/{id}", "hold", m.ById, None, 204),
     _listing("list_leases", "GET /leases", "read", m.Params, m.Leases),
     _slow("release_all", "DELETE /leases", "operate", m.Params, m.ReleasedAll),
+    _quick("attach_process", "POST /leases/{id}/processes", "local", m.AttachProcess, None, 204),
+    _listing("list_devices", "GET /devices", "inspect", m.Params, m.Devices),
+    _quick("drain", "POST /workers/{id}/drain", "operate", m.ById, m.Drained),
+    _quick("undrain", "DELETE /workers/{id}/drain", "operate", m.ById, m.Drained),
+    _quick("remove_worker", "DELETE /workers/{id}", "operate", m.ById, m.Removed),
+    _slow("nuke", "POST /nuke", "operate", m.Nuke, m.Nuked),
+)
+_OF_ONE_LEASE = _with_scope(
+    "lease",
     _quick("get_lease", "GET /leases/{id}", "read", m.ById, m.OneLease),
     _quick("renew", "POST /leases/{id}/renew", "hold", m.Renew, m.Renewed),
     _stream("watch_lease", "GET /leases/{id}/events", "read", m.ById, m.Frame),
     _quick("release", "DELETE /leases/{id}", "hold", m.ById, m.Released, 202),
     _stream("exec", "POST /leases/{id}/exec", "hold", m.Exec, m.Frame),
-    _quick("attach_process", "POST /leases/{id}/processes", "local", m.AttachProcess, None, 204),
-    _slow("screenshot", "GET /leases/{id}/screenshot", "hold", m.ById, m.Blob),
+    _slow(
+        "screenshot", "GET /leases/{id}/screenshot", "hold", m.ById, m.Blob, media_type="image/png"
+    ),
     _stream("tunnel", "GET /leases/{id}/tunnel", "hold", m.ById, m.Blob, 101, True, True),
     _listing("list_files", "GET /leases/{id}/files", "hold", m.ById, m.Files),
     _stream("put_file", "PUT /leases/{id}/files/{name}", "hold", m.PutFile, LeaseFile, 201, True),
     _download("get_file", "GET /leases/{id}/files/{name}", "hold", m.ByFile, m.Blob),
     _slow("delete_file", "DELETE /leases/{id}/files/{name}", "hold", m.ByFile, None, 204),
-    _listing("list_devices", "GET /devices", "inspect", m.Params, m.Devices),
+)
+_OF_ALL_WORKERS = _with_scope(
+    "workers",
     _slow("add_device", "POST /devices", "operate", m.Enrol, Device, 201),
     _slow("remove_device", "DELETE /devices/{id}", "operate", m.ById, Device),
     _listing("list_workers", "GET /workers", "inspect", m.Params, m.Workers),
-    _quick("drain", "POST /workers/{id}/drain", "operate", m.ById, m.Drained),
-    _quick("undrain", "DELETE /workers/{id}/drain", "operate", m.ById, m.Drained),
-    _quick("remove_worker", "DELETE /workers/{id}", "operate", m.ById, m.Removed),
     _slow("doctor", "POST /doctor", "operate", m.Diagnose, m.Findings),
     _slow("cleanup", "POST /cleanup", "operate", m.CleanUp, m.CleanedUp),
-    _slow("nuke", "POST /nuke", "operate", m.Nuke, m.Nuked),
 )
+
+SERVICE_OPERATIONS = (*_OF_THE_DAEMON, *_OF_ONE_LEASE, *_OF_ALL_WORKERS)
 """Answered by a `LeaseService`."""
 
 DAEMON_OPERATIONS = (

@@ -8,13 +8,19 @@ from simlease.config.settings import Settings
 from simlease.contract import fleet as wire
 from simlease.contract.journal import Change, Journal
 from simlease.contract.service import DaemonReport
+from simlease.core.state import StoredRequest
 from simlease.daemon.parts import Running
-from simlease.gateway.fleet import Fleet
+from simlease.gateway.fleet.fleet import Fleet
+from simlease.gateway.fleet.state import (
+    LeaseLocation,
+    Stored,
+    StoredDispatch,
+    StoredLeaseReport,
+    StoredWorker,
+)
 from simlease.gateway.hosted import RelayedHostLink
-from simlease.gateway.links import Links
 from simlease.gateway.service import Gateway
-from simlease.gateway.state import LastHeard, Placement, Stored, StoredDispatch, StoredWorker
-from simlease.pool.state import StoredRequest
+from simlease.gateway.uplinks import Uplinks
 from simlease.system.clocks import ListeningClock
 from simlease.system.ids import new_id
 from simlease.system.tasks import Tasks
@@ -32,24 +38,26 @@ async def running_gateway(
         journal.load("worker", StoredWorker),
         journal.load("request", StoredRequest),
         journal.load("dispatch", StoredDispatch),
-        journal.load("placed", Placement),
-        journal.load("held", LastHeard),
+        journal.load("placed", LeaseLocation),
+        journal.load("held", StoredLeaseReport),
     )
-    named = {d.worker_id for d in stored.dispatches} | {p.worker_id for p in stored.placements}
+    named = {d.worker_id for d in stored.dispatches} | {p.worker_id for p in stored.locations}
     if missing := named - {worker.id for worker in stored.workers}:
         raise journal.damaged(f"it has no record of worker {min(missing)}")
     fleet = Fleet(gateway_id, settings.lease, settings.gateway, new_id)
-    links = Links(fleet, journal, clock, wire.Welcome(gateway_id, report.describe().epoch))
-    with links.turns.background() as now:
+    uplinks = Uplinks(fleet, journal, clock, wire.Welcome(gateway_id, report.describe().epoch))
+    with uplinks.engine.deferred() as now:
         fleet.restore(stored, now)
     tasks = Tasks()
-    tasks.start(links.turns.keep_time())
+    tasks.start(uplinks.engine.run_timers())
     try:
-        uplink = Route("GET", wire.UPLINK_PATH, "join", links.accept)
+        uplink = Route("GET", wire.UPLINK_PATH, "join", uplinks.accept)
         yield Running(
-            Gateway(fleet, links, journal, report), RelayedHostLink(fleet, links, journal), [uplink]
+            Gateway(fleet, uplinks, journal, report),
+            RelayedHostLink(fleet, uplinks, journal),
+            [uplink],
         )
     finally:
-        links.turns.closing = True
-        links.close()
+        uplinks.engine.stopping = True
+        uplinks.close()
         await tasks.close()

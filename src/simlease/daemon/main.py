@@ -18,13 +18,13 @@ from simlease.config.service_variables import apply_saved_variables
 from simlease.config.settings import Settings
 from simlease.contract.errors import SimleaseError
 from simlease.daemon.collector import collect_less_often
+from simlease.daemon.daemon import Daemon
 from simlease.daemon.fences import note_fence
 from simlease.daemon.inherited import record_inherited
-from simlease.daemon.journal import store_failed
-from simlease.daemon.life import Life
 from simlease.daemon.logs import log_bare, start_logging
-from simlease.daemon.schema import MIGRATIONS
 from simlease.resident import AlreadyRunning, Home, ResidentError, Server, report_failure
+from simlease.storage.schema import MIGRATIONS
+from simlease.storage.sqlite_journal import store_failed
 from simlease.system.tasks import on_task_failure
 
 _log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ async def _live(
         record_inherited(place.directory, settings, on_demand=on_demand)
         for warning in warnings:
             _log.warning("%s", warning)
-        shared = await Life(server, place, settings, warnings, gateway=gateway).run()
+        shared = await Daemon(server, place, settings, warnings, gateway=gateway).run()
     for ending in (shared, server.ending):
         if isinstance(ending, Fenced):
             log_bare(f"SELF-FENCE: {ending.cause}. {getattr(ending.cause, 'hint', '')}")

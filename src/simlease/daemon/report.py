@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from typing import Literal
 
-from simlease import __version__
+from simlease._version import __version__
 from simlease.authority import StorageError, Store, check_database, probe_store
 from simlease.contract.durations import format_duration
-from simlease.contract.events import Event, Fact
+from simlease.contract.events import Event, PendingEvent
 from simlease.contract.journal import Journal
 from simlease.contract.records import DaemonInfo, Finding
 from simlease.daemon.tls import OperatorCertificate
@@ -21,14 +21,16 @@ _NOTABLE = ("daemon.woke", "daemon.took-over", "daemon.respawned")
 _FATES = {"dead": "had died", "killed": "was frozen and was killed", "superseded": "was frozen"}
 
 
-def starting_facts(beginning: Beginning, epoch: int) -> list[Fact]:
-    facts = [Fact("daemon.started", {"pid": os.getpid(), "epoch": epoch, "version": __version__})]
+def starting_events(beginning: Beginning, epoch: int) -> list[PendingEvent]:
+    events = [
+        PendingEvent("daemon.started", {"pid": os.getpid(), "epoch": epoch, "version": __version__})
+    ]
     if beginning.kind in _FATES:
         payload = {"previousPid": beginning.predecessor_pid, "reason": beginning.kind}
-        facts.append(Fact("daemon.took-over", payload))
+        events.append(PendingEvent("daemon.took-over", payload))
     if beginning.attempt > 1:
-        facts.append(Fact("daemon.respawned", {"attempt": beginning.attempt}))
-    return facts
+        events.append(PendingEvent("daemon.respawned", {"attempt": beginning.attempt}))
+    return events
 
 
 class Report:

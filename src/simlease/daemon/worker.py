@@ -10,19 +10,18 @@ from simlease.agent_device.host import AgentDeviceHost
 from simlease.api.scheduler import scheduled
 from simlease.config.settings import Settings
 from simlease.contract.service import DaemonReport
-from simlease.daemon.journal import SqliteJournal
 from simlease.daemon.parts import Running
 from simlease.drivers import DriverHost, load_drivers
 from simlease.drivers.android.sdk import find_sdk
-from simlease.serving.host import host_name
+from simlease.storage.sqlite_journal import SqliteJournal
 from simlease.system.ledger import Ledger
-from simlease.system.machine import memory_bytes
+from simlease.system.machine import host_name, memory_bytes
 from simlease.system.tasks import Tasks
 from simlease.uplink.dial import Dialler
-from simlease.worker.core import Core
 from simlease.worker.hosted import LocalHostLink
-from simlease.worker.member import Member
+from simlease.worker.runtime import WorkerRuntime
 from simlease.worker.service import Worker
+from simlease.worker.uplink_session import UplinkSession
 
 _KEPT_FOR_THE_USER = 4 << 30
 
@@ -39,7 +38,7 @@ async def running_worker(
     host = AgentDeviceHost(
         settings.agent_device, home, lambda: find_sdk(settings.android.sdk, home).root
     )
-    core = Core(
+    runtime = WorkerRuntime(
         settings,
         journal,
         journal.clock,
@@ -50,21 +49,21 @@ async def running_worker(
     )
     tasks = Tasks()
     try:
-        await core.start()
-        tasks.start(host.sweep(core.end_holding))
-        worker = Worker(core, report, settings.exec.timeout_ms)
-        link = LocalHostLink(core, host)
+        await runtime.start()
+        tasks.start(host.sweep(runtime.end_resources))
+        worker = Worker(runtime, report, settings.exec.timeout_ms)
+        link = LocalHostLink(runtime, host)
         if (joined := settings.gateway).url:
             await journal.settled()  # A join token binds to the key, so that must be stored first.
             label = joined.label or host_name()
             urls, pins = _listed(joined.url), _listed(joined.pin)
-            member = Member(core, scheduled(worker), link)
+            member = UplinkSession(runtime, scheduled(worker), link)
             tasks.start(Dialler(member, urls, pins, joined.token or "", label).run())
         yield Running(worker, link)
     finally:
         # First, so that the gateway takes what follows for an absence and not for a refusal.
         await tasks.close()
-        await core.stop()
+        await runtime.stop()
 
 
 def _listed(value: str | tuple[str, ...] | None) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from mcp.server.session import ServerSession
 from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPDeprecationWarning
 
-from simlease import __version__
+from simlease._version import __version__
 from simlease.client.calls import Json
 from simlease.client.endpoint import Endpoint
 from simlease.contract.errors import SimleaseError, presentable

@@ -1,4 +1,4 @@
-"""How much of this machine the daemon may use."""
+"""This machine: its name, and how much of it the daemon may use."""
 
 import contextlib
 import math
@@ -52,3 +52,7 @@ def _numbers(path: Path) -> list[int]:
     with contextlib.suppress(OSError, ValueError):
         return [int(word) for word in path.read_text().split()]
     return []
+
+
+def host_name() -> str:
+    return os.uname().nodename

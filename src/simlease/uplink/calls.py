@@ -10,7 +10,7 @@ import msgspec
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError, presentable, worker_unreachable
-from simlease.contract.fleet import UPLINK_OPERATIONS, Answering, Report
+from simlease.contract.fleet import UPLINK_OPERATIONS, Handlers, Report
 from simlease.contract.records import Caller, Record
 from simlease.uplink.channel import Channel
 from simlease.uplink.frames import SMALL_BYTES, Kind
@@ -223,14 +223,14 @@ def _not_understood(why: str) -> SimleaseError:
     )
 
 
-async def answer_call(methods: Answering, channel: Channel, payload: bytes) -> None:
+async def answer_call(methods: Handlers, channel: Channel, payload: bytes) -> None:
     try:
         channel.post(Kind.DONE, await _answer(methods, channel, decode(payload, _Call)))
     except Exception as error:
         channel.post(Kind.FAIL, _encode(presentable(error).to_wire()))
 
 
-async def _answer(methods: Answering, channel: Channel, call: _Call) -> bytes:
+async def _answer(methods: Handlers, channel: Channel, call: _Call) -> bytes:
     operation = UPLINK_OPERATIONS.get(call.name)
     if operation is None:
         raise SimleaseError(

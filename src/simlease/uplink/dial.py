@@ -55,7 +55,12 @@ class _Refused(Exception):
 
 class Dialler:
     def __init__(
-        self, member: fleet.Member, urls: Sequence[str], pins: Sequence[str], token: str, label: str
+        self,
+        member: fleet.UplinkWorker,
+        urls: Sequence[str],
+        pins: Sequence[str],
+        token: str,
+        label: str,
     ) -> None:
         self._member = member
         self._urls = urls
@@ -98,7 +103,7 @@ class Dialler:
                 await hang_up(ws)
         except (aiohttp.ClientError, OSError, _Refused, SimleaseError) as error:
             why = _explain(error)
-        self._member.unlinked(f"{url}: {why}")
+        self._member.disconnected(f"{url}: {why}")
         if self._said.get(url) != why:
             self._said[url] = why
             _log.info("no link to the gateway at %s: %s", url, why)
@@ -152,7 +157,7 @@ class Dialler:
         def send(report: fleet.Report) -> None:
             link.post_report(msgspec.json.encode(report))
 
-        async with self._member.linked(gateway_id, send) as methods:
+        async with self._member.connected(gateway_id, send) as methods:
             return await link.run(serve=functools.partial(answer_call, methods))
 
 

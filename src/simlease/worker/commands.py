@@ -10,9 +10,9 @@ from simlease.contract import messages as m
 from simlease.contract.driver import Command, Handle
 from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError
-from simlease.pool.state import StoredLease
 from simlease.system.tools import Channel
-from simlease.worker.holdings import Holding
+from simlease.worker.pool.state import StoredLease
+from simlease.worker.resources import LeaseResources
 
 
 def lease_variables(lease: StoredLease, device: Handle) -> dict[str, str]:
@@ -24,12 +24,12 @@ def lease_variables(lease: StoredLease, device: Handle) -> dict[str, str]:
     }
 
 
-async def run_command(holding: Holding, command: Command, params: m.Exec) -> m.Frames:
-    cwd = Path(params.cwd) if params.cwd else holding.folder.made()
+async def run_command(resources: LeaseResources, command: Command, params: m.Exec) -> m.Frames:
+    cwd = Path(params.cwd) if params.cwd else resources.folder.made()
     channels = {"stdout": _Chunker("stdout"), "stderr": _Chunker("stderr")}
     try:
-        with _standard_input(holding, params) as stdin:
-            async with holding.scope.stream(
+        with _standard_input(resources, params) as stdin:
+            async with resources.scope.stream(
                 command.argv, env=command.env, cwd=cwd, stdin=stdin
             ) as tool:
                 yield m.OPEN
@@ -45,7 +45,7 @@ async def run_command(holding: Holding, command: Command, params: m.Exec) -> m.F
             hint="`simlease doctor` checks the tools on the worker.",
         ) from error
     finally:
-        holding.folder.changed()
+        resources.folder.changed()
     for chunker in channels.values():
         for frame in chunker.frames(b"", last=True):
             yield frame
@@ -61,12 +61,12 @@ def timed_out(tool: str, timeout_ms: int) -> SimleaseError:
 
 
 @contextlib.contextmanager
-def _standard_input(holding: Holding, params: m.Exec) -> Iterator[Path | None]:
+def _standard_input(resources: LeaseResources, params: m.Exec) -> Iterator[Path | None]:
     if params.stdin_file is not None:
-        holding.folder.size(params.stdin_file)
-        yield holding.folder.path(params.stdin_file)
+        resources.folder.size(params.stdin_file)
+        yield resources.folder.path(params.stdin_file)
     elif params.stdin:
-        with holding.folder.scratch() as path:
+        with resources.folder.scratch() as path:
             path.write_bytes(params.stdin.encode())
             yield path
     else:

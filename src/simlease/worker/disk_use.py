@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simlease.contract.errors import SimleaseError
-from simlease.pool.pool import Pool
 from simlease.system import disk
+from simlease.worker.pool.pool import Pool
 
 
 class DiskUse(NamedTuple):
@@ -22,14 +22,14 @@ async def largest_use(home: Path, pool: Pool) -> DiskUse | None:
     found = f"The largest file in the home is {largest}"
     top, *below = Path(largest.path).relative_to(home).parts
     if top in ("leases", "hosted"):
-        for lease in pool.leases.live.values():
+        for lease in pool.leases.values():
             if below[:1] == [str(lease.fence)]:
                 return DiskUse(f"{found}, of lease {lease.id}.", lease.device_id, lease.id)
     elif top == "devices":
         for part in below:
-            if device := pool.inventory.by_id.get(Path(part).stem):
+            if device := pool.devices.get(Path(part).stem):
                 held = f", which lease {device.lease_id} holds" if device.lease_id else ""
-                name = device.handle.name or device.id
+                name = device.name
                 return DiskUse(f"{found}, of device {name}{held}.", device.id, device.lease_id)
     return DiskUse(f"{found}.")
 

@@ -2,88 +2,78 @@
 
 import asyncio
 import shutil
-from collections.abc import Sequence
-from pathlib import Path
 
 from simlease.contract.driver import Driver
 from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError
-from simlease.contract.events import Fact
+from simlease.contract.events import PendingEvent
 from simlease.contract.hosting import CAPABILITY
-from simlease.contract.journal import Journal
 from simlease.contract.messages import Diagnose
 from simlease.contract.policy import WarmTarget
 from simlease.contract.records import Finding
-from simlease.pool.outcome import Moment
-from simlease.pool.pool import Pool
-from simlease.pool.scheduler import warm_want
-from simlease.pool.state import Effect, Source, StoredDevice
-from simlease.serving.turns import Turns
+from simlease.core.outcome import Moment
+from simlease.core.state import DriverKey
 from simlease.worker.disk_use import largest_use
 from simlease.worker.driver_results import as_failure
-from simlease.worker.offers import Offers
+from simlease.worker.pool.placement import warm_want
+from simlease.worker.pool.state import StoredDevice
+from simlease.worker.runtime import WorkerRuntime
 
 _LOW_DISK_BYTES = 2 << 30
 _STALLED_MS = 60_000
 
 
 class Doctor:
-    def __init__(
-        self,
-        pool: Pool,
-        turns: Turns[Effect],
-        offers: Offers,
-        journal: Journal,
-        targets: Sequence[WarmTarget],
-        home: Path,
-    ) -> None:
-        self._pool = pool
-        self._turns = turns
-        self._offers = offers
-        self._journal = journal
-        self._targets = targets
-        self._home = home
+    def __init__(self, runtime: WorkerRuntime) -> None:
+        self._pool = runtime.pool
+        self._engine = runtime.engine
+        self._drivers = runtime.drivers
+        self._journal = runtime.journal
+        self._targets = runtime.policy.warm_pool.targets
+        self._home = runtime.home
 
     async def examine(self, params: Diagnose) -> list[Finding]:
-        await self._offers.refresh(self._offers.drivers)
-        await self._offers.read_host()
+        await self._drivers.refresh(self._drivers.by_key)
+        await self._drivers.read_host()
         reports = await asyncio.gather(
-            *(self._driver(*entry, params) for entry in self._offers.drivers.items())
+            *(self._driver(*entry, params) for entry in self._drivers.by_key.items())
         )
         findings = [finding for report in reports for finding in report] + await self._disk()
-        if error := self._offers.host_error:
+        if error := self._drivers.host_error:
             findings.append(
                 Finding(kind=CAPABILITY, severity="info", message=error.message, hint=error.hint)
             )
-        async with self._turns as now:
+        async with self._engine.transaction() as now:
             findings += filter(None, map(self._warm_target, self._targets))
-            for device in list(self._pool.inventory.by_id.values()):
+            for device in list(self._pool.devices.values()):
                 if finding := self._device(device, now, fix=params.fix):
                     findings.append(finding)
         return findings
 
-    async def _driver(self, source: Source, driver: Driver, params: Diagnose) -> list[Finding]:
+    async def _driver(self, key: DriverKey, driver: Driver, params: Diagnose) -> list[Finding]:
         findings: list[Finding] = []
         try:
             findings += await driver.diagnose()
-            if error := self._offers.errors.get(source):
-                return findings or [_failed(source, error)]
+            if error := self._drivers.errors.get(key):
+                return findings or [_failed(key, error)]
             findings += await self._orphans(driver, purge=params.purge_orphans)
         except Exception as error:
-            findings.append(_failed(source, as_failure(error, f"examining {source.platform}")))
+            findings.append(_failed(key, as_failure(error, f"examining {key.platform}")))
         return findings
 
     async def _orphans(self, driver: Driver, *, purge: bool) -> list[Finding]:
-        # Known before or after the listing, so one being created or destroyed is no orphan.
-        known = set(self._pool.inventory.by_id)
+        # A device that is created or destroyed meanwhile is known before or after the listing.
+        known = set(self._pool.devices)
         listed = await driver.inventory()
         findings = []
         for handle in listed:
-            if handle.id in known or handle.id in self._pool.inventory.by_id:
+            if handle.id in known or handle.id in self._pool.devices:
                 continue
             if purge:
                 await driver.destroy(handle)
-                self._journal.commit((), [Fact("device.orphan-purged", {"deviceId": handle.id})])
+                self._journal.commit(
+                    (), [PendingEvent("device.orphan-purged", {"deviceId": handle.id})]
+                )
             findings.append(
                 Finding(
                     kind="orphan-device",
@@ -98,15 +88,15 @@ class Doctor:
         return findings
 
     def _device(self, device: StoredDevice, now: Moment, *, fix: bool) -> Finding | None:
-        name, age = device.handle.name or device.id, now.ms - device.since
-        offer = self._pool.inventory.shelves[device.source].offer
+        name, age = device.name, now.ms - device.since
+        offer = self._pool.offer(device.driver)
         usual = offer.create_ms + offer.start_ms + offer.reset_ms if offer else 0
         hint = None
         if device.state == "quarantined":
             kind, message = "device-quarantined", f"{name} is quarantined. {device.cause}"
             hint = "Trying it again now." if fix else "`simlease doctor --fix` tries it again now."
             if fix and device.step is None:
-                self._pool.lifecycle.retry(device.id, now)
+                self._pool.retry(device.id, now)
         elif device.state == "absent":
             kind, message = "device-absent", f"{name} is absent: {device.cause}"
         elif device.step and device.state != "leased" and age > max(3 * usual, _STALLED_MS):
@@ -120,13 +110,13 @@ class Doctor:
             severity="warning",
             message=message,
             hint=hint,
-            platform=device.source.platform,
+            platform=device.driver.platform,
             device_id=device.id,
         )
 
     def _warm_target(self, target: WarmTarget) -> Finding | None:
         try:
-            if self._pool.scheduler.fit(warm_want(target)):
+            if self._pool.can_serve(warm_want(target)):
                 return None
             cause = f"Nothing here lends {target.platform} devices."
         except SimleaseError as error:
@@ -161,11 +151,11 @@ class Doctor:
         ]
 
 
-def _failed(source: Source, error: SimleaseError) -> Finding:
+def _failed(key: DriverKey, error: SimleaseError) -> Finding:
     return Finding(
         kind="driver-unavailable",
         severity="info" if error.code == "NO_DRIVER" else "error",
         message=error.message,
         hint=error.hint,
-        platform=source.platform,
+        platform=key.platform,
     )

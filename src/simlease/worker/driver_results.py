@@ -11,7 +11,7 @@ import msgspec
 
 from simlease.contract.driver import Handle, Health, Offer
 from simlease.contract.errors import SimleaseError
-from simlease.pool.state import Source
+from simlease.core.state import DriverKey
 
 T = TypeVar("T")
 
@@ -37,11 +37,11 @@ def checked_health(health: Health) -> Health:
     return checked(health._replace(reason=_storable_text(health.reason or "")), Health)
 
 
-def checked_offer(value: object, source: Source) -> Offer:
+def checked_offer(value: object, driver: DriverKey) -> Offer:
     offer = checked(value, Offer)
     specs = {kind.spec for kind in offer.kinds}
-    if any(Source.of(spec) != source for spec in specs):
-        raise _bad_value(f"an Offer with a kind whose spec is not of platform {source.platform}")
+    if any(DriverKey.of(spec) != driver for spec in specs):
+        raise _bad_value(f"an Offer with a kind whose spec is not of platform {driver.platform}")
     if any(handle.spec not in specs for handle in offer.fixed or ()):
         raise _bad_value("an Offer with a fixed device whose spec is not among its kinds")
     # The driver's own object shares one spec between its devices, and so takes less memory.

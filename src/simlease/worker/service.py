@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from simlease.contract import messages as m
 from simlease.contract import records
 from simlease.contract.driver import Kind, PhoneDriver
-from simlease.contract.errors import SimleaseError
+from simlease.contract.errors import SimleaseError, id_was_used
 from simlease.contract.fleet import worker_id_of
 from simlease.contract.records import (
     Caller,
@@ -20,159 +20,133 @@ from simlease.contract.records import (
     LeaseRequest,
     Notice,
     Status,
-    Waiting,
 )
 from simlease.contract.service import DaemonReport
-from simlease.pool import views
-from simlease.pool.matching import want_of
-from simlease.pool.outcome import Moment
-from simlease.pool.state import Source, StoredDevice, StoredLease, StoredRequest
-from simlease.serving.desk import Desk
-from simlease.serving.host import host_name, this_host
+from simlease.core.matching import want_of
+from simlease.core.outcome import Moment
+from simlease.core.placement import Refusal
+from simlease.core.state import DriverKey
+from simlease.core.views import catalog_view
+from simlease.runtime.host import this_host
+from simlease.runtime.request_service import RequestService
 from simlease.system.identity import ProcessId
 from simlease.system.ids import new_id
+from simlease.system.machine import host_name
 from simlease.worker import tunnels
 from simlease.worker.commands import lease_variables, run_command, timed_out
-from simlease.worker.core import CLEANUP_SECONDS, Core
 from simlease.worker.doctor import Doctor
 from simlease.worker.driver_results import as_failure, checked, checked_handle
-from simlease.worker.holdings import Holding
+from simlease.worker.pool.state import StoredDevice, StoredLease
+from simlease.worker.resources import LeaseResources
+from simlease.worker.runtime import CLEANUP_SECONDS, WorkerRuntime
 
-_STATUS_PATIENCE_SECONDS = 2
+_FIRST_OFFERS_SECONDS = 2
 
 
-class Worker:
-    def __init__(self, core: Core, daemon: DaemonReport, exec_timeout_ms: int) -> None:
-        self._core = core
-        self._pool = core.pool
-        self._turns = core.turns
-        self._offers = core.offers
+class Worker(RequestService):
+    def __init__(self, runtime: WorkerRuntime, daemon: DaemonReport, exec_timeout_ms: int) -> None:
+        super().__init__(runtime.engine, runtime.pool)
+        self._runtime = runtime
+        self._pool = runtime.pool
+        self._views = runtime.pool.views
+        self._drivers = runtime.drivers
         self._daemon = daemon
         self._exec_timeout_ms = exec_timeout_ms
-        self._desk = Desk(core.turns, core.pool.requests, self._request_view)
-        targets = core.policy.warm_pool.targets
-        self._doctor = Doctor(core.pool, core.turns, core.offers, core.journal, targets, core.home)
+        self._doctor = Doctor(runtime)
 
     async def status(self, caller: Caller, params: m.Params) -> Status:
-        await self._offers.first_reading(_STATUS_PATIENCE_SECONDS)
-        async with self._turns as now:
+        await self._drivers.first_reading(_FIRST_OFFERS_SECONDS)
+        async with self._engine.transaction() as now:
             leases = self._leases(caller, now)
             own = {lease.id for lease in leases if lease.owner_id == caller.principal}
             return Status(
                 daemon=replace(
                     self._daemon.describe(),
-                    health="running" if self._offers.all_read else "starting",
+                    health="running" if self._drivers.all_read else "starting",
                 ),
                 host=this_host(),
-                capacity=views.capacity_view(self._pool),
+                capacity=self._views.capacity(),
                 devices=[device.shown_to(caller, own) for device in self._devices(now)],
                 leases=leases,
-                queue_depth=len(self._pool.requests.queue),
-                waiting=self._waiting(caller),
-                capabilities=self._offers.capabilities(),
-                uplink=self._core.uplink,
+                queue_depth=self._pool.requests.queue_depth,
+                waiting=self._pool.requests.waiting(caller, now),
+                capabilities=self._drivers.capabilities(),
+                uplink=self._runtime.uplink,
             )
 
     async def catalog(self, caller: Caller, params: m.ByPlatform) -> Catalog:
         platform = params.platform and params.platform.strip().lower()
-        sources = [s for s in self._offers.drivers if platform in (None, s.platform)]
-        await self._offers.refresh(sources)
-        shelves = [self._pool.inventory.shelf(source) for source in sources]
-        if platform and not any(shelf.offer for shelf in shelves):
-            raise self._offers.refusal(Source(platform, physical=False))
-        async with self._turns as now:
+        keys = [key for key in self._drivers.by_key if platform in (None, key.platform)]
+        await self._drivers.refresh(keys)
+        offers = {key: offer for key in keys if (offer := self._pool.offer(key))}
+        if platform and not offers:
+            raise self._drivers.refusal(DriverKey(platform, physical=False))
+        async with self._engine.transaction() as now:
+            phones = [d for d in self._pool.devices.values() if d.driver.physical]
             return Catalog(
-                [
-                    views.catalog_view(shelf.source.platform, shelf.offer)
-                    for shelf in shelves
-                    if shelf.offer and not shelf.source.physical
-                ],
-                [
-                    views.device_view(self._pool, device, now).shown_to(caller)
-                    for shelf in shelves
-                    for device in shelf.devices()
-                    if shelf.source.physical
-                ],
+                [catalog_view(key.platform, offers[key]) for key in offers if not key.physical],
+                [self._views.device(d, now).shown_to(caller) for d in phones if d.driver in keys],
             )
 
     async def request_lease(self, caller: Caller, params: m.AskForLease) -> m.OneRequest:
-        unserved = await self._offers.prepare(want_of(params))
-
-        def ask(now: Moment) -> StoredRequest:
-            ended = self._core.ended(params.lease_id) if params.lease_id else None
-            return self._pool.ask(caller.principal, params, now, ended=ended, unserved=unserved)
-
-        return await self._desk.submit(ask)
-
-    async def list_requests(self, caller: Caller, params: m.Params) -> m.Requests:
-        async with self._turns:
-            return m.Requests(self._waiting(caller))
-
-    async def poll_request(self, caller: Caller, params: m.PollRequest) -> m.OneRequest:
-        return await self._desk.poll(caller, params)
-
-    def watch_request(self, caller: Caller, params: m.ById) -> m.Frames:
-        return self._desk.watch(caller, params)
-
-    async def cancel_request(self, caller: Caller, params: m.ById) -> None:
-        await self._desk.cancel(caller, params)
+        unserved = await self._drivers.prepare(want_of(params))
+        refusal = Refusal("unresolvable-spec", unserved) if unserved else None
+        return await self._submit(caller, params, refusal)
 
     async def list_leases(self, caller: Caller, params: m.Params) -> m.Leases:
-        async with self._turns as now:
+        async with self._engine.transaction() as now:
             return m.Leases(self._leases(caller, now))
 
     async def release_all(self, caller: Caller, params: m.Params) -> m.ReleasedAll:
-        async with self._turns as now:
-            leases = list(self._pool.leases.live.values())
-            for lease in leases:
-                self._pool.leases.end(lease, "killed", now)
-            return m.ReleasedAll([lease.id for lease in leases])
+        async with self._engine.transaction() as now:
+            return m.ReleasedAll(self._pool.end_all_leases(now))
 
     async def get_lease(self, caller: Caller, params: m.ById) -> m.OneLease:
-        async with self._turns as now:
-            lease = self._core.lease(caller, params.id, change=False)
-            return m.OneLease(views.lease_view(self._pool, lease, now))
+        async with self._engine.transaction() as now:
+            lease = self._runtime.lease(caller, params.id, change=False)
+            return m.OneLease(self._views.lease(lease, now))
 
     async def renew(self, caller: Caller, params: m.Renew) -> m.Renewed:
-        async with self._turns as now:
-            lease = self._core.lease(caller, params.id, change=True)
-            ttl_ms = self._pool.requests.check_ttl(params.ttl_ms) if params.ttl_ms else lease.ttl_ms
-            notices = lease.notices_after(lease.delivered)
-            lease = self._pool.leases.renew(self._delivered(caller, lease), ttl_ms, now)
-            shown = views.lease_view(self._pool, lease, now)
+        """Also hands over the notices that no renewal or stream has delivered yet."""
+        async with self._engine.transaction() as now:
+            self._runtime.lease(caller, params.id, change=True)
+            lease = self._pool.renew(params.id, params.ttl_ms, now)
+            notices = self._deliver(caller, lease, lease.delivered)
+            shown = self._views.lease(lease, now)
             return m.Renewed(lease.id, shown.expires_at, notices, shown)
 
     async def watch_lease(self, caller: Caller, params: m.ById) -> m.Frames:
-        with self._turns.bell(params.id) as bell:
-            async with self._turns:
-                lease = self._core.lease(caller, params.id, change=False)
+        """Notices, each named by its event. `lease_lost` is the last."""
+        with self._engine.watch(params.id) as change:
+            async with self._engine.transaction():
+                lease = self._runtime.lease(caller, params.id, change=False)
             seen = lease.delivered
             yield m.OPEN
             while True:
-                async with self._turns:
-                    live = self._pool.leases.live.get(lease.id)
+                async with self._engine.transaction():
+                    live = self._pool.leases.get(lease.id)
                     if live is None:
-                        ended = self._core.ended(lease.id)
+                        ended = self._runtime.ended(lease.id)
                         reason = ended.reason if ended else None
                         notices = [Notice("lease_lost", lease.id, lease.device_id, reason=reason)]
                     else:
-                        notices, seen = live.notices_after(seen), live.noticed
-                        self._delivered(caller, live)
+                        notices, seen = self._deliver(caller, live, seen), live.noticed
                 for notice in notices:
                     yield m.Frame(notice.event, notice)
                 if live is None:
                     return
-                await bell.wait()
+                await change.wait()
 
     async def release(self, caller: Caller, params: m.ById) -> m.Released:
-        async with self._turns as now:
-            lease = self._core.lease(caller, params.id, change=True)
+        async with self._engine.transaction() as now:
+            lease = self._runtime.lease(caller, params.id, change=True)
             own = caller.principal == lease.owner
-            self._pool.leases.end(lease, "released" if own else "killed", now)
-            return m.Released(True, views.device_view(self._pool, self._device(lease), now))
+            self._pool.end_lease(lease.id, "released" if own else "killed", now)
+            return m.Released(True, self._views.device_of(lease, now))
 
     async def exec(self, caller: Caller, params: m.Exec) -> m.Frames:
-        lease, holding, device = await self._hold(caller, params.id)
+        """`output` frames, then `exit`. The command ends if the stream or the lease does."""
+        lease, resources, device = await self._use(caller, params.id)
         local = caller.via == "socket"
         if params.requester_id not in (None, lease.requester):
             raise SimleaseError("FORBIDDEN", f"Lease {lease.id} belongs to another requester.")
@@ -180,11 +154,13 @@ class Worker:
             raise SimleaseError("FORBIDDEN", "`cwd` is for the unix socket only; leave it out.")
         if params.stdin is not None and params.stdin_file is not None:
             raise SimleaseError("BAD_REQUEST", "Give `stdin` or `stdinFile`, not both.")
-        driver = self._offers.driver(device.source)
-        confine_to = None if local else holding.folder.made()
+        driver = self._drivers.get(device.driver)
+        confine_to = None if local else resources.folder.made()
         command = driver.command(device.handle, params.tool, params.args, confine_to=confine_to)
         command = command._replace(env={**command.env, **lease_variables(lease, device.handle)})
-        frames = holding.relay(run_command(holding, command, params), self._exec_timeout_ms / 1000)
+        frames = resources.relay(
+            run_command(resources, command, params), self._exec_timeout_ms / 1000
+        )
         try:
             async with contextlib.aclosing(frames):
                 async for frame in frames:
@@ -194,105 +170,108 @@ class Worker:
 
     async def attach_process(self, caller: Caller, params: m.AttachProcess) -> None:
         process = ProcessId(params.pid, params.started)
-        async with self._turns:
-            lease = self._core.lease(caller, params.id, change=True)
+        async with self._engine.transaction():
+            lease = self._runtime.lease(caller, params.id, change=True)
             if not process.is_alive() or process.pid in (1, os.getpid()):
                 raise SimleaseError(
                     "BAD_REQUEST", f"`pid`: {params.pid} is not that process on this machine."
                 )
             try:
-                self._core.holding(lease).scope.adopt(process)
+                self._runtime.resources(lease).scope.adopt(process)
             except OSError as error:
                 raise as_failure(error, f"recording process {process.pid}") from error
 
     async def screenshot(self, caller: Caller, params: m.ById) -> m.Blob:
-        _, holding, device = await self._hold(caller, params.id)
-        png = await holding.run(self._offers.driver(device.source).screenshot(device.handle))
+        _, resources, device = await self._use(caller, params.id)
+        png = await resources.run(self._drivers.get(device.driver).screenshot(device.handle))
         return m.Blob.of(png, "image/png")
 
     async def tunnel(self, caller: Caller, params: m.ById, body: m.Blob) -> m.Blob:
-        _, holding, device = await self._hold(caller, params.id)
+        _, resources, device = await self._use(caller, params.id)
         connection = tunnels.connect(*tunnels.port_of(device.handle), body.chunks)
-        chunks = holding.relay(connection, tunnel=True)
+        chunks = resources.relay(connection, tunnel=True)
         await anext(chunks)
         return m.Blob(chunks)
 
     async def list_files(self, caller: Caller, params: m.ById) -> m.Files:
-        _, holding, _ = await self._hold(caller, params.id)
-        return m.Files(await holding.run(holding.folder.listing()))
+        _, resources, _ = await self._use(caller, params.id)
+        return m.Files(await resources.run(resources.folder.listing()))
 
     async def put_file(self, caller: Caller, params: m.PutFile, body: m.Blob) -> LeaseFile:
-        _, holding, _ = await self._hold(caller, params.id)
-        return await holding.run(
-            holding.folder.put(params.name, body, executable=params.executable)
+        _, resources, _ = await self._use(caller, params.id)
+        return await resources.run(
+            resources.folder.put(params.name, body, executable=params.executable)
         )
 
     async def get_file(self, caller: Caller, params: m.ByFile) -> m.Blob:
-        _, holding, _ = await self._hold(caller, params.id)
-        size = holding.folder.size(params.name)
-        return m.Blob(holding.relay(holding.folder.read(params.name, size)), size)
+        _, resources, _ = await self._use(caller, params.id)
+        size = resources.folder.size(params.name)
+        return m.Blob(resources.relay(resources.folder.read(params.name, size)), size)
 
     async def delete_file(self, caller: Caller, params: m.ByFile) -> None:
-        _, holding, _ = await self._hold(caller, params.id)
-        await holding.run(holding.folder.delete(params.name))
+        _, resources, _ = await self._use(caller, params.id)
+        await resources.run(resources.folder.delete(params.name))
 
     async def list_devices(self, caller: Caller, params: m.Params) -> m.Devices:
-        await self._offers.first_reading(_STATUS_PATIENCE_SECONDS)
-        async with self._turns as now:
+        await self._drivers.first_reading(_FIRST_OFFERS_SECONDS)
+        async with self._engine.transaction() as now:
             return m.Devices([d.shown_to(caller) for d in self._devices(now)])
 
     async def add_device(self, caller: Caller, params: m.Enrol) -> Device:
-        source = Source(params.platform.strip().lower(), physical=True)
-        driver = self._offers.driver(source)
+        key = DriverKey(params.platform.strip().lower(), physical=True)
+        driver = self._drivers.get(key)
         assert isinstance(driver, PhoneDriver)
-        await self._offers.refresh([source])
+        await self._drivers.refresh([key])
         device_id = new_id("dev")
         handle, kind = await driver.enrol(device_id, params.id)
         handle, kind = checked_handle(handle, device_id), checked(kind, Kind)
-        async with self._turns as now:
-            self._offers.revision += 1
-            return views.device_view(self._pool, self._pool.enrol(handle, kind, now), now)
+        async with self._engine.transaction() as now:
+            self._drivers.revision += 1
+            return self._views.device(self._pool.enrol(handle, kind, now), now)
 
     async def remove_device(self, caller: Caller, params: m.ById) -> Device:
-        async with self._turns as now:
+        async with self._engine.transaction() as now:
             removed = self._pool.remove(params.id, now)
-            self._offers.revision += 1
-            self._core.steps.cancel(removed.id)
-            return views.device_view(self._pool, removed, now)
+            self._drivers.revision += 1
+            self._runtime.steps.cancel(removed.id)
+            return self._views.device(removed, now)
 
     async def doctor(self, caller: Caller, params: m.Diagnose) -> m.Findings:
         findings = await self._daemon.findings() + await self._doctor.examine(params)
-        if self._core.uplink and not self._core.uplink.connected:
-            message = f"There is no link to the gateway: {self._core.uplink.reason}."
+        if self._runtime.uplink and not self._runtime.uplink.connected:
+            message = f"There is no link to the gateway: {self._runtime.uplink.reason}."
             findings.append(records.Finding(kind="uplink", severity="warning", message=message))
         return m.Findings(findings)
 
     async def cleanup(self, caller: Caller, params: m.CleanUp) -> m.CleanedUp:
-        async with self._turns as now:
+        async with self._engine.transaction() as now:
             actions = self._pool.clean_up(params.rule, now, dry_run=params.dry_run)
-        await self._core.until_at_rest([a.target for a in actions], CLEANUP_SECONDS)
+        await self._runtime.until_at_rest([a.target for a in actions], CLEANUP_SECONDS)
         return m.CleanedUp(actions)
 
     async def nuke(self, caller: Caller, params: m.Nuke) -> m.Nuked:
-        async with self._turns as now:
-            released, doomed = self._pool.nuke(now, delete_devices=params.delete_devices)
-        return m.Nuked(released, await self._core.deleted(doomed))
+        async with self._engine.transaction() as now:
+            self._pool.cancel_all(now)
+            released = self._pool.end_all_leases(now)
+            destroying = self._pool.delete_idle(now) if params.delete_devices else []
+        return m.Nuked(released, await self._runtime.deleted(destroying))
 
     async def list_workers(self, caller: Caller, params: m.Params) -> m.Workers:
-        async with self._turns as now:
-            shelves = self._pool.inventory.shelves.values()
+        async with self._engine.transaction() as now:
             itself = records.Worker(
-                id=worker_id_of(self._core.key),
+                id=worker_id_of(self._runtime.key),
                 label=host_name(),
                 connection="connected",
                 drained=False,
                 last_seen_at=now.wall,
-                platforms=sorted({shelf.source.platform for shelf in shelves if shelf.offer}),
-                lease_count=len(self._pool.leases.live),
+                platforms=sorted(
+                    {key.platform for key in self._drivers.by_key if self._pool.offer(key)}
+                ),
+                lease_count=len(self._pool.leases),
                 version=self._daemon.describe().version,
                 host=this_host(),
-                capacity=views.capacity_view(self._pool),
-                capabilities=self._offers.capabilities(),
+                capacity=self._views.capacity(),
+                capabilities=self._drivers.capabilities(),
             )
             return m.Workers([itself])
 
@@ -305,35 +284,31 @@ class Worker:
 
     undrain = remove_worker = drain
 
-    async def _hold(
+    async def _use(
         self, caller: Caller, lease_id: str
-    ) -> tuple[StoredLease, Holding, StoredDevice]:
-        async with self._turns:
-            lease = self._core.lease(caller, lease_id, change=True)
-            return lease, self._core.holding(lease), self._device(lease)
+    ) -> tuple[StoredLease, LeaseResources, StoredDevice]:
+        async with self._engine.transaction():
+            lease = self._runtime.lease(caller, lease_id, change=True)
+            return lease, self._runtime.resources(lease), self._pool.devices[lease.device_id]
 
-    def _device(self, lease: StoredLease) -> StoredDevice:
-        return self._pool.inventory.by_id[lease.device_id]
-
-    def _delivered(self, caller: Caller, lease: StoredLease) -> StoredLease:
-        return self._pool.leases.mark_delivered(lease) if caller.principal == lease.owner else lease
+    def _deliver(self, caller: Caller, lease: StoredLease, seen: int) -> list[Notice]:
+        """The notices after the first `seen`. An operator who reads them does not use them up."""
+        if caller.principal == lease.owner and lease.delivered < lease.noticed:
+            self._pool.notices_delivered(lease.id)
+        return lease.notices_after(seen)
 
     def _devices(self, now: Moment) -> list[Device]:
-        devices = [
-            views.device_view(self._pool, device, now)
-            for device in self._pool.inventory.by_id.values()
-        ]
+        devices = [self._views.device(device, now) for device in self._pool.devices.values()]
         return sorted(devices, key=lambda d: (d.spec.platform, d.driver_device_id, d.id))
 
     def _leases(self, caller: Caller, now: Moment) -> list[Lease]:
-        leases = self._pool.leases.live.values()
-        return [views.lease_view(self._pool, x, now) for x in leases if caller.may_read(x.owner)]
+        leases = self._pool.leases.values()
+        return [self._views.lease(x, now) for x in leases if caller.may_read(x.owner)]
 
-    def _waiting(self, caller: Caller) -> list[Waiting]:
-        queue = self._pool.requests.queue
-        return [views.waiting_view(self._pool, x) for x in queue if caller.may_read(x.owner)]
+    def _why_id_is_taken(self, lease_id: str) -> SimleaseError | None:
+        ended = self._runtime.ended(lease_id)
+        return id_was_used(ended.id, ended.reason) if ended else None
 
-    def _request_view(self, request: StoredRequest, now: Moment) -> LeaseRequest:
-        over = request.lease_id is not None and request.lease_id not in self._pool.leases.live
-        ended = self._core.ended(request.lease_id or "") if over else None
-        return views.request_view(self._pool, request, ended, now)
+    def _with_lease(self, request: LeaseRequest, lease_id: str, now: Moment) -> LeaseRequest:
+        ended = None if lease_id in self._pool.leases else self._runtime.ended(lease_id)
+        return self._views.grant(request, lease_id, ended, now)

@@ -9,43 +9,43 @@ from pathlib import Path
 
 from simlease.contract.driver import Driver, Handle, Health
 from simlease.contract.errors import SimleaseError
-from simlease.pool.pool import Pool
-from simlease.pool.state import Effect, StoredDevice
-from simlease.serving.turns import Turns
+from simlease.runtime.engine import Engine
 from simlease.system.ledger import Ledger
 from simlease.system.tasks import Tasks
 from simlease.worker.disk_use import with_full_disk_named
 from simlease.worker.driver_results import as_failure, checked_handle, checked_health
-from simlease.worker.holdings import Holdings
-from simlease.worker.offers import Offers
+from simlease.worker.drivers import Drivers
+from simlease.worker.pool.pool import Pool
+from simlease.worker.pool.state import Effect, StoredDevice
+from simlease.worker.resources import ResourceTracker
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Lane:
+class _DeviceTasks:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
 
-class Steps:
+class StepRunner:
     def __init__(
         self,
         pool: Pool,
-        turns: Turns[Effect],
-        offers: Offers,
-        holdings: Holdings,
+        engine: Engine[Effect],
+        drivers: Drivers,
+        resources: ResourceTracker,
         ledger: Ledger,
         home: Path,
     ) -> None:
         self._pool = pool
-        self._turns = turns
-        self._offers = offers
-        self._holdings = holdings
+        self._engine = engine
+        self._drivers = drivers
+        self._resources = resources
         self._ledger = ledger
         self._home = home
         self._tasks = Tasks()
-        self._lanes: dict[str, _Lane] = {}
+        self._by_device: dict[str, _DeviceTasks] = {}
         self._closed = False
 
     def run(self, device: StoredDevice) -> None:
@@ -56,7 +56,7 @@ class Steps:
         self._enqueue(device, self._probe)
 
     def cancel(self, device_id: str) -> None:
-        for task in self._lanes[device_id].tasks if device_id in self._lanes else ():
+        for task in self._by_device[device_id].tasks if device_id in self._by_device else ():
             task.cancel()
 
     async def close(self) -> None:
@@ -68,59 +68,59 @@ class Steps:
     ) -> None:
         if self._closed:
             return
-        lane = self._lanes.setdefault(device.id, _Lane())
+        own = self._by_device.setdefault(device.id, _DeviceTasks())
 
-        async def in_turn() -> None:
+        async def with_lock() -> None:
             # A cancelled step keeps the lock until its tools are dead.
-            async with lane.lock:
+            async with own.lock:
                 if self._pool.current(device):
                     await work(device)
 
         def leave(task: asyncio.Task[None]) -> None:
-            lane.tasks.remove(task)
-            if not lane.tasks:
-                del self._lanes[device.id]
+            own.tasks.remove(task)
+            if not own.tasks:
+                del self._by_device[device.id]
 
-        task = self._tasks.start(in_turn())
-        lane.tasks.add(task)
+        task = self._tasks.start(with_lock())
+        own.tasks.add(task)
         task.add_done_callback(leave)
 
     async def _probe(self, device: StoredDevice) -> None:
         health = await self._check(device)
-        with self._turns.background() as now:
+        with self._engine.deferred() as now:
             self._pool.observed(device, health, now)
 
     async def _check(self, device: StoredDevice) -> Health:
         try:
-            return checked_health(await self._offers.driver(device.source).check(device.handle))
+            return checked_health(await self._drivers.get(device.driver).check(device.handle))
         except Exception as error:
             return Health("unknown", as_failure(error, f"checking {device.id}").message)
 
     async def _run(self, device: StoredDevice) -> None:
         try:
             if device.dirty is not None:
-                await self._holdings.end(device.dirty)
+                await self._resources.end(device.dirty)
             handle = checked_handle(await self._step(device), device.id)
         except Exception as error:
             failure = as_failure(error, f"running the {device.step} step of {device.id}")
             failure = await with_full_disk_named(failure, self._home, self._pool)
             _log.warning("%s: %s", device.id, failure)
-            absent = device.source.physical and (
+            absent = device.driver.physical and (
                 device.step == "verify" or (await self._check(device)).state != "running"
             )
-            with self._turns.background() as now:
+            with self._engine.deferred() as now:
                 self._pool.failed(device, failure, now, absent=absent)
         else:
-            with self._turns.background() as now:
+            with self._engine.deferred() as now:
                 self._pool.finished(device, handle, now)
 
     async def _step(self, device: StoredDevice) -> Handle:
         # A copy, since a driver may change its dictionaries and the stored ones must not change.
         handle = copy.deepcopy(device.handle)
-        if device.step == "destroy" and device.source not in self._offers.drivers:
+        if device.step == "destroy" and device.driver not in self._drivers.by_key:
             await self._ledger.scope(device.id).end(grace_ms=1_000)
             return handle
-        driver = self._offers.driver(device.source)
+        driver = self._drivers.get(device.driver)
         match device.step:
             case "create":
                 return await driver.create(handle)
@@ -146,9 +146,9 @@ class Steps:
         health = await self._check(device)
         if health.state == "running":
             return handle
-        if health.state == "stopped" or (health.state == "unknown" and not device.source.physical):
+        if health.state == "stopped" or (health.state == "unknown" and not device.driver.physical):
             return await _restart(driver, handle)
-        name = device.handle.name or device.id
+        name = device.name
         raise SimleaseError("TOOL_FAILED", health.reason or f"{name} is {health.state}.")
 
 
@@ -156,6 +156,6 @@ async def _restart(driver: Driver, handle: Handle) -> Handle:
     try:
         handle = await driver.stop(handle)
     except SimleaseError as error:
-        # Stopping what has died often fails. Whether it starts is what counts.
+        # Stopping a device that has died often fails, and only the start has to succeed.
         _log.info("%s: %s", handle.id, error)
     return await driver.start(handle)

@@ -1,10 +1,10 @@
 """Output recorded from real tools, against the facts that its README states."""
 
 from simlease.contract.records import Want
+from simlease.core.matching import resolve
 from simlease.drivers import Offer
 from simlease.drivers.ios import devicectl_output, simctl_output
 from simlease.drivers.ios.catalog import pairings
-from simlease.pool.matching import resolve
 
 
 def phones(document):

@@ -8,8 +8,8 @@ from support.waiting import eventually
 
 from simlease.config.settings import IosModels
 from simlease.contract.records import Want
+from simlease.core.matching import resolve
 from simlease.drivers import Handle, SimleaseError, Spec
-from simlease.pool.matching import resolve
 
 
 def new(device_id="dev_1", model="iPhone 16", version="18.4"):

@@ -15,8 +15,8 @@ from support.world import created, fixed
 from simlease.contract import fleet as wire
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
-from simlease.gateway import views
-from simlease.gateway.workers import Misreport
+from simlease.contract.records import LOCAL
+from simlease.gateway.fleet.workers import InvalidReport
 from simlease.uplink.calls import decode_report
 
 LIAR = "wrk_liar"
@@ -38,21 +38,21 @@ def scene():
 def check(data):
     world, _, kept = scene()
     fleet, link = world.fleet, world.links[LIAR].number
-    before = fleet.index.entries[kept]
+    before = fleet.leases[kept]
     for line in data.split(b"\n", 20):
         world.ms += 40_000 if line == b"wait" else 1
-        with world.turn() as now:
+        with world.transaction() as now:
             try:
                 if line == b"link":
-                    link = fleet.joined(wire.Applicant(LIAR, LIAR, f"tok_{LIAR}"), now)
+                    link = fleet.joined(wire.JoiningWorker(LIAR, LIAR, f"tok_{LIAR}"), now)
                 elif line != b"wait":
                     fleet.reported(LIAR, link, decode_report(line), now)
-            except (SimleaseError, Misreport):
+            except (SimleaseError, InvalidReport):
                 fleet.left(LIAR, link, "it broke the protocol", now)
         show_everything(world)
-        assert fleet.index.entries[kept] == before, "it spoke for another worker's lease"
+        assert fleet.leases[kept] == before, "it spoke for another worker's lease"
         assert fleet.workers["wrk_sound"].lease_ids == {kept}
-    with world.turn() as now, contextlib.suppress(SimleaseError):
+    with world.transaction() as now, contextlib.suppress(SimleaseError):
         fleet.ask("tok_2", m.AskForLease("web", device="b"), now)
     while world.unstored:
         world.commit()
@@ -62,33 +62,33 @@ def check(data):
 
 def show_everything(world):
     fleet = world.fleet
-    with world.turn() as now:
+    with world.transaction() as now:
         requests = [fleet.requests.find(key) for key in world.store.rows["request"]]
         shown = [
-            views.capacity_view(fleet),
-            views.capabilities_view(fleet),
-            [views.catalog_view(fleet, source) for source in fleet.placer.sources()],
-            [views.worker_view(worker, now) for worker in fleet.workers.values()],
-            [views.entry_view(fleet, entry, now) for entry in fleet.index.entries.values()],
-            [views.request_view(fleet, request, now) for request in requests if request],
-            [views.waiting_view(fleet, request) for request in fleet.requests.queue],
+            fleet.views.capacity(),
+            fleet.views.capabilities(),
+            fleet.views.catalog(None),
+            fleet.views.workers(now),
+            [fleet.views.lease(lease, now) for lease in fleet.leases.values()],
+            [world.view(request, now) for request in requests if request],
+            fleet.requests.waiting(LOCAL, now),
         ]
     msgspec.json.encode(shown)
-    for lease_id, entry in fleet.index.entries.items():
+    for lease_id, entry in fleet.leases.items():
         assert lease_id in fleet.workers[entry.worker_id].lease_ids
 
 
 def seeds():
     """What the worker would truly have said next, and a refusal."""
     world, liar, kept = scene()
-    first = next(iter(world.fleet.dispatches.by_id))
+    first = next(iter(world.fleet._dispatches.by_id))
     while liar.link.down:
         liar.answer()
     while liar.steps:
         liar.finish(next(iter(liar.steps)))
     liar.release(next(iter(liar.leases)))
     changes = [report for _, report in liar.link.up]
-    chosen = next(r for r in changes if any(each.lease.id == "chosen" for each in r.holdings))
+    chosen = next(r for r in changes if any(each.lease.id == "chosen" for each in r.leases))
     error = {"code": "PROVISION_FAILED", "message": "It broke.", "hint": "Mend it."}
     refusal = wire.Report(wall=1, dispatches=[wire.Progress(first, "failed", 1.5, error)])
     return [
@@ -98,13 +98,13 @@ def seeds():
         lines_of(refusal) + b"\nwait",
         lines_of(wire.Report(wall=1, ended={kept: "killed"}, gone_devices=["dev_1"])),
         b"link\n" + lines_of(liar.reports.everything(liar.now)) + b"\nwait",
-    ], [kept, "chosen", "wrk_sound", *world.fleet.dispatches.by_id]
+    ], [kept, "chosen", "wrk_sound", *world.fleet._dispatches.by_id]
 
 
 SEEDS, IDS = seeds()
 TARGET = Target(
     check,
-    covers=["gateway.workers", "gateway.index", "gateway.views", "gateway.placement"],
+    covers=[f"gateway.fleet.{name}" for name in ("workers", "leases", "views", "candidates")],
     seeds=SEEDS,
     words=[
         *IDS,

@@ -18,11 +18,12 @@ from support.simulation.storage import BucketClient
 
 from simlease.agent_device.front import keepalive, leases
 from simlease.authority import _cell_log
-from simlease.daemon import failover, life, worker
-from simlease.gateway import links
+from simlease.daemon import daemon, worker
+from simlease.gateway import uplinks
+from simlease.storage import failover
 from simlease.system import clocks
 from simlease.uplink import dial
-from simlease.worker import holdings
+from simlease.worker import resources
 
 
 class _Except:
@@ -58,19 +59,19 @@ def _replacements(world):
         (_cell_log, "_SEGMENTS_PER_SNAPSHOT", entropy.choice([3, 10, 128])),
         (failover, "host_name", lambda: _process().machine.name),
         (keepalive.KeptAliveReply, "keep_alive", lambda self: None),  # There is no proxy here.
-        (life, "Listeners", _process),
-        (life, "Api", Api),
-        (life, "keep_reserve", lambda *_: asyncio.sleep(0)),
-        (life, "standby_app", lambda *_: None),
-        (life, "monitoring_routes", lambda *_: ()),
-        (life, "open_store", lambda url: BucketClient(_process())),
-        (life, "gc", SimpleNamespace(freeze=lambda: None)),
+        (daemon, "Listeners", _process),
+        (daemon, "Api", Api),
+        (daemon, "keep_reserve", lambda *_: asyncio.sleep(0)),
+        (daemon, "standby_app", lambda *_: None),
+        (daemon, "monitoring_routes", lambda *_: ()),
+        (daemon, "open_store", lambda url: BucketClient(_process())),
+        (daemon, "gc", SimpleNamespace(freeze=lambda: None)),
         (worker, "Ledger", lambda folder: devices.Ledger(_process().machine)),
         (worker, "AgentDeviceHost", lambda *_: devices.Host(_process())),
         (worker, "load_drivers", _drivers),
-        (holdings, "LeaseFolder", devices.Folder),
+        (resources, "LeaseFolder", devices.Folder),
         (dial, "aiohttp", _Except(aiohttp, ClientSession=lambda **_: Session(_process()))),
-        (links, "web", _Except(links.web, WebSocketResponse=lambda **_: _upgraded())),
+        (uplinks, "web", _Except(uplinks.web, WebSocketResponse=lambda **_: _upgraded())),
     ]
 
 

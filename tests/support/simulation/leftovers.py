@@ -30,37 +30,36 @@ def leftovers(world, idle_tasks):
     return {what: left for what, left in found.items() if left}
 
 
-def _of_requests(requests, turns):
+def _of_requests(scheduler, engine):
     return {
-        "requests": [request.id for request in requests.queue],
-        "waiters that are away": requests.away,
-        "watchers": requests._watchers,
-        "bells": turns._bells,
+        "requests": scheduler._requests.waiting,
+        "queued requests": scheduler._requests.queue._requests,
+        "watchers": scheduler._watchers,
+        "change waiters": engine._waiters,
     }
 
 
 def _of_gateway(service):
     fleet, journal = service._fleet, service._journal
-    workers = fleet.workers.values()
-    return _of_requests(fleet.requests, service._turns) | {
-        "dispatches": [*fleet.dispatches.by_id, *fleet.dispatches.progress, *fleet.dispatches.sent],
+    workers, dispatches = fleet.workers.values(), fleet._dispatches
+    return _of_requests(fleet, service._engine) | {
+        "dispatches": [*dispatches.by_id, *dispatches.progress, *dispatches.sent],
         "stored records": [
             row for kind in ("dispatch", "placed", "held") for row in journal.load(kind, dict)
         ],
-        "index entries": [*fleet.index.entries, *fleet.index.placements],
-        "unplaced requests": [request.id for request in fleet.scheduler.unplaced],
+        "index entries": [*fleet.leases, *fleet.views.locations],
         "workers' marks": [x for w in workers for x in (*w.unanswered, *w.lease_ids)],
         "workers that are away": [w.stored.label for w in workers if not w.reachable],
     }
 
 
 def _of_worker(machine, api):
-    core = api.service._core
-    devices = core.pool.inventory.by_id.values()
-    return _of_requests(core.pool.requests, core.turns) | {
+    runtime = api.service._runtime
+    devices = runtime.pool.devices.values()
+    return _of_requests(runtime.pool, runtime.engine) | {
         "stored leases": machine.disk.keys("lease"),
-        "holdings": core._holdings._open,
-        "ended leases in memory": core.pool.leases.just_ended,
+        "lease resources": runtime._resources._open,
+        "ended leases in memory": runtime.pool._leases.just_ended,
         "programs": [f"{program.kind} of {program.scope}" for program in machine.programs],
         "unusable devices": [d.id for d in devices if d.state not in ("ready", "shutdown")],
         "forgotten devices": sorted(machine.devices.keys() - {d.handle.name for d in devices}),

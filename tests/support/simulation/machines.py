@@ -10,7 +10,7 @@ from support.simulation.timeline import Loop
 
 from simlease.authority import AuthorityError, DatabaseDamaged, Fenced, StoreDamaged
 from simlease.contract.errors import SimleaseError
-from simlease.daemon.life import Life
+from simlease.daemon.daemon import Daemon
 
 # Under a file that is no folder, so that nothing can be read or made there.
 _HOME = SimpleNamespace(directory="/dev/null/home", database="simlease.db", socket="socket")
@@ -126,7 +126,7 @@ class Process:
         try:
             async with self.claim:
                 gateway = self.machine.lends is None
-                ending = await Life(self, _HOME, self.machine.settings, [], gateway=gateway).run()
+                ending = await Daemon(self, _HOME, self.machine.settings, [], gateway=gateway).run()
         except (SimleaseError, AuthorityError) as error:
             ending = error
         if self.world.timeline.running:
@@ -144,7 +144,7 @@ class Process:
             cause = cause.__cause__
         self.die()
 
-    # What `Life` asks of its server and its listeners.
+    # What `Daemon` asks of its server and its listeners.
 
     @property
     def stopping(self):

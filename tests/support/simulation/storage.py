@@ -17,7 +17,7 @@ from simlease.authority import (
     Unknown,
     Versioned,
 )
-from simlease.daemon.schema import MIGRATIONS
+from simlease.storage.schema import MIGRATIONS
 
 _WATCH = """
     CREATE TEMP TRIGGER watch AFTER INSERT ON records WHEN new.kind NOT IN ('cursor', 'counter')

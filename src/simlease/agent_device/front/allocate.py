@@ -33,7 +33,7 @@ async def allocate(leases: Leases, caller: Caller, rpc: Rpc) -> tuple[int, Json]
     rules.check_no_host_input(rpc.params)
     key = caller.principal, lease_id
     while True:
-        standing = await leases.link.standing(caller, lease_id)
+        standing = await leases.link.lease_status(caller, lease_id)
         if (earlier := leases.asked.get(key)) is None:
             break
         try:
@@ -111,7 +111,7 @@ async def _grant(
         hint = "Run `agent-device open` again."
         raise SimleaseError("REQUEST_CANCELLED", "The wait for a device was cancelled.", hint=hint)
     lease_id = rpc.params["leaseId"]
-    standing = await leases.standing(caller, lease_id)
+    standing = await leases.lease_status(caller, lease_id)
     if isinstance(standing, Unreachable):
         raise errors.unreachable()
     if not isinstance(standing, Live):

@@ -9,7 +9,7 @@ from simlease.agent_device.front.entries import Entry
 from simlease.contract import limits
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
-from simlease.contract.hosting import Ended, HostLink, Live, Standing, Unreachable
+from simlease.contract.hosting import Ended, HostLink, LeaseStatus, Live, Unreachable
 from simlease.contract.records import Caller
 from simlease.contract.service import LeaseService
 from simlease.system.tasks import Tasks
@@ -40,18 +40,18 @@ class Leases:
             self._disarm(entry)
         await self.tasks.close()
 
-    async def standing(self, caller: Caller, lease_id: str) -> Standing:
+    async def lease_status(self, caller: Caller, lease_id: str) -> LeaseStatus:
         """As the link has it, after waiting up to holdMs for a worker that is away."""
-        standing = await self.link.standing(caller, lease_id)
+        standing = await self.link.lease_status(caller, lease_id)
         if isinstance(standing, Unreachable):
             deadline = self._loop.time() + self._hold_seconds
             while isinstance(standing, Unreachable) and (left := deadline - self._loop.time()) > 0:
                 await self.link.changed(lease_id, left)
-                standing = await self.link.standing(caller, lease_id)
+                standing = await self.link.lease_status(caller, lease_id)
         return standing
 
     async def find(self, caller: Caller, lease_id: str, *, download: bool = False) -> Entry:
-        standing = await self.standing(caller, lease_id)
+        standing = await self.lease_status(caller, lease_id)
         if isinstance(standing, Live):
             entry = self._adopt(caller, standing)
             if entry is None:
@@ -142,7 +142,7 @@ class Leases:
         deadline = self._loop.time() + self._max_ttl_ms / 1000
         while self._loop.time() < deadline:
             with contextlib.suppress(SimleaseError):
-                standing = await self.link.standing(caller, lease_id)
+                standing = await self.link.lease_status(caller, lease_id)
                 if isinstance(standing, Live):
                     await self.service.release(caller, m.ById(lease_id))
                 if not isinstance(standing, Unreachable):
@@ -162,7 +162,7 @@ class Leases:
             await asyncio.sleep(_SWEEP_SECONDS)
             for entry in list(self._entries.values()):
                 with contextlib.suppress(SimleaseError):
-                    standing = await self.link.standing(entry.caller, entry.id)
+                    standing = await self.link.lease_status(entry.caller, entry.id)
                     over = not isinstance(standing, Live | Unreachable)
                     if over and self._entries.get(entry.id) is entry:
                         self._forget(entry.id)

@@ -1,0 +1,143 @@
+"""Which of a driver's kinds satisfy a request, or why none can."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from simlease.contract.driver import Handle, Kind, Offer
+from simlease.contract.errors import SimleaseError
+from simlease.contract.hosting import AskForHostedLease
+from simlease.contract.messages import AskForLease
+from simlease.contract.records import Spec, Want
+from simlease.contract.versions import parse_os_range, version_key
+
+_LISTED = 30
+
+
+class Fit(NamedTuple):
+    """Which of a driver's devices would satisfy a request."""
+
+    specs: frozenset[Spec]
+    best: Kind
+    """The kind to create, if a new device is needed."""
+    name: str | None = None
+    """Set when the request names one fixed device."""
+
+    def admits(self, spec: Spec, name: str) -> bool:
+        return spec in self.specs and self.name in (None, name)
+
+
+def want_of(ask: AskForLease) -> Want:
+    if ask.device and ask.device_class:
+        raise SimleaseError("BAD_REQUEST", "`device` and `class` exclude each other; give one.")
+    if ask.physical and ask.image_tag:
+        raise SimleaseError("BAD_REQUEST", "A physical device has no `imageTag`; leave it out.")
+    if ask.os is not None:
+        try:
+            parse_os_range(ask.os)
+        except ValueError as error:
+            raise SimleaseError("BAD_REQUEST", f"`os`: {error}.") from None
+    platform, hosted = ask.platform.strip().lower(), isinstance(ask, AskForHostedLease)
+    return Want(platform, ask.device, ask.device_class, ask.os, ask.image_tag, ask.physical, hosted)
+
+
+def no_driver(want: Want, platforms: Iterable[str]) -> SimleaseError:
+    known = sorted(set(platforms))
+    what = f"physical {want.platform}" if want.physical else want.platform
+    return SimleaseError(
+        "NO_DRIVER",
+        f"Nothing here lends {what} devices. Platforms: {_listing(known)}.",
+        hint="On a machine with devices, `simlease doctor` says what is missing, "
+        "and [pools.NAME] in config.toml adds a platform.",
+        platforms=known,
+    )
+
+
+def by_name(offer: Offer) -> dict[str, Handle]:
+    return {handle.name: handle for handle in reversed(offer.fixed or ())}
+
+
+def resolve(want: Want, offer: Offer, named: Mapping[str, Handle] | None = None) -> Fit:
+    """Raises if the driver could never serve `want`. `named` is a cached `by_name(offer)`."""
+    kinds, name = _by_model(want, offer, named)
+    fitting = [kind for kind in kinds if _has_runtime(want, kind.spec)]
+    if not fitting:
+        raise _runtime_missing(want, kinds, offer)
+    best = max(fitting, key=lambda kind: version_key(kind.spec.os_version))
+    if offer.fixed is None:
+        # An OS or image that the request leaves open means the default, not whatever is warm.
+        fitting = [
+            kind
+            for kind in fitting
+            if kind.spec.image_tag == best.spec.image_tag
+            and (want.os_version or kind.spec.os_version == best.spec.os_version)
+        ]
+    return Fit(frozenset(kind.spec for kind in fitting), best, name)
+
+
+def _by_model(
+    want: Want, offer: Offer, named: Mapping[str, Handle] | None
+) -> tuple[Sequence[Kind], str | None]:
+    if not offer.kinds:
+        if want.physical:
+            raise SimleaseError(
+                "UNKNOWN_MODEL",
+                f"No physical {want.platform} device is enrolled.",
+                hint=f"Plug one in and run `simlease device add --platform {want.platform} ID`.",
+            )
+        raise _runtime_missing(want, (), offer)
+    if want.model is not None:
+        model = _fold(want.model)
+        if handle := (named or by_name(offer)).get(want.model):
+            return [kind for kind in offer.kinds if kind.spec == handle.spec], handle.name
+        kinds = [k for k in offer.kinds if model in map(_fold, (k.spec.model, *k.aliases))]
+    else:
+        wanted = want.device_class or offer.default_class
+        kinds = [kind for kind in offer.kinds if wanted in (None, kind.device_class)]
+    if kinds:
+        return kinds, None
+    models = list(dict.fromkeys(kind.spec.model for kind in offer.kinds))
+    classes = sorted({kind.device_class for kind in offer.kinds if kind.device_class})
+    asked = repr(want.model) if want.model else f"of class {wanted}"
+    raise SimleaseError(
+        "UNKNOWN_MODEL",
+        f"{want.platform} has no model {asked}. "
+        f"Models: {_listing(models)}. Classes: {_listing(classes)}.",
+        hint=f"`simlease catalog --platform {want.platform}` lists them all.",
+        models=models,
+        classes=classes,
+    )
+
+
+def _has_runtime(want: Want, spec: Spec) -> bool:
+    if want.image_tag is not None and _fold(want.image_tag) != _fold(spec.image_tag or ""):
+        return False
+    return want.os_version is None or parse_os_range(want.os_version).admits(spec.os_version)
+
+
+def _runtime_missing(want: Want, kinds: Sequence[Kind], offer: Offer) -> SimleaseError:
+    pairs = {(kind.spec.os_version, kind.spec.image_tag or "") for kind in kinds}
+    ordered = sorted(pairs, key=lambda pair: (version_key(pair[0]), pair))
+    runtimes = list(dict.fromkeys(version for version, _ in ordered if version))
+    asked = " ".join(filter(None, ["OS", want.os_version, want.image_tag]))
+    hint = offer.install_hint
+    if hint:
+        exact = want.os_version if (want.os_version or "").replace(".", "").isalnum() else None
+        hint = hint.replace("{os}", exact or "VERSION")
+        hint = hint.replace("{tag}", want.image_tag or "google_apis")
+    return SimleaseError(
+        "RUNTIME_MISSING",
+        f"{want.model or want.platform} is not available with {asked}. "
+        f"Installed: {_listing([' '.join(pair).strip() for pair in ordered if any(pair)])}.",
+        hint=hint,
+        runtimes=runtimes,
+    )
+
+
+def _fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _listing(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more if names else "none"

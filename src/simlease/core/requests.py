@@ -1,0 +1,172 @@
+"""The table of requests, from admission until they are forgotten."""
+
+from collections import deque
+from collections.abc import Sequence
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
+
+from msgspec.structs import replace
+
+from simlease.contract.policy import LeasePolicy
+from simlease.core.lease_index import IdsByKey
+from simlease.core.order import rank
+from simlease.core.outcome import Moment, Outcome
+from simlease.core.placement import Admitted, ChangeLog
+from simlease.core.queue import Queue
+from simlease.core.state import DriverKey, StoredRequest
+from simlease.core.timers import Timers
+
+
+class _Lookups:
+    """Of the waiting requests, for admission."""
+
+    def __init__(self) -> None:
+        self.by_requester = IdsByKey[tuple[str, str]]()
+        self.by_owner_and_driver = IdsByKey[tuple[str, DriverKey]]()
+        self.by_chosen_id: dict[str, str] = {}
+
+    def add(self, request: StoredRequest) -> None:
+        self.by_requester.add((request.owner, request.requester), request.id)
+        self.by_owner_and_driver.add((request.owner, DriverKey.of(request.want)), request.id)
+        if request.chosen_id is not None:
+            self.by_chosen_id[request.chosen_id] = request.id
+
+    def remove(self, request: StoredRequest) -> None:
+        self.by_requester.remove((request.owner, request.requester), request.id)
+        self.by_owner_and_driver.remove((request.owner, DriverKey.of(request.want)), request.id)
+        self.by_chosen_id.pop(request.chosen_id or "", None)
+
+
+class Requests:
+    def __init__(
+        self, policy: LeasePolicy, outcome: Outcome[Any], timers: Timers, changes: ChangeLog
+    ) -> None:
+        self.by_id: dict[str, StoredRequest] = {}
+        self.waiting: set[str] = set()
+        self.queue = Queue()
+        """The waiting requests, except those that a gateway has sent to a worker."""
+        self.no_wait: set[str] = set()
+        """The queued requests that would rather fail than wait."""
+        self.uncollected: set[str] = set()
+        """Granted, but the caller has not seen that yet. A restart forgets these."""
+        self.last_arrival = 0
+        self._policy = policy
+        self._outcome = outcome
+        self._timers = timers
+        self._changes = changes
+        self._settled: deque[StoredRequest] = deque()
+        """Oldest first, so that one timer can forget them all in turn."""
+        self._kept_until_collected: set[str] = set()
+
+    def restore(self, requests: Sequence[StoredRequest], now: Moment) -> list[StoredRequest]:
+        """Returns those that are waiting."""
+        waiting = [r for r in requests if r.settled is None]
+        settled = [r for r in requests if r.settled is not None]
+        self.last_arrival = max(map(attrgetter("arrival"), requests), default=0)
+        self.by_id = {r.id: r for r in requests}
+        self.waiting = {r.id for r in waiting}
+        self.no_wait = {r.id for r in waiting if r.no_wait}
+        self.queue.restore(waiting)
+        self._settled = deque(sorted(settled, key=attrgetter("settled")))
+        self._timers.set(self._forget_old, "", now.ms)
+        self._changes.append(waiting)
+        return waiting
+
+    def in_order(self) -> list[StoredRequest]:
+        return sorted(map(self.by_id.__getitem__, self.waiting), key=rank)
+
+    def with_same_key(self, request: StoredRequest) -> StoredRequest | None:
+        return self.by_id.get(self._by_key.get(_key_of(request), "")) if request.key else None
+
+    def add(self, request: StoredRequest) -> None:
+        self.lookups.add(request)
+        if request.key:
+            self._by_key[_key_of(request)] = request.id
+        self.last_arrival = request.arrival
+        self.waiting.add(request.id)
+        self._store(request)
+        self._enqueue(request)
+        self._changes.append(Admitted(request))
+
+    def update(self, request: StoredRequest, **to: Any) -> None:
+        """Change a request that goes on waiting."""
+        self._store(request := replace(request, **to))
+        if request in self.queue:
+            self.enqueue(request.id)
+
+    def enqueue(self, request_id: str) -> None:
+        """Put a request back at its place in the queue, if it is still waiting."""
+        if request_id in self.waiting:
+            self._enqueue(self.by_id[request_id])
+            self._changes.append(request_id)
+
+    def dequeue(self, request: StoredRequest) -> None:
+        if request in self.queue:
+            self.queue.remove(request)
+            self.no_wait.discard(request.id)
+            self._changes.append(request.id)
+
+    def grant(self, request: StoredRequest, lease_id: str, now: Moment) -> None:
+        if not request.dispatched:
+            self.uncollected.add(request.id)
+        self.settle(request, now, state="granted", lease_id=lease_id)
+
+    def settle(self, request: StoredRequest, now: Moment, **to: Any) -> None:
+        self.lookups.remove(request)
+        self.dequeue(request)
+        self.waiting.remove(request.id)
+        self._store(request := replace(request, settled=now.ms, **to))
+        self._settled.append(request)
+        self._forget_old("", now)
+
+    def collect(self, request_id: str) -> None:
+        self.uncollected.discard(request_id)
+        if request_id in self._kept_until_collected:
+            self._kept_until_collected.remove(request_id)
+            self._forget(self.by_id[request_id])
+
+    # These two are built lazily, because renewals after a start never need them. They are built
+    # from the other fields, so a method must use them before it changes those.
+    @cached_property
+    def lookups(self) -> _Lookups:
+        lookups = _Lookups()
+        for request in self.by_id.values():
+            if request.id in self.waiting:
+                lookups.add(request)
+        return lookups
+
+    @cached_property
+    def _by_key(self) -> dict[tuple[str, str, str | None], str]:
+        return {_key_of(request): request.id for request in self.by_id.values() if request.key}
+
+    def _store(self, request: StoredRequest) -> None:
+        self.by_id[request.id] = request
+        self._outcome.store("request", request.id, request)
+
+    def _enqueue(self, request: StoredRequest) -> None:
+        self.queue.put(request)
+        if request.no_wait:
+            self.no_wait.add(request.id)
+
+    def _forget_old(self, _: str, now: Moment) -> None:
+        while self._settled:
+            due = (self._settled[0].settled or 0) + self._policy.request_retention_ms
+            if due > now.ms and len(self._settled) <= self._policy.max_request_records:
+                self._timers.set(self._forget_old, "", due)
+                return
+            request = self._settled.popleft()
+            if request.id in self.uncollected:
+                # Its caller has yet to read the lease from it, or to be found gone.
+                self._kept_until_collected.add(request.id)
+            else:
+                self._forget(request)
+
+    def _forget(self, request: StoredRequest) -> None:
+        self._by_key.pop(_key_of(request), None)
+        del self.by_id[request.id]
+        self._outcome.store("request", request.id, None)
+
+
+def _key_of(request: StoredRequest) -> tuple[str, str, str | None]:
+    return request.owner, request.requester, request.key

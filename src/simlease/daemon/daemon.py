@@ -1,0 +1,155 @@
+"""What a daemon does while it has its claim: load, listen, serve, and stop in good order."""
+
+import contextlib
+import functools
+import gc
+import logging
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from aiohttp import web
+
+from simlease.agent_device.front.routes import Door, Front
+from simlease.api.app import Api
+from simlease.api.monitoring import monitoring_routes
+from simlease.api.standby import standby_app
+from simlease.authority import Ending, open_store
+from simlease.config.settings import Settings
+from simlease.contract.events import PendingEvent
+from simlease.contract.journal import Journal
+from simlease.daemon import tcp, tls
+from simlease.daemon.collector import collection_paused
+from simlease.daemon.fences import count_fences
+from simlease.daemon.gateway import running_gateway
+from simlease.daemon.listeners import Listeners
+from simlease.daemon.parts import Running
+from simlease.daemon.preload import preload
+from simlease.daemon.report import Report, starting_events
+from simlease.daemon.reserve import keep_reserve
+from simlease.daemon.worker import running_worker
+from simlease.resident import Home, Server
+from simlease.runtime.host import this_host
+from simlease.storage.cell_journal import CellJournal
+from simlease.storage.failover import Failover, require_own_state, require_workable_ttl
+from simlease.storage.sqlite_journal import SqliteJournal
+from simlease.system.tasks import Tasks
+
+_log = logging.getLogger(__name__)
+
+
+class Daemon:
+    def __init__(
+        self, server: Server, place: Home, settings: Settings, warnings: list[str], *, gateway: bool
+    ) -> None:
+        self._server = server
+        self._place = place
+        self._settings = settings
+        self._gateway = gateway
+        self._local = SqliteJournal(server.claim, settings.event_log)
+        self._report = Report(
+            "gateway" if gateway else "worker",
+            server.claim.epoch,
+            self._local,
+            place.database,
+            warnings,
+        )
+        self._fences = functools.partial(count_fences, place.directory)
+        self._listeners = Listeners()
+        self._listening = False
+        self._serving = True
+
+    async def run(self) -> Ending | None:
+        """Returns how the node lease ended, for a gateway that shares a store."""
+        settings, local, server = self._settings, self._local, self._server
+        preload()
+        tasks = Tasks()
+        async with contextlib.AsyncExitStack() as stack:
+            # Closed last: until the service has stopped, callers are told to try again.
+            stack.push_async_callback(self._listeners.close)
+            stack.push_async_callback(tasks.close)
+            # Before any device is touched, so that a port in use costs nothing.
+            await self._bind()
+            local.commit((), starting_events(server.beginning, server.claim.epoch))
+            tasks.start(local.keep_pruning())
+            tasks.start(keep_reserve(server.claim, self._place))
+            if self._gateway and settings.gateway.store:
+                require_workable_ttl(settings.gateway)
+                store = self._report.store = open_store(settings.gateway.store)
+                stack.push_async_callback(store.close)
+                failover = Failover(
+                    local, server.claim.epoch, self._stand_by, self._serve_cell, server.wait
+                )
+                return await failover.run(store, settings.gateway.node_ttl_ms)
+            if self._gateway:
+                require_own_state(local)
+                parts = running_gateway(settings, local, local.clock, self._report)
+            else:
+                parts = running_worker(settings, Path(self._place.directory), local, self._report)
+            with collection_paused():
+                running = await stack.enter_async_context(parts)
+                gc.freeze()
+            await self._serve(running, local, server.wait)
+        return None
+
+    async def _bind(self) -> None:
+        http, report = self._settings.http, self._report
+        if http.enabled:
+            secure = tls.load(http, Path(self._place.directory))
+            port = tcp.bind(http, self._local, gateway=self._gateway)
+            await self._listeners.add(port, (lambda: secure.context) if secure else None)
+            report.url, report.public_url = tcp.url_of(port, http), tcp.public_url_of(port, http)
+            report.pin = secure.pin if secure else None
+            report.certificate = secure if isinstance(secure, tls.OperatorCertificate) else None
+
+    async def _stand_by(self) -> None:
+        self._report.standby = True
+        app = standby_app(self._report, this_host(), self._is_stopping, self._fences)
+        await self._answer_with(app)
+        _log.info("standing by on %s", self._addresses())
+
+    async def _serve_cell(
+        self, journal: CellJournal, epoch: int, until: Callable[[], Awaitable[object]]
+    ) -> None:
+        self._report.standby, self._report.epoch = False, epoch
+        async with running_gateway(self._settings, journal, journal.clock, self._report) as running:
+            await self._serve(running, journal, until)
+
+    async def _serve(
+        self, running: Running, journal: Journal, until: Callable[[], Awaitable[object]]
+    ) -> None:
+        api = Api(running.service, journal, self._is_stopping)
+        for route in monitoring_routes(running.service, journal, self._fences):
+            api.add(route)
+        for route in running.routes:
+            api.add(route)
+        door = Door(
+            api.caller,
+            api.refuse_if_stopping,
+            api.tokens.revocable,
+            reading_body=api.reading_body,
+            listing_turn=api.listing_turn,
+        )
+        front = Front(running.service, running.host_link, door, self._settings)
+        front.mount(api.app)
+        await self._answer_with(api.app)
+        gc.freeze()  # What is loaded by now stays, so no collection need look at it again.
+        _log.info("serving on %s, epoch %d", self._addresses(), self._report.epoch)
+        try:
+            await until()
+        finally:
+            self._serving = False
+            await front.stop()
+        self._local.commit((), [PendingEvent("daemon.stopping", {})])
+
+    async def _answer_with(self, app: web.Application) -> None:
+        # The unix socket first: whoever sees healthz answer over TCP may use the socket next.
+        if not self._listening:
+            self._listening = True
+            await self._server.listen(self._listeners.add)
+        await self._listeners.answer_with(app)
+
+    def _is_stopping(self) -> bool:
+        return self._server.stopping or not self._serving
+
+    def _addresses(self) -> str:
+        return " and ".join(filter(None, [self._place.socket, self._report.url]))

@@ -1,0 +1,148 @@
+"""An operator's calls that go to many workers."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from simlease.contract import messages as m
+from simlease.contract.errors import SimleaseError
+from simlease.contract.records import Caller, Device, Finding
+from simlease.gateway.fleet.fleet import Fleet
+from simlease.gateway.fleet.leases import FleetLease
+from simlease.gateway.fleet.workers import KnownWorker
+from simlease.gateway.uplinks import GATEWAY, Uplinks
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_AT_ONCE = 64
+_AWAY = "It is not connected."
+
+
+class FleetAdmin:
+    def __init__(self, fleet: Fleet, uplinks: Uplinks) -> None:
+        self._fleet = fleet
+        self._uplinks = uplinks
+
+    async def release_all(self) -> m.ReleasedAll:
+        """Only the gateway's own leases: those of a worker's local callers are left alone."""
+
+        async def release(lease: FleetLease) -> None:
+            worker = self._fleet.views.find_worker(lease.worker_id)
+            await self._uplinks.remote(worker).tell("release", GATEWAY, m.ById(lease.id))
+
+        results = await _each(self._fleet.leases.values(), release)
+        return m.ReleasedAll(
+            [lease.id for lease, error in results if error is None],
+            [lease.id for lease, error in results if error and error.status == 503],
+        )
+
+    async def doctor(self, caller: Caller, params: m.Diagnose) -> list[Finding]:
+        findings = []
+        for worker, result in await self._ask_all("doctor", caller, params, m.Findings):
+            label = worker.stored.label
+            if isinstance(result, SimleaseError):
+                message = f"Worker {label} could not be asked. {result.message}"
+                hint = "`simlease doctor` on that machine says why it has no link."
+                found = [Finding(kind="worker", severity="warning", message=message, hint=hint)]
+            else:
+                found = [replace(f, message=f"{label}: {f.message}") for f in result.findings]
+            findings += [replace(finding, worker_id=worker.id) for finding in found]
+        return findings
+
+    async def clean_up(self, caller: Caller, params: m.CleanUp) -> m.CleanedUp:
+        results = await self._ask_all("cleanup", caller, params, m.CleanedUp)
+        actions = [
+            replace(action, worker_id=worker.id)
+            for worker, result in results
+            if not isinstance(result, SimleaseError)
+            for action in result.actions
+        ]
+        return m.CleanedUp(actions, _errors(results))
+
+    async def delete_idle_devices(self) -> tuple[list[str], list[Finding]]:
+        results = await self._ask_all("delete_idle_devices", GATEWAY, m.Params(), m.Nuked)
+        answers = [result for _, result in results if not isinstance(result, SimleaseError)]
+        return [device for answer in answers for device in answer.deleted_devices], _errors(results)
+
+    async def enrol(self, caller: Caller, params: m.Enrol) -> Device:
+        """On the worker that the phone is plugged into, which is the one that can enrol it."""
+        refusals = []
+        for worker in list(self._fleet.workers.values()):
+            if (params.platform.strip().lower(), True) in worker.offers:
+                try:
+                    device = await self._uplinks.remote(worker).ask(
+                        "add_device", caller, params, Device
+                    )
+                except SimleaseError as error:
+                    refusals.append(f"{worker.stored.label}: {error.message}")
+                else:
+                    return replace(device, worker_id=worker.id)
+        why = " ".join(refusals[:5]) or f"None has the tools for {params.platform} phones."
+        raise SimleaseError("DEVICE_NOT_ENROLLABLE", f"No worker could enrol {params.id}. {why}")
+
+    async def remove_device(self, caller: Caller, params: m.ById) -> Device:
+        """On every worker that has it: a phone that was moved is enrolled on both."""
+
+        async def remove(worker: KnownWorker) -> Device:
+            device = await self._uplinks.remote(worker).ask("remove_device", caller, params, Device)
+            return replace(device, worker_id=worker.id)
+
+        having = [
+            worker
+            for worker in self._fleet.workers.values()
+            if any(params.id in (d.id, d.driver_device_id) for d in worker.devices.values())
+        ]
+        removed = []
+        for _, result in await _each(having, remove):
+            if isinstance(result, SimleaseError):
+                raise result
+            removed.append(result)
+        if not removed:
+            hint = "`simlease list` shows them all."
+            raise SimleaseError("UNKNOWN_DEVICE", f"There is no device {params.id}.", hint=hint)
+        return removed[0]
+
+    async def _ask_all(
+        self, name: str, caller: Caller, params: m.Params, shape: type[R]
+    ) -> list[tuple[KnownWorker, R | SimleaseError]]:
+        async def ask(worker: KnownWorker) -> R:
+            return await self._uplinks.remote(worker).ask(name, caller, params, shape)
+
+        return await _each(self._fleet.workers.values(), ask)
+
+
+def _errors(results: Iterable[tuple[KnownWorker, object]]) -> list[Finding]:
+    return [
+        Finding(
+            kind="worker",
+            severity="error",
+            message=f"{worker.stored.label}: {error.message if worker.reachable else _AWAY}",
+            worker_id=worker.id,
+        )
+        for worker, error in results
+        if isinstance(error, SimleaseError)
+    ]
+
+
+async def _each(
+    items: Iterable[T], call: Callable[[T], Awaitable[R]]
+) -> list[tuple[T, R | SimleaseError]]:
+    """Call a few at a time. An error from one does not stop the others."""
+    listed = list(items)
+    left = iter(enumerate(listed))
+    results: dict[int, R | SimleaseError] = {}
+
+    async def work() -> None:
+        for place, item in left:
+            try:
+                results[place] = await call(item)
+            except SimleaseError as error:
+                results[place] = error
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(min(len(listed), _AT_ONCE)):
+            group.create_task(work())
+    return [(item, results[place]) for place, item in enumerate(listed)]

@@ -1,0 +1,1 @@
+"""A gateway's decisions: which worker serves which request. Like `core`, it does no I/O."""

@@ -1,0 +1,276 @@
+"""A gateway's state machine. Each public method is an input: a call, or news from a worker."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from simlease.contract import fleet
+from simlease.contract.errors import SimleaseError
+from simlease.contract.policy import FleetPolicy, LeasePolicy
+from simlease.core.outcome import Moment
+from simlease.core.scheduler import Scheduler
+from simlease.core.state import DriverKey, StoredRequest
+from simlease.gateway.fleet.dispatches import Dispatches
+from simlease.gateway.fleet.leases import FleetLease, FleetLeases
+from simlease.gateway.fleet.placement import WorkerPlacement
+from simlease.gateway.fleet.registry import WorkerRegistry
+from simlease.gateway.fleet.state import Effect, LeaseLocation, Stored, StoredDispatch
+from simlease.gateway.fleet.views import FleetViews
+from simlease.gateway.fleet.workers import InvalidReport, KnownWorker, SharedOffers
+
+_NOTHING_GRANTED = ("invalid", "busy", "unavailable", "conflict")
+"""After an error of any other category, the worker may have granted the dispatch after all."""
+
+
+class Fleet(Scheduler[Effect, FleetLease]):
+    _placement: WorkerPlacement
+
+    def __init__(
+        self, gateway_id: str, lease: LeasePolicy, policy: FleetPolicy, new_id: Callable[[str], str]
+    ) -> None:
+        super().__init__(lease, new_id)
+        outcome, timers = self._outcome, self._timers
+        self.owner_prefix = fleet.owner_prefix(gateway_id)
+        self._policy = policy
+        self._began = 0
+        self._registry = WorkerRegistry(outcome, self._changes)
+        self._candidates = candidates = self._registry.candidates
+        keep_ms = max(lease.ended_id_retention_ms, lease.max_ttl_ms)
+        self._leases = FleetLeases(self._index, outcome, timers, keep_ms)
+        self._dispatches = Dispatches(self.workers, candidates, outcome, new_id)
+        self._placement = WorkerPlacement(
+            policy, self.workers, candidates, self._dispatches, self._requests, timers
+        )
+        self._offers = SharedOffers()
+        self.views = FleetViews(self._registry, self._leases, self.leases, self._dispatches)
+
+    @property
+    def workers(self) -> Mapping[str, KnownWorker]:
+        return self._registry.workers
+
+    def is_in_grace(self, now: Moment) -> bool:
+        """This gateway has just started, so workers may still be reconnecting."""
+        return now.ms - self._began < self._policy.grace_ms
+
+    def restore(self, stored: Stored, now: Moment) -> None:
+        self._began = now.ms
+        self._registry.restore(stored.workers, now)
+        self._dispatches.restore(stored.dispatches)
+        self._leases.restore(stored, self.workers, now)
+        self._restore_requests(stored.requests, now)
+        for request_id in self._dispatches.by_request.keys() & self._requests.waiting:
+            self._requests.dequeue(self._requests.by_id[request_id])
+        for worker in self.workers.values():
+            self._await_return(worker)
+        for location in stored.locations:
+            self.abandon_unconfirmed(location.lease_id, now)
+            if location.closed:
+                self._release(location.lease_id, now)
+
+    def joined(self, joining: fleet.JoiningWorker, now: Moment) -> int:
+        """Returns the new link's number. Whatever comes from an older link is ignored."""
+        self._registry.check_token(joining)
+        if known := self.workers.get(joining.id):
+            self.left(known.id, known.link, "a new link replaced it", now)
+        return self._registry.connect(joining, now).link
+
+    def left(self, worker_id: str, link: int, why: str, now: Moment) -> None:
+        if worker := self._on_link(worker_id, link):
+            self._registry.disconnect(worker, why, now)
+            self._await_return(worker)
+
+    def reported(
+        self,
+        worker_id: str,
+        link: int,
+        report: fleet.Report,
+        now: Moment,
+        former: Iterable[LeaseLocation] = (),
+    ) -> None:
+        """Raises `InvalidReport`, after which the link must be closed.
+
+        `former` has the stored locations of reported leases that have left the index.
+        """
+        if not (worker := self._on_link(worker_id, link)):
+            return
+        first = not worker.reachable
+        if first and (report.profile is None or report.last_seq is None):
+            raise InvalidReport("its first report is not a whole one")
+        changed = worker.update(report, self._offers, now)
+        if first:
+            worker.connection, worker.since = "connected", now.ms
+            self._outcome.emit("worker.connected", workerId=worker.id, label=worker.stored.label)
+            self._reconcile(worker, report, now)
+            for was in former:
+                if was.worker_id == worker.id and not self._dispatches.is_abandoning(was.lease_id):
+                    self._leases.locate_again(was)
+        if report.profile is not None:
+            self._candidates.offers_changed(worker)
+            if report.profile.complete:
+                platforms = sorted({driver.platform for driver in worker.offers})
+                self._registry.update(worker, platforms=tuple(platforms))
+        elif changed:
+            self._candidates.room_changed(worker)
+        for lease_id, reason in report.ended.items():
+            self._leases.drop(worker, lease_id, reason, now)
+        for lease in report.leases:
+            self._lease_reported(worker, lease, now)
+        for progress in report.dispatches:
+            self._progress_reported(worker, progress, now)
+
+    def refused(self, dispatch_id: str, error: SimleaseError, now: Moment) -> None:
+        """The worker answered the call that carried a dispatch with an error."""
+        dispatch = self._dispatches.by_id.get(dispatch_id)
+        if dispatch is None or dispatch.abandoned:
+            return
+        if error.category in _NOTHING_GRANTED:
+            self._dispatches.close(dispatch)
+        else:
+            self._dispatches.abandon(dispatch)
+        self._retry_or_fail(dispatch, error, now)
+
+    def abandon_confirmed(self, dispatch_id: str) -> None:
+        """The worker has stored that an abandoned dispatch has no lease, and never will."""
+        if dispatch := self._dispatches.by_id.get(dispatch_id):
+            self._dispatches.close(dispatch)
+
+    def drain(self, worker_id: str, drained: bool) -> None:
+        self._registry.set_drained(self.workers[worker_id], drained)
+
+    def remove(self, worker_id: str, now: Moment) -> None:
+        worker = self.workers[worker_id]
+        if worker.connection != "disconnected":
+            raise SimleaseError(
+                "WORKER_CONNECTED",
+                f"Worker {worker.stored.label} is connected.",
+                hint="Stop it, or revoke its token, and then remove it.",
+            )
+        for dispatch in self._dispatches.on(worker):
+            self._lost(dispatch)
+        for lease_id in sorted(worker.lease_ids):
+            self._leases.drop(worker, lease_id, None, now, worker_removed=True)
+        self._registry.remove(worker)
+
+    def confirm_hosted(self, lease_id: str, *, retained: bool) -> None:
+        self._leases.amend(lease_id, unconfirmed=None, retained=retained)
+
+    def close_hosted(self, lease_id: str) -> None:
+        self._leases.amend(lease_id, closed=True)
+
+    def abandon_unconfirmed(self, lease_id: str, now: Moment) -> None:
+        location = self._leases.locations.get(lease_id)
+        if location is not None and location.unconfirmed is not None:
+            self._dispatches.abandon(location.unconfirmed)
+            self._leases.drop(self.workers[location.worker_id], lease_id, "released", now)
+
+    def _take_back(self, request: StoredRequest, now: Moment) -> None:
+        self._release(request.lease_id or "", now)
+
+    def _release(self, lease_id: str, now: Moment) -> None:
+        if lease := self.leases.get(lease_id):
+            dispatch = StoredDispatch(
+                id=lease.report.lease.request_id,
+                worker_id=lease.worker_id,
+                lease_id=lease.id,
+                # An abandoned dispatch takes no room, so it does not matter which driver this is.
+                driver=DriverKey(lease.report.lease.platform, physical=False),
+            )
+            self._dispatches.abandon(dispatch)
+            self._leases.drop(self.workers[lease.worker_id], lease.id, "released", now)
+
+    def _on_link(self, worker_id: str, link: int) -> KnownWorker | None:
+        worker = self.workers.get(worker_id)
+        current = worker and worker.link == link and worker.connection != "disconnected"
+        return worker if current else None
+
+    def _reconcile(self, worker: KnownWorker, report: fleet.Report, now: Moment) -> None:
+        """A worker drops the old link's calls before it reports, so what is unlisted is lost."""
+        live = {each.lease.id for each in report.leases}
+        for lease_id in sorted(worker.lease_ids - live):
+            self._leases.drop(worker, lease_id, None, now)
+        listed = {each.lease.request_id for each in report.leases}
+        listed.update(progress.id for progress in report.dispatches)
+        for dispatch in self._dispatches.on(worker):
+            if dispatch.id not in listed:
+                self._lost(dispatch)
+            elif dispatch.abandoned:
+                self._dispatches.send_abandon(dispatch)
+            elif request := self._requests.by_id.get(dispatch.request_id):
+                self._requests.dequeue(request)
+        self._outcome.touched.add(worker.id)
+
+    def _lost(self, dispatch: StoredDispatch) -> None:
+        self._dispatches.close(dispatch)
+        if not dispatch.abandoned:
+            self._requests.enqueue(dispatch.request_id)
+
+    def _lease_reported(self, worker: KnownWorker, report: fleet.LeaseReport, now: Moment) -> None:
+        lease = report.lease
+        dispatch = self._dispatches.find(worker, lease.request_id)
+        if dispatch is None:
+            ours = lease.owner_id.startswith(self.owner_prefix)
+            if ours and self._leases.may_report(worker, lease.id):
+                self._leases.put(
+                    worker, report, lease.owner_id.removeprefix(self.owner_prefix), now
+                )
+            return
+        request = self._requests.by_id.get(dispatch.request_id)
+        if dispatch.abandoned or request is None:
+            return
+        if lease.id != dispatch.lease_id:
+            raise InvalidReport("it granted a dispatch under another lease id")
+        if request.away:
+            self._dispatches.abandon(dispatch)
+            self._requests.enqueue(request.id)
+            return
+        sent = self._dispatches.sent.get(dispatch.id)
+        self._dispatches.close(dispatch)
+        if request.chosen_id is not None:
+            self._leases.locate(dispatch, request)
+        self._leases.put(worker, report, request.owner, now)
+        self._grant(request, lease.id, now)
+        self._outcome.emit(
+            "request.granted",
+            requestId=request.id,
+            workerId=worker.id,
+            leaseId=lease.id,
+            requester=request.requester,
+            **request.wait_times(sent, now.ms),
+        )
+
+    def _progress_reported(
+        self, worker: KnownWorker, progress: fleet.Progress, now: Moment
+    ) -> None:
+        dispatch = self._dispatches.find(worker, progress.id)
+        if dispatch is None or dispatch.abandoned or progress.state == "granted":
+            return
+        if progress.state in ("failed", "cancelled"):
+            self._dispatches.close(dispatch)
+            error = SimleaseError.from_peer(progress.error) if progress.error else None
+            self._retry_or_fail(dispatch, error, now)
+        else:
+            self._dispatches.under_way(dispatch, progress)
+
+    def _retry_or_fail(
+        self, dispatch: StoredDispatch, error: SimleaseError | None, now: Moment
+    ) -> None:
+        waiting = dispatch.request_id in self._requests.waiting
+        if waiting and (refusal := self._placement.refused(dispatch, error, now)):
+            self._fail(self._requests.by_id[dispatch.request_id], refusal, now)
+
+    def _await_return(self, worker: KnownWorker) -> None:
+        self._timers.set(self._look_elsewhere, worker.id, worker.since + self._policy.redispatch_ms)
+        due = worker.since + self._policy.disconnected_retention_ms
+        self._timers.set(self._forget, worker.id, due)
+
+    def _look_elsewhere(self, worker_id: str, now: Moment) -> None:
+        """Its dispatches are abandoned only once another worker has room for them."""
+        worker = self.workers.get(worker_id)
+        if worker is not None and not worker.reachable:
+            for dispatch in self._dispatches.on(worker):
+                if not dispatch.abandoned:
+                    self._requests.enqueue(dispatch.request_id)
+
+    def _forget(self, worker_id: str, now: Moment) -> None:
+        """A worker that has leases is kept, since only it can say that they have ended."""
+        worker = self.workers.get(worker_id)
+        if worker is not None and worker.connection == "disconnected" and not worker.lease_ids:
+            self.remove(worker_id, now)

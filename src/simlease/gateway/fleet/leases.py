@@ -1,0 +1,154 @@
+"""The leases that workers have reported. Each worker is the authority on its own.
+
+That a lease exists is stored, and its renewals are not. So after a restart, the leases of a worker
+that is not back yet are unreachable rather than unknown.
+"""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from simlease.contract import limits
+from simlease.contract.fleet import LeaseReport
+from simlease.contract.records import EndReason
+from simlease.core.lease_index import LeaseIndex
+from simlease.core.outcome import Moment, Outcome
+from simlease.core.state import StoredRequest
+from simlease.core.timers import Timers
+from simlease.gateway.fleet.state import (
+    Effect,
+    LeaseLocation,
+    Stored,
+    StoredDispatch,
+    StoredLeaseReport,
+)
+from simlease.gateway.fleet.workers import KnownWorker
+
+_REASONS_KEPT = 10_000
+_RECENT_MS = 60_000
+
+
+class FleetLease(NamedTuple):
+    id: str
+    worker_id: str
+    owner: str
+    requester: str
+    hosted: bool
+    deadline: int
+    """On our own listening clock, from the time left that the worker reported."""
+    report: LeaseReport
+
+
+class FleetLeases:
+    def __init__(
+        self, index: LeaseIndex[FleetLease], outcome: Outcome[Effect], timers: Timers, keep_ms: int
+    ) -> None:
+        self.locations: dict[str, LeaseLocation] = {}
+        self.reasons: OrderedDict[str, EndReason] = OrderedDict()
+        """Why the most recent leases ended."""
+        self.just_dropped: dict[str, LeaseLocation] = {}
+        """Former locations that may not be in the store yet."""
+        self._index = index
+        self._outcome = outcome
+        self._timers = timers
+        self._keep_ms = keep_ms
+
+    def restore(self, stored: Stored, workers: Mapping[str, KnownWorker], now: Moment) -> None:
+        for location in stored.locations:
+            self.locations[location.lease_id] = location
+            workers[location.worker_id].lease_ids.add(location.lease_id)
+        for each in stored.leases:
+            worker, lease_id = workers.get(each.worker_id), each.report.lease.id
+            if worker is not None and self.may_report(worker, lease_id):
+                self._add(worker, each.report, each.owner, now)
+            else:  # An older version, which does not update these records, has served in between.
+                self._outcome.store("held", lease_id, None)
+
+    def locate(self, dispatch: StoredDispatch, request: StoredRequest) -> None:
+        """Record which worker has a lease whose id its caller chose."""
+        location = LeaseLocation(dispatch.lease_id, dispatch.worker_id, request.owner)
+        if request.want.hosted:
+            self._store(replace(location, unconfirmed=dispatch))
+        else:
+            self._store(replace(location, plain=request.requester == dispatch.lease_id))
+
+    def locate_again(self, former: LeaseLocation) -> None:
+        """Its worker was removed, and has come back with the lease still live."""
+        self._store(replace(former, reason=None, worker_removed=False))
+
+    def amend(self, lease_id: str, **to: Any) -> None:
+        location = self.locations.get(lease_id)
+        if location is not None and (amended := replace(location, **to)) != location:
+            self._store(amended)
+
+    def worker_of(self, lease_id: str) -> str | None:
+        location = self.locations.get(lease_id)
+        return location.worker_id if location else worker_in(lease_id)
+
+    def may_report(self, worker: KnownWorker, lease_id: str) -> bool:
+        """No worker can speak for a lease that was not placed on it."""
+        return self.worker_of(lease_id) == worker.id
+
+    def put(self, worker: KnownWorker, report: LeaseReport, owner: str, now: Moment) -> None:
+        if known := self._index.by_id.get(report.lease.id):
+            self._index.put(known._replace(deadline=_deadline(report, now), report=report))
+            return
+        if location := self.locations.get(report.lease.id):
+            owner = location.owner
+        self._add(worker, report, owner, now)
+        stored = StoredLeaseReport(worker.id, owner, replace(report, environment={}))
+        self._outcome.store("held", report.lease.id, stored)
+
+    def drop(
+        self,
+        worker: KnownWorker,
+        lease_id: str,
+        reason: EndReason | None,
+        now: Moment,
+        *,
+        worker_removed: bool = False,
+    ) -> None:
+        if lease_id not in worker.lease_ids:
+            return
+        worker.lease_ids.remove(lease_id)
+        self._outcome.touched.add(lease_id)
+        if lease := self._index.by_id.get(lease_id):
+            self._index.remove(lease)
+            self._outcome.store("held", lease_id, None)
+        if location := self.locations.pop(lease_id, None):
+            self._outcome.store("placed", lease_id, None)
+            was = replace(location, reason=reason, unconfirmed=None, worker_removed=worker_removed)
+            self._outcome.store("was-placed", lease_id, was, self._keep_ms)
+            self.just_dropped[lease_id] = was
+            self._timers.set(self._forget, lease_id, now.ms + _RECENT_MS)
+        if reason is not None:
+            self.reasons[lease_id] = reason
+            if len(self.reasons) > _REASONS_KEPT:
+                self.reasons.popitem(last=False)
+
+    def _add(self, worker: KnownWorker, report: LeaseReport, owner: str, now: Moment) -> None:
+        lease_id, requester = report.lease.id, report.lease.requester_id
+        location = self.locations.get(lease_id)
+        hosted = location is not None and not location.plain and requester == lease_id
+        deadline = _deadline(report, now)
+        self._index.put(FleetLease(lease_id, worker.id, owner, requester, hosted, deadline, report))
+        worker.lease_ids.add(lease_id)
+
+    def _store(self, location: LeaseLocation) -> None:
+        self.locations[location.lease_id] = location
+        self._outcome.store("placed", location.lease_id, location)
+
+    def _forget(self, lease_id: str, now: Moment) -> None:
+        del self.just_dropped[lease_id]
+
+
+def _deadline(report: LeaseReport, now: Moment) -> int:
+    return now.ms + min(max(report.lease.remaining_ms, 0), limits.DURATION_MS)
+
+
+def worker_in(lease_id: str) -> str | None:
+    """The worker that a lease's id names. A chosen id has no dot, and names none."""
+    worker_id, dot, _ = lease_id.partition(".")
+    return worker_id if dot else None

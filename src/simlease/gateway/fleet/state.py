@@ -1,0 +1,94 @@
+"""What a gateway stores, and the effects that its decisions ask for.
+
+These records are a stored format: a field may be added with a default, and any other change
+needs a migration.
+"""
+
+from typing import NamedTuple
+
+from msgspec import field
+
+from simlease.contract import fleet
+from simlease.contract.records import EndReason, Record
+from simlease.core.state import DriverKey, StoredRequest
+
+
+class StoredWorker(Record, frozen=True, kw_only=True):
+    id: str
+    label: str
+    token_ids: tuple[str, ...]
+    drained: bool = False
+    platforms: tuple[str, ...] = ()
+    """Stored so that after a restart, requests wait for a worker that has not reconnected yet."""
+    seen_at: int
+
+
+class StoredDispatch(Record, frozen=True, kw_only=True):
+    """Stored before it is sent, and kept until the worker has granted, refused or dropped it."""
+
+    id: str
+    worker_id: str
+    lease_id: str
+    driver: DriverKey = field(name="source")
+    abandoned: bool = False
+
+    @property
+    def request_id(self) -> str:
+        return request_of(self.id)
+
+
+def request_of(dispatch_id: str) -> str:
+    return dispatch_id.partition(".")[0]
+
+
+class LeaseLocation(Record, frozen=True):
+    """Where a lease with a chosen id is, or was. Any other lease's id starts with its worker's."""
+
+    lease_id: str
+    worker_id: str
+    owner: str
+    reason: EndReason | None = None
+    unconfirmed: StoredDispatch | None = None
+    """The dispatch of a hosted lease, until the allocate is answered. A restart abandons it."""
+    retained: bool = False
+    """Its allocate asked that `close` should not release it."""
+    closed: bool = False
+    """Its holder was told that `close` released it, so a restart must still release it."""
+    plain: bool = False
+    """Its id is its requester, as a hosted lease's is, and yet it is not hosted."""
+    worker_removed: bool = False
+    """It left the index because its worker was removed, so it may still be live."""
+
+
+class StoredLeaseReport(Record, frozen=True):
+    """A lease as it was first reported. After a restart it is shown until its worker is back."""
+
+    worker_id: str
+    owner: str
+    report: fleet.LeaseReport = field(name="holding")
+
+
+class Stored(NamedTuple):
+    workers: list[StoredWorker]
+    requests: list[StoredRequest]
+    dispatches: list[StoredDispatch]
+    locations: list[LeaseLocation]
+    leases: list[StoredLeaseReport]
+
+
+class SendDispatch(NamedTuple):
+    """Sent only on the link that it was planned for, since a later link counts it as lost."""
+
+    worker_id: str
+    link: int
+    owner: str
+    dispatch: fleet.Dispatch
+
+
+class SendAbandon(NamedTuple):
+    worker_id: str
+    link: int
+    abandon: fleet.Abandon
+
+
+Effect = SendDispatch | SendAbandon

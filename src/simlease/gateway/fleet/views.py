@@ -1,0 +1,174 @@
+"""A gateway's records as callers see them. Workers' times of day are shown as ours."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from simlease.contract.errors import SimleaseError, id_in_use, id_was_used, lease_ended
+from simlease.contract.records import (
+    Capability,
+    Device,
+    Lease,
+    LeaseRequest,
+    PlatformCatalog,
+    Want,
+    Worker,
+    WorkerName,
+    iso_time,
+)
+from simlease.core.outcome import Moment
+from simlease.core.state import DriverKey
+from simlease.core.views import catalog_view
+from simlease.gateway.fleet.dispatches import Dispatches
+from simlease.gateway.fleet.leases import FleetLease, FleetLeases
+from simlease.gateway.fleet.registry import WorkerRegistry
+from simlease.gateway.fleet.state import LeaseLocation, request_of
+from simlease.gateway.fleet.workers import KnownWorker
+
+_LATEST_MS = 2**47
+
+
+def lease_view(lease: Lease, worker: KnownWorker, owner: str) -> Lease:
+    def ours(time: int) -> int:
+        return min(max(time + worker.shift, 0), _LATEST_MS)
+
+    return replace(
+        lease,
+        state="live" if worker.reachable else "unreachable",
+        request_id=request_of(lease.request_id),
+        owner_id=owner,
+        granted_at=ours(lease.granted_at),
+        last_renewed_at=ours(lease.last_renewed_at),
+        ttl_deadline=ours(lease.ttl_deadline),
+        created_at=iso_time(ours(lease.granted_at)),
+        expires_at=iso_time(ours(lease.ttl_deadline)),
+        worker_id=worker.id,
+        worker=WorkerName(worker.id, worker.stored.label),
+    )
+
+
+def device_view(device: Device, worker: KnownWorker) -> Device:
+    if device.lease_id in worker.lease_ids:
+        return replace(device, worker_id=worker.id)
+    return replace(device, worker_id=worker.id, lease_id=None, address=None)
+
+
+class FleetViews:
+    def __init__(
+        self,
+        registry: WorkerRegistry,
+        leases: FleetLeases,
+        live: Mapping[str, FleetLease],
+        dispatches: Dispatches,
+    ) -> None:
+        self.find_worker = registry.find
+        self.is_abandoning = dispatches.is_abandoning
+        self.locations: Mapping[str, LeaseLocation] = leases.locations
+        self.just_dropped: Mapping[str, LeaseLocation] = leases.just_dropped
+        self._workers = registry.workers
+        self._candidates = registry.candidates
+        self._leases = leases
+        self._live = live
+
+    def lease(self, lease: FleetLease, now: Moment) -> Lease:
+        shown = lease_view(lease.report.lease, self._workers[lease.worker_id], lease.owner)
+        return replace(shown, remaining_ms=max(lease.deadline - now.ms, 0))
+
+    def grant(self, request: LeaseRequest, lease_id: str, now: Moment) -> LeaseRequest:
+        """A granted request with its lease, or with the reason why that cannot be shown."""
+        if lease := self._live.get(lease_id):
+            worker = self._workers[lease.worker_id]
+            if device := worker.devices.get(lease.report.lease.device_id):
+                report = replace(lease.report, lease=self.lease(lease, now))
+                return report.added_to(request, device_view(device, worker))
+        elif self.is_abandoning(lease_id):
+            return replace(request, state="cancelled")
+        home = self._workers.get(self._leases.worker_of(lease_id) or "")
+        reason = self._leases.reasons.get(lease_id)
+        if reason is None and home is not None and home.profile is None:
+            waiting = f"it was granted by worker {home.stored.label}, which is not connected"
+            return replace(request, state="queued", queue_position=1, reason=waiting)
+        return replace(request, state="failed", error=lease_ended(lease_id, reason).to_wire())
+
+    def why_id_is_taken(self, lease_id: str, former: LeaseLocation | None) -> SimleaseError | None:
+        """For a chosen id that no live lease in the index has."""
+        if former is None:
+            unreported = lease_id in self.locations and lease_id not in self._live
+            return id_in_use(lease_id) if unreported else None
+        worker = self._workers.get(former.worker_id)
+        if former.worker_removed and not (worker and worker.profile):
+            return SimleaseError(
+                "LEASE_ID_TAKEN",
+                f"The lease id {lease_id} may still be in use on worker {former.worker_id}, "
+                "which was removed while it held that lease.",
+                hint="Choose another, or leave it out.",
+            )
+        if self.is_abandoning(lease_id, former.worker_id):
+            return id_in_use(lease_id)
+        return id_was_used(lease_id, former.reason)
+
+    def devices(self) -> list[Device]:
+        return [device_view(d, w) for w in self._workers.values() for d in w.devices.values()]
+
+    def workers(self, now: Moment) -> list[Worker]:
+        workers = [_worker_view(worker, now) for worker in self._workers.values()]
+        return sorted(workers, key=lambda worker: (worker.label, worker.id))
+
+    def capacity(self) -> dict[str, dict[str, int]]:
+        """Of the workers that are connected."""
+        zeros = dict.fromkeys(("running", "maxRunning", "warm", "used", "limit"), 0)
+        totals = {"global": Counter(zeros), "ramBudget": Counter(limitBytes=0, usedBytes=0)}
+        for worker in self._workers.values():
+            for name, row in worker.capacity.items() if worker.reachable else ():
+                if name not in totals:
+                    totals[name] = Counter(zeros)
+                totals[name].update(row)
+        return {name: dict(row) for name, row in totals.items()}
+
+    def capabilities(self) -> list[Capability]:
+        """A capability is available if any worker has it."""
+        merged: dict[str, Capability] = {}
+        for worker in self._workers.values():
+            for capability in worker.profile.capabilities if worker.profile else ():
+                if capability.state == "available" or capability.name not in merged:
+                    merged[capability.name] = capability
+        return [merged[name] for name in sorted(merged)]
+
+    def catalog(self, platform: str | None) -> list[PlatformCatalog]:
+        """Of one platform or of all. Raises if no worker lends that platform."""
+        drivers = [key for key in self._candidates.drivers() if platform in (None, key.platform)]
+        if platform and not drivers:
+            raise self._candidates.why_none_is_able(Want(platform))
+        return [self._catalog_of(driver) for driver in drivers if not driver.physical]
+
+    def _catalog_of(self, driver: DriverKey) -> PlatformCatalog:
+        merged = self._candidates.merged_offer(driver)
+        assert merged is not None
+        by_model: dict[str, list[str]] = {}
+        by_runtime: dict[str, list[str]] = {}
+        for worker in self._workers.values():
+            kinds = worker.offers[driver].kinds if driver in worker.offers else ()
+            for model in {kind.spec.model for kind in kinds}:
+                by_model.setdefault(model, []).append(worker.id)
+            for runtime in {kind.spec.os_version for kind in kinds} - {""}:
+                by_runtime.setdefault(runtime, []).append(worker.id)
+        shown = catalog_view(driver.platform, merged)
+        return replace(shown, model_workers=by_model, runtime_workers=by_runtime)
+
+
+def _worker_view(worker: KnownWorker, now: Moment) -> Worker:
+    profile = worker.profile
+    return Worker(
+        id=worker.id,
+        label=worker.stored.label,
+        connection=worker.connection,
+        drained=worker.stored.drained,
+        last_seen_at=now.wall if worker.reachable else worker.stored.seen_at,
+        platforms=list(worker.stored.platforms),
+        lease_count=len(worker.lease_ids),
+        version=profile.version if profile else None,
+        host=profile.host if profile else None,
+        capacity=worker.capacity,
+        capabilities=profile.capabilities if profile else [],
+    )

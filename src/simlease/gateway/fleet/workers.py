@@ -1,0 +1,141 @@
+"""What a gateway knows of each worker. That is kept while the worker is away."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from simlease.contract import fleet
+from simlease.contract.driver import Offer
+from simlease.contract.errors import SimleaseError
+from simlease.contract.hosting import CAPABILITY
+from simlease.contract.records import Device
+from simlease.core.matching import Fit
+from simlease.core.outcome import Moment
+from simlease.core.state import DriverKey
+from simlease.gateway.fleet.state import StoredWorker
+
+MAX_DEVICES = 50_000
+_DRIFT_MS = 250
+_OFFERS_SHARED = 256
+
+Tier = Literal["warm", "free", "soon", "crowded", "broken"]
+"""What a worker can do for a request.
+
+- warm: it has a ready device.
+- free: it has room to start one.
+- soon: a device is booting or being reset.
+- crowded: other platforms use the capacity that it would need.
+- broken: every device that fits is quarantined and out of retries.
+"""
+
+
+class InvalidReport(SimleaseError):
+    """A worker's report cannot be right, which costs the worker its link."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__("BAD_REQUEST", why)
+
+
+class SharedOffers:
+    """Workers that were set up alike share one copy of their offer."""
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, Offer] = {}
+
+    def share(self, offer: Offer) -> Offer:
+        if len(self._known) >= _OFFERS_SHARED:
+            self._known.clear()
+        return self._known.setdefault(msgspec.msgpack.encode(offer), offer)
+
+
+@dataclass(slots=True)
+class KnownWorker:
+    stored: StoredWorker
+    since: int
+    """When `connection` last changed, or else when this gateway began to serve."""
+    connection: Literal["connected", "connecting", "disconnected"] = "disconnected"
+    """`connecting`: linked, but its first report has not been read."""
+    link: int = 0
+    shift: int = 0
+    """Our time of day minus the worker's, for display."""
+    profile: fleet.Profile | None = None
+    offers: dict[DriverKey, Offer] = field(default_factory=dict)
+    rooms: dict[DriverKey, fleet.Room] = field(default_factory=dict)
+    capacity: dict[str, dict[str, int]] = field(default_factory=dict)
+    devices: dict[str, Device] = field(default_factory=dict)
+    lease_ids: set[str] = field(default_factory=set)
+    dispatch_ids: set[str] = field(default_factory=set)
+    unanswered: dict[str, DriverKey] = field(default_factory=dict)
+    """Dispatches that the worker's reports of `rooms` and `devices` do not count yet."""
+    full: set[DriverKey] = field(default_factory=set)
+    """Drivers that refused a dispatch for lack of room, and have reported no change since."""
+    in_cooldown: set[DriverKey] = field(default_factory=set)
+    """Drivers that failed to start a device a moment ago, so that other workers are tried."""
+
+    @property
+    def id(self) -> str:
+        return self.stored.id
+
+    @property
+    def reachable(self) -> bool:
+        return self.connection == "connected"
+
+    @property
+    def can_host(self) -> bool:
+        capabilities = self.profile.capabilities if self.profile else ()
+        return any(c.name == CAPABILITY and c.state == "available" for c in capabilities)
+
+    def update(self, report: fleet.Report, offers: SharedOffers, now: Moment) -> bool:
+        """Apply a report, except leases and dispatches. Returns whether room may have changed."""
+        if not self.reachable or abs(now.wall - report.wall - self.shift) > _DRIFT_MS:
+            self.shift = now.wall - report.wall
+        if report.profile is not None:
+            self.offers = {
+                DriverKey(offered.platform, offered.physical): offers.share(offered.offer)
+                for offered in report.profile.offers
+            }
+            self.profile = replace(report.profile, offers=[])
+        if report.rooms is not None:
+            self.rooms = {DriverKey(room.platform, room.physical): room for room in report.rooms}
+        if report.capacity is not None:
+            self.capacity = report.capacity
+        if not self.reachable:
+            self.devices = {}
+        for device_id in report.gone_devices:
+            self.devices.pop(device_id, None)
+        for device in report.devices:
+            self.devices[device.id] = device
+        if max(len(self.devices), len(self.lease_ids)) > MAX_DEVICES:
+            raise InvalidReport(f"it reports more than {MAX_DEVICES} devices or leases")
+        changed = bool(report.profile or report.rooms or report.devices or report.gone_devices)
+        if changed:
+            self.full.clear()
+        return changed
+
+    def fitting(self, fit: Fit) -> list[Device]:
+        return [d for d in self.devices.values() if fit.admits(d.spec, d.driver_device_id)]
+
+    def tier(self, driver: DriverKey, fit: Fit) -> Tier | None:
+        """What this worker could do for one more such request, if anything."""
+        room = self.rooms.get(driver)
+        if room is None or not self.reachable or self.stored.drained:
+            return None
+        if driver in self.full or driver in self.in_cooldown:
+            return None
+        fitting = self.fitting(fit)
+        states = Counter(device.state for device in fitting)
+        taken = sum(other == driver for other in self.unanswered.values())
+        creates = self.offers[driver].fixed is None
+        if room.slots > taken:
+            if states["ready"] > taken:
+                return "warm"
+            if creates or states["ready"] + states["shutdown"] > taken:
+                return "free"
+        if room.crowded:
+            return "crowded"
+        if states["reclaiming"] + states["provisioning"] > taken:
+            return "soon"
+        return "broken" if fitting and all(device.stranded for device in fitting) else None

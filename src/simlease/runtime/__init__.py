@@ -1,0 +1,1 @@
+"""Runs a scheduler inside a daemon: stores its decisions, and answers callers about requests."""

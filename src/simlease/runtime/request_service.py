@@ -1,0 +1,142 @@
+"""The operations on requests, which are the same on a worker and on a gateway."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from simlease.contract import limits
+from simlease.contract import messages as m
+from simlease.contract.errors import SimleaseError
+from simlease.contract.records import SETTLED_STATES, Caller, LeaseRequest
+from simlease.core.outcome import Moment
+from simlease.core.placement import Refusal
+from simlease.core.scheduler import Scheduler
+from simlease.core.state import StoredRequest
+from simlease.runtime.engine import ChangeWaiter, Engine
+
+_READS_PER_SECOND = 500
+
+
+class RequestService(ABC):
+    def __init__(self, engine: Engine[Any], scheduler: Scheduler[Any, Any]) -> None:
+        self._engine = engine
+        self._scheduler = scheduler
+
+    @abstractmethod
+    def _why_id_is_taken(self, lease_id: str) -> SimleaseError | None:
+        """Look in the store for an ended lease that had the chosen id."""
+
+    @abstractmethod
+    def _with_lease(self, request: LeaseRequest, lease_id: str, now: Moment) -> LeaseRequest: ...
+
+    async def list_requests(self, caller: Caller, params: m.Params) -> m.Requests:
+        async with self._engine.transaction() as now:
+            return m.Requests(self._scheduler.requests.waiting(caller, now))
+
+    async def poll_request(self, caller: Caller, params: m.PollRequest) -> m.OneRequest:
+        deadline = self._engine.now().ms + min(params.wait, limits.POLL_SECONDS) * 1000
+        with self._watching(caller, params.id) as change:
+            first = shown = await self._read(caller, params.id)
+            while shown.state not in SETTLED_STATES and _progress(shown) == _progress(first):
+                left = (deadline - self._engine.now().ms) / 1000
+                if left <= 0:
+                    break
+                await change.wait(min(left, self._interval()))
+                shown = await self._read(caller, params.id)
+            return m.OneRequest(shown)
+
+    async def watch_request(self, caller: Caller, params: m.ById) -> m.Frames:
+        """The request now and at each change, named by its state, until it is settled."""
+        with self._watching(caller, params.id) as change:
+            last = None
+            while True:
+                shown = await self._read(caller, params.id)
+                if _progress(shown) != last:
+                    last = _progress(shown)
+                    yield m.Frame(shown.state, shown)
+                if shown.state in SETTLED_STATES:
+                    return
+                await change.wait(self._interval())
+
+    async def cancel_request(self, caller: Caller, params: m.ById) -> None:
+        async with self._engine.transaction() as now:
+            if not caller.may_change(self._find(caller, params.id).owner):
+                raise _not_yours(params.id)
+            self._scheduler.cancel(params.id, now)
+
+    async def _submit(
+        self, caller: Caller, params: m.AskForLease, refusal: Refusal | None = None
+    ) -> m.OneRequest:
+        with contextlib.ExitStack() as until_answered:
+            async with self._engine.transaction() as now:
+                if params.lease_id and (taken := self._why_id_is_taken(params.lease_id)):
+                    refusal = refusal or Refusal("lease-id-taken", taken)
+                request = self._scheduler.ask(caller.principal, params, now, refusal)
+                until_answered.enter_context(self._caller_present(request.id))
+                shown = self._view(request, now)
+            return m.OneRequest(self._collected(shown))
+
+    def _interval(self) -> float:
+        """Moving up the queue is noticed by polling, or every grant would wake every waiter."""
+        return max(0.5, self._scheduler.requests.queue_depth / _READS_PER_SECOND)
+
+    async def _read(self, caller: Caller, request_id: str) -> LeaseRequest:
+        async with self._engine.transaction() as now:
+            request = self._find(caller, request_id)
+            shown = self._view(request, now)
+        return self._collected(shown) if caller.principal == request.owner else shown
+
+    def _view(self, request: StoredRequest, now: Moment) -> LeaseRequest:
+        shown = self._scheduler.requests.view(request, now)
+        return self._with_lease(shown, request.lease_id, now) if request.lease_id else shown
+
+    def _collected(self, shown: LeaseRequest) -> LeaseRequest:
+        if shown.state == "granted":
+            with self._engine.guard():
+                self._scheduler.collect(shown.id)
+        return shown
+
+    def _find(self, caller: Caller, request_id: str) -> StoredRequest:
+        request = self._scheduler.requests.find(request_id)
+        if request is None:
+            raise SimleaseError(
+                "UNKNOWN_LEASE_REQUEST",
+                f"There is no request {request_id}.",
+                hint="A settled request is forgotten after lease.requestRetentionMs.",
+            )
+        if not caller.may_read(request.owner):
+            raise _not_yours(request_id)
+        return request
+
+    @contextlib.contextmanager
+    def _watching(self, caller: Caller, request_id: str) -> Iterator[ChangeWaiter]:
+        """Only the owner's presence keeps a request from being abandoned, not an operator's."""
+        request = self._scheduler.requests.find(request_id)
+        own = request is not None and request.owner == caller.principal
+        with (
+            self._engine.watch(request_id) as change,
+            self._caller_present(request_id) if own else contextlib.nullcontext(),
+        ):
+            yield change
+
+    @contextlib.contextmanager
+    def _caller_present(self, request_id: str) -> Iterator[None]:
+        with self._engine.guard():
+            self._scheduler.watch(request_id)
+        answered = False
+        try:
+            yield
+            answered = True
+        finally:
+            hung_up = not (answered or self._engine.stopping)
+            with self._engine.deferred() as now:
+                self._scheduler.unwatch(request_id, now, hung_up=hung_up)
+
+
+def _progress(request: LeaseRequest) -> tuple[str, int | None]:
+    return request.state, request.queue_position
+
+
+def _not_yours(request_id: str) -> SimleaseError:
+    return SimleaseError("FORBIDDEN", f"Request {request_id} was made with another token.")

@@ -1,1 +1,0 @@
-"""What every `LeaseService` needs around its decisions: taking turns, and attending waiters."""

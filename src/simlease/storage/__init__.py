@@ -1,0 +1,1 @@
+"""Where a daemon keeps its records and events: its own database, or a store that gateways share."""

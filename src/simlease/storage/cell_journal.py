@@ -1,0 +1,227 @@
+"""The journal of a gateway that shares a store: records in a cell, and events in its own file."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from simlease.authority import (
+    AuthorityError,
+    AuthorityLost,
+    BacklogFull,
+    Cell,
+    StoreDamaged,
+    StoreTooNew,
+)
+from simlease.contract.errors import SimleaseError
+from simlease.contract.events import Event, PendingEvent
+from simlease.contract.journal import Change
+from simlease.storage.sqlite_journal import Row, SqliteJournal, unencodable
+from simlease.system.clocks import ListeningClock
+
+T = TypeVar("T")
+
+_FORMAT = 1
+# A cursor moves with every relayed event, which is not worth an upload. It is stored with the
+# events, and reaches the cell with the next write, for a gateway that has none of its own.
+_CURSOR = "cursor"
+
+
+class _Write(msgspec.Struct):
+    """A write or a snapshot, as stored."""
+
+    format: int
+    clock: int
+    rows: list[tuple[str, str, msgspec.Raw, int | None]]
+    """Kind, key, the record or null to delete it, and when it expires."""
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+class Records:
+    """The cell's state."""
+
+    def __init__(self, rows: Iterable[Row] = (), clock: int = 0) -> None:
+        self.clock = clock
+        self.by_kind: dict[str, dict[str, tuple[bytes, int | None]]] = {}
+        self.change(rows)
+
+    def change(self, rows: Iterable[Row]) -> None:
+        for kind, key, value, expires in rows:
+            if value is None:
+                self.by_kind.get(kind, {}).pop(key, None)
+            else:
+                self.by_kind.setdefault(kind, {})[key] = value, expires
+
+    def restore(self, snapshot: bytes) -> None:
+        self.by_kind = {}
+        self.apply(snapshot)
+
+    def apply(self, payload: bytes) -> None:
+        try:
+            if msgspec.json.decode(payload, type=_Header).format > _FORMAT:
+                raise StoreTooNew("a newer simlease wrote to the store", hint="Upgrade this one.")
+            write = msgspec.json.decode(payload, type=_Write)
+        except msgspec.DecodeError as error:
+            raise _damage(f"a write cannot be read ({error})") from None
+        self.clock = write.clock
+        self.change(
+            (kind, key, None if bytes(value) == b"null" else bytes(value), expires)
+            for kind, key, value, expires in write.rows
+        )
+
+    def snapshot(self) -> bytes:
+        rows = [
+            (kind, key, *row) for kind, rows in self.by_kind.items() for key, row in rows.items()
+        ]
+        self.change((kind, key, None, None) for kind, key, _, due in rows if self.is_over(due))
+        return self.encode(row for row in rows if not self.is_over(row[3]))
+
+    def is_over(self, expires: int | None) -> bool:
+        return expires is not None and expires <= self.clock
+
+    def encode(self, rows: Iterable[Row]) -> bytes:
+        raw = [(kind, key, msgspec.Raw(value or b"null"), due) for kind, key, value, due in rows]
+        return msgspec.json.encode(_Write(_FORMAT, self.clock, raw))
+
+
+class CellJournal:
+    def __init__(self, cell: Cell[Records], local: SqliteJournal) -> None:
+        self.clock = ListeningClock(cell.state.clock)
+        self._records = cell.state
+        self._gate = cell.gate
+        self._local = local
+        self._cursors: dict[str, Row] = {}
+        self._latest: asyncio.Future[None] | None = None
+        """The last write, behind which events and effects keep their order."""
+        self._unfollowed = 0
+
+    def load(self, kind: str, shape: type[T]) -> list[T]:
+        return [self._decode(v, shape) for v, _ in self._records.by_kind.get(kind, {}).values()]
+
+    def find(self, kind: str, key: str, shape: type[T]) -> T | None:
+        if kind == _CURSOR and (own := self._local.find(kind, key, shape)) is not None:
+            return own
+        self._records.clock = self.clock.now()
+        found = self._records.by_kind.get(kind, {}).get(key)
+        return (
+            None if not found or self._records.is_over(found[1]) else self._decode(found[0], shape)
+        )
+
+    def damaged(self, how: str) -> SimleaseError:
+        self._gate.fence(damage := _damage(how))
+        return SimleaseError("STORE_FAILED", f"{damage}.", hint=damage.hint)
+
+    def fence(self, cause: Exception) -> None:
+        self._gate.fence(cause)
+
+    def admit(self) -> None:
+        try:
+            self._gate.admit()
+        except AuthorityError as error:
+            raise _refusal(error) from error
+        self._local.admit()
+
+    def commit(
+        self,
+        changes: Iterable[Change],
+        events: Sequence[PendingEvent | Event] = (),
+        then: Callable[[], None] | None = None,
+    ) -> None:
+        self._records.clock = now = self.clock.now()
+        rows, cursors = [], []
+        for change in changes:
+            try:
+                value = None if change.value is None else msgspec.json.encode(change.value)
+            except Exception as error:
+                self.fence(unencodable(error))
+                raise
+            row = change.kind, change.key, value, change.keep_ms and now + change.keep_ms
+            if change.kind == _CURSOR:
+                cursors.append(change)
+                self._cursors[change.key] = row
+            else:
+                rows.append(row)
+        if rows:
+            rows += self._cursors.values()
+            self._cursors.clear()
+            self._records.change(rows)
+            self._latest = self._gate.submit(self._records.encode(rows))
+        follow = functools.partial(self._follow, cursors, events, then)
+        self._unfollowed += 1
+        if self._latest is None:
+            follow(None)
+        else:
+            self._latest.add_done_callback(follow)
+
+    async def settled(self) -> None:
+        try:
+            await self._gate.settled()
+            if self._unfollowed:
+                await asyncio.sleep(0)  # Their callbacks are due, and hand events to the file.
+            await self._local.settled()
+            await self._gate.settled()  # Authority again, with no wait between it and the answer.
+        except AuthorityError as error:
+            raise _refusal(error) from error
+
+    def history(
+        self,
+        *,
+        since: int = 0,
+        after: int = 0,
+        through: int | None = None,
+        names: Sequence[str] = (),
+        limit: int,
+    ) -> list[Event]:
+        return self._local.history(
+            since=since, after=after, through=through, names=names, limit=limit
+        )
+
+    @property
+    def last_seq(self) -> int:
+        return self._local.last_seq
+
+    def follow(self, after: int) -> AsyncGenerator[Event, None]:
+        return self._local.follow(after)
+
+    def _follow(
+        self,
+        cursors: list[Change],
+        events: Sequence[PendingEvent | Event],
+        then: Callable[[], None] | None,
+        write: asyncio.Future[None] | None,
+    ) -> None:
+        self._unfollowed -= 1
+        if write is not None and write.exception():
+            return
+        try:
+            # It reads the clock: a thawed gateway must not act before its timer has run.
+            with contextlib.suppress(BacklogFull):
+                self._gate.admit()
+        except AuthorityLost:
+            return
+        if cursors or events:
+            self._local.commit(cursors, events)
+        if then is not None:
+            then()
+
+    def _decode(self, value: bytes, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(value, type=shape)
+        except msgspec.DecodeError as error:
+            raise self.damaged(f"a {shape.__name__} cannot be read ({error})") from error
+
+
+def _damage(how: str) -> StoreDamaged:
+    return StoreDamaged(f"The gateway's store is damaged: {how}", hint="Restore it from a backup.")
+
+
+def _refusal(error: AuthorityError) -> SimleaseError:
+    return SimleaseError(
+        "DAEMON_STOPPING", f"This gateway cannot serve: {error}.", hint="Try again."
+    )

@@ -1,0 +1,202 @@
+"""Leases from grant to end, and the health of the devices under them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from simlease.contract.driver import Handle, Health
+from simlease.contract.policy import Policy
+from simlease.contract.records import EndReason, Notice
+from simlease.core.lease_index import LeaseIndex
+from simlease.core.outcome import Moment, Outcome
+from simlease.core.state import StoredRequest
+from simlease.core.timers import Timers
+from simlease.worker.pool.inventory import Inventory
+from simlease.worker.pool.lifecycle import Lifecycle
+from simlease.worker.pool.state import (
+    Effect,
+    EndedLease,
+    EndResources,
+    StoredDevice,
+    StoredLease,
+)
+
+_NOTICES_KEPT = 16
+
+
+class Leases:
+    def __init__(
+        self,
+        policy: Policy,
+        index: LeaseIndex[StoredLease],
+        inventory: Inventory,
+        lifecycle: Lifecycle,
+        outcome: Outcome[Effect],
+        timers: Timers,
+    ) -> None:
+        self.just_ended: dict[str, EndedLease] = {}
+        """Ended leases that are not in the database yet."""
+        self._policy = policy
+        self._index = index
+        self._inventory = inventory
+        self._lifecycle = lifecycle
+        self._outcome = outcome
+        self._timers = timers
+        self._unstored_ends: dict[int, str] = {}
+        self._bad_readings: Counter[str] = Counter()
+        self._fence = 0
+
+    def restore(self, leases: Sequence[StoredLease], fence: int) -> None:
+        self._fence = fence
+        self._index.restore(sorted(leases, key=attrgetter("fence")))
+        self._inventory.count_daemons(sum(map(attrgetter("hosted"), leases)))
+        self._timers.set_all(self._expire, {lease.id: lease.deadline for lease in leases})
+
+    def end_hosted(self, now: Moment) -> None:
+        """Their agent-device daemons hold sessions that do not outlive this process."""
+        for lease in [lease for lease in self._index.by_id.values() if lease.hosted]:
+            self.end(lease, "device-lost", now, intact=True)
+
+    def grant(
+        self,
+        lease_id: str,
+        request: StoredRequest,
+        device: StoredDevice,
+        placed: int | None,
+        now: Moment,
+    ) -> None:
+        # One counter for all devices, so that it still grows if one is removed and comes back.
+        self._fence += 1
+        self._outcome.store("counter", "fence", self._fence)
+        lease = StoredLease(
+            id=lease_id,
+            request_id=request.id,
+            owner=request.owner,
+            requester=request.requester,
+            # An id that a gateway made has a dot, which a caller's chosen id may not have.
+            chosen="." not in (request.chosen_id or "."),
+            hosted=request.want.hosted,
+            label=request.label,
+            device_id=device.id,
+            fence=self._fence,
+            ttl_ms=request.ttl_ms,
+            deadline=now.ms + request.ttl_ms,
+            granted_at=now.wall,
+            renewed_at=now.wall,
+        )
+        self._inventory.count_daemons(lease.hosted)
+        self._timers.set(self._expire, lease.id, lease.deadline)
+        self._put(lease)
+        self._lifecycle.move(device, "leased", now, lease_id=lease_id)
+        self._outcome.emit(
+            "lease.granted",
+            leaseId=lease_id,
+            deviceId=device.id,
+            requester=request.requester,
+            requestId=request.id,
+            fence=lease.fence,
+            source=device.origin if device.since > request.asked else "warm",
+            dispatched=request.dispatched,
+            **request.wait_times(placed, now.ms),
+        )
+
+    def renew(self, lease: StoredLease, ttl_ms: int, now: Moment) -> StoredLease:
+        lease = replace(lease, ttl_ms=ttl_ms, deadline=now.ms + ttl_ms, renewed_at=now.wall)
+        self._timers.set(self._expire, lease.id, lease.deadline)
+        self._outcome.emit("lease.renewed", leaseId=lease.id, newDeadline=now.wall + ttl_ms)
+        return self._put(lease)
+
+    def mark_delivered(self, lease: StoredLease) -> None:
+        self._put(replace(lease, delivered=lease.noticed))
+
+    def end(
+        self, lease: StoredLease, reason: EndReason, now: Moment, *, intact: bool = False
+    ) -> None:
+        """`intact` says that only its agent-device daemon was lost, so a reset is enough."""
+        self._index.remove(lease)
+        self._inventory.count_daemons(-lease.hosted)
+        self._timers.clear(self._expire, lease.id)
+        self._bad_readings.pop(lease.id, None)
+        ended = self.just_ended[lease.id] = EndedLease(
+            lease.id, lease.owner, lease.device_id, reason
+        )
+        keep_ms = self._policy.lease.ended_id_retention_ms
+        self._unstored_ends[lease.fence] = lease.id
+        self._outcome.store("lease", lease.id, None)
+        self._outcome.store("ended", lease.id, ended, keep_ms)
+        device = self._inventory.by_id[lease.device_id]
+        self._outcome.emit(
+            "lease.expired" if reason == "expired" else "lease.released",
+            leaseId=lease.id,
+            deviceId=lease.device_id,
+            ownerId=lease.owner,
+            reason="explicit" if reason == "released" else reason,
+            platform=device.driver.platform,
+            requester=lease.requester,
+            heldMs=max(now.wall - lease.granted_at, 0),
+        )
+        self._outcome.effects.append(EndResources(lease.fence))
+        self._lifecycle.reclaim(
+            device, lease.fence, now, lost=reason == "device-lost" and not intact
+        )
+
+    def ending_stored(self, fence: int) -> None:
+        self.just_ended.pop(self._unstored_ends.pop(fence), None)
+
+    def observed(self, lease: StoredLease, health: Health, now: Moment, *, sure: bool) -> None:
+        device = self._inventory.by_id[lease.device_id]
+        if health.state == "running" or health.attached:
+            self._bad_readings.pop(lease.id, None)
+        elif health.state != "unknown":
+            self._bad_readings[lease.id] += 1
+            if sure or self._bad_readings[lease.id] >= self._policy.health.stable_observations:
+                del self._bad_readings[lease.id]
+                self._crashed(lease, device, health, now)
+                return
+        self._lifecycle.probe_later(device, now)
+
+    def recovered(self, lease: StoredLease, handle: Handle, now: Moment) -> None:
+        device = self._inventory.by_id[lease.device_id]
+        attempts = device.failures + 1
+        self._lifecycle.move(device, "leased", now, handle=handle, failures=0, cause=None)
+        self._outcome.emit(
+            "device.recovered", deviceId=device.id, leaseId=lease.id, attempts=attempts
+        )
+        notice = Notice("device_recovered", lease.id, device.id, attempts, address=handle.address)
+        self._notify(lease, notice)
+
+    def recovery_failed(self, lease: StoredLease, cause: str, now: Moment) -> None:
+        device, health = self._inventory.by_id[lease.device_id], self._policy.health
+        failures = device.failures + 1
+        self._outcome.emit(
+            "device.recovery-failed", deviceId=device.id, leaseId=lease.id, cause=cause
+        )
+        if failures >= health.max_recovery_attempts:
+            self.end(lease, "device-lost", now)
+        else:
+            retry_at = now.ms + health.recovery_backoff_ms
+            self._lifecycle.move(device, "leased", now, failures=failures, retry_at=retry_at)
+
+    def _crashed(self, lease: StoredLease, device: StoredDevice, how: Health, now: Moment) -> None:
+        self._outcome.emit(
+            "device.crash-detected", deviceId=device.id, leaseId=lease.id, reason=how.reason
+        )
+        if how.state == "missing" or lease.hosted or not self._policy.health.max_recovery_attempts:
+            self.end(lease, "device-lost", now)
+        else:
+            self._notify(lease, Notice("device_unhealthy", lease.id, device.id))
+            self._lifecycle.begin(device, "leased", "restart", now)
+
+    def _notify(self, lease: StoredLease, notice: Notice) -> None:
+        notices = (*lease.notices, notice)[-_NOTICES_KEPT:]
+        self._put(replace(lease, notices=notices, noticed=lease.noticed + 1))
+
+    def _put(self, lease: StoredLease) -> StoredLease:
+        self._index.put(lease)
+        self._outcome.store("lease", lease.id, lease)
+        return lease
+
+    def _expire(self, lease_id: str, now: Moment) -> None:
+        self.end(self._index.by_id[lease_id], "expired", now)

@@ -1,0 +1,259 @@
+"""A device's life outside a lease: its steps, their results, quarantine and idling."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from simlease.contract.driver import Handle, Health
+from simlease.contract.policy import Policy
+from simlease.contract.records import DeviceState
+from simlease.core.outcome import Moment, Outcome
+from simlease.core.timers import Timers
+from simlease.worker.pool.inventory import Inventory
+from simlease.worker.pool.state import Effect, Probe, RunStep, Step, StoredDevice
+
+UNLISTED = "no longer listed; it is reset if it comes back"
+_PROBES_AT_ONCE = 50
+_PROBE_OVERDUE_MS = 1_000
+
+
+class Lifecycle:
+    def __init__(
+        self, policy: Policy, inventory: Inventory, outcome: Outcome[Effect], timers: Timers
+    ) -> None:
+        self._policy = policy
+        self._inventory = inventory
+        self._outcome = outcome
+        self._timers = timers
+        self._kept_warm: set[str] = set()
+
+    def move(
+        self, device: StoredDevice, state: DeviceState, now: Moment, **to: Any
+    ) -> StoredDevice:
+        """The one place where a device changes state; it also schedules what happens to it next."""
+        to = {"step": None, "retry_at": None, "revision": self._inventory.revision + 1, **to}
+        since = device.since if state == device.state else now.ms
+        device = self._inventory.put(replace(device, state=state, since=since, **to))
+        self._schedule(device, now)
+        return device
+
+    def begin(
+        self, device: StoredDevice, state: DeviceState, step: Step, now: Moment, **to: Any
+    ) -> StoredDevice:
+        up = device.up or step not in ("stop", "destroy")
+        return self.move(device, state, now, step=step, up=up, **to)
+
+    def create(self, device: StoredDevice, now: Moment) -> StoredDevice:
+        return self.begin(device, "provisioning", "create", now, origin="provisioned")
+
+    def start(self, device: StoredDevice, now: Moment) -> StoredDevice:
+        step: Step = "start" if device.dirty is None else "repair"
+        return self.begin(device, "provisioning", step, now, origin="booted")
+
+    def verify(self, device: StoredDevice, now: Moment) -> StoredDevice:
+        return self.begin(device, "provisioning", "verify", now, origin="warm")
+
+    def restart(self, device: StoredDevice, now: Moment) -> StoredDevice:
+        step: Step = "verify" if device.driver.physical else "restart"
+        return self.begin(device, "provisioning", step, now, origin="booted")
+
+    def observed(self, device: StoredDevice, health: Health, now: Moment) -> None:
+        """The result of a health check of a device that nobody holds."""
+        self._timers.clear(self._probe_overdue, device.id)
+        if device.state == "absent" and health.state == "running":
+            self.returned(device, now)
+            if device.dirty is not None or device.driver.physical:
+                self.start(self._inventory.by_id[device.id], now)
+        elif device.state == "absent" or health.state in ("running", "unknown"):
+            silent = device.state == "ready" and health.state == "unknown"
+            self._inventory.set_unanswered(device.id, "failed" if silent else None)
+            self.probe_later(device, now)
+        elif health.state == "absent":
+            self.went_absent(device, health.reason, now)
+        else:
+            self._outcome.emit("device.crash-detected", deviceId=device.id, reason=health.reason)
+            self.verify(device, now)
+
+    def stop(self, device: StoredDevice, now: Moment) -> None:
+        self.begin(device, "shutdown", "stop", now)
+
+    def destroy(self, device: StoredDevice, now: Moment) -> None:
+        """A fixed device is only stopped and forgotten. If it is dirty, its record must stay."""
+        if device.fixed and device.dirty is not None:
+            self.move(device, "absent", now, up=False, retired=True, cause=UNLISTED)
+        else:
+            self.begin(device, "deleted", "destroy", now, retired=True)
+
+    def reclaim(self, device: StoredDevice, fence: int, now: Moment, *, lost: bool) -> None:
+        down = lost or device.step is not None or device.retry_at is not None
+        device = replace(device, lease_id=None, dirty=fence, failures=0, cause=None, origin="warm")
+        if device.retired or (down and not device.fixed):
+            self.destroy(device, now)
+        else:
+            self.begin(device, "reclaiming", "repair" if down else "reset", now)
+
+    def resume(self, device: StoredDevice, now: Moment) -> None:
+        """Carry on after a restart, when any step may have been cut short at any point."""
+        if device.step == "create":
+            self.destroy(device, now)
+        elif device.step is not None:
+            step: Step = "restart" if device.step == "start" else device.step
+            self.begin(device, device.state, step, now)
+        elif device.state == "ready":
+            self.verify(device, now)
+        else:
+            self._schedule(device, now)
+
+    def finished(self, device: StoredDevice, handle: Handle, now: Moment) -> None:
+        device = replace(device, handle=handle)
+        if device.step == "destroy":
+            self.forget(device)
+        elif device.step == "create":
+            self._outcome.emit("device.provisioned", deviceId=device.id, spec=device.kind.spec)
+            self.begin(device, "provisioning", "start", now)
+        elif device.step == "stop":
+            self._outcome.emit("device.shutdown", deviceId=device.id)
+            self._settle_in(replace(device, up=False), "shutdown", now)
+        else:
+            if device.state == "quarantined":
+                self._outcome.emit("device.quarantine-recovered", deviceId=device.id)
+            elif device.dirty is not None:
+                self._outcome.emit("device.reclaimed", deviceId=device.id)
+            elif device.step != "verify":
+                self._outcome.emit("device.ready", deviceId=device.id)
+            self._settle_in(replace(device, dirty=None, failures=0, cause=None), "ready", now)
+
+    def failed(self, device: StoredDevice, cause: str, now: Moment) -> None:
+        if device.fixed and device.step == "destroy":
+            self.forget(device)
+            return
+        if device.step == "stop" and not device.up:
+            # A repair would start it although it holds no running slot.
+            self._settle_in(device, "shutdown", now)
+            return
+        policy = self._policy.warm_pool.quarantine
+        growth = policy.retry_backoff_multiplier ** min(device.failures, 32)
+        backoff = min(round(policy.retry_backoff_ms * growth), policy.max_retry_backoff_ms)
+        step = device.step
+        device = replace(device, failures=device.failures + 1, cause=cause)
+        self._outcome.emit("device.quarantined", deviceId=device.id, step=step, cause=cause)
+        if step != "destroy" and (device.retired or not self._worth_retrying(device)):
+            self._outcome.emit("device.quarantine-abandoned", deviceId=device.id)
+            self.destroy(replace(device, failures=0), now)
+            return
+        if device.failures == policy.max_retries + 1:
+            self._outcome.emit("device.quarantine-stranded", deviceId=device.id, cause=cause)
+        self.move(device, "quarantined", now, retry_at=now.ms + backoff)
+
+    def stranded(self, device: StoredDevice) -> bool:
+        """Quarantined, and out of retries."""
+        retries = self._policy.warm_pool.quarantine.max_retries
+        return device.state == "quarantined" and device.failures > retries
+
+    def retry(self, device_id: str, now: Moment) -> None:
+        device = self._inventory.by_id[device_id]
+        if device.state == "leased":
+            self.begin(device, "leased", "restart", now)
+        elif device.retired:
+            self.destroy(device, now)
+        else:
+            self.begin(device, "quarantined", "repair", now)
+
+    def went_absent(self, device: StoredDevice, reason: str, now: Moment) -> None:
+        if device.state != "absent":
+            self._outcome.emit("device.absence-detected", deviceId=device.id, reason=reason)
+        self.move(device, "absent", now, up=False, failures=0, cause=reason)
+
+    def returned(self, device: StoredDevice, now: Moment) -> None:
+        self._outcome.emit("device.returned", deviceId=device.id)
+        self.move(device, "shutdown", now, retired=False, cause=None)
+
+    def forget(self, device: StoredDevice) -> None:
+        self._outcome.emit("device.deleted", deviceId=device.id)
+        self._inventory.drop(device.id)
+        self._clear_timers(device.id)
+
+    def probe_at(self, device_id: str, due: int) -> None:
+        self._timers.set(self._probe, device_id, due)
+
+    def probe_all(self, device_ids: Sequence[str], now: Moment) -> None:
+        """Spread over one interval, since thousands of checks at once would delay every caller."""
+        batches = -(-len(device_ids) // _PROBES_AT_ONCE)
+        interval = self._policy.health.probe_interval_ms
+        dues = {
+            key: now.ms + number // _PROBES_AT_ONCE * interval // batches
+            for number, key in enumerate(device_ids)
+        }
+        self._timers.set_all(self._probe, dues)
+
+    def probe_later(self, device: StoredDevice, now: Moment) -> None:
+        if self._policy.health.enabled or device.state == "absent":
+            self.probe_at(device.id, now.ms + self._policy.health.probe_interval_ms)
+
+    def keep_warm(self, device_ids: Iterable[str]) -> None:
+        """Exempt exactly these devices from being stopped for idling."""
+        self._kept_warm = set(device_ids)
+
+    def is_kept_warm(self, device_id: str) -> bool:
+        return device_id in self._kept_warm
+
+    def idle_action(self, device: StoredDevice) -> tuple[Step, int] | None:
+        """What idling will do to the device, and when."""
+        idle = self._policy.idle
+        if device.step or device.driver.physical:
+            return None
+        if device.state == "ready":
+            return "stop", device.since + idle.shutdown_after_ms
+        if device.state == "shutdown" and not device.fixed:
+            return "destroy", device.since + max(idle.delete_after_ms - idle.shutdown_after_ms, 0)
+        return None
+
+    def _worth_retrying(self, device: StoredDevice) -> bool:
+        """A created device that does not even start is cheaper to replace than to retry."""
+        retries = self._policy.warm_pool.quarantine.max_retries
+        return device.fixed or (device.dirty is not None and device.failures <= retries)
+
+    def _settle_in(self, device: StoredDevice, state: DeviceState, now: Moment) -> None:
+        if device.retired:
+            self.destroy(device, now)
+        else:
+            self.move(device, state, now)
+
+    def _schedule(self, device: StoredDevice, now: Moment) -> None:
+        self._clear_timers(device.id)
+        if device.step is not None:
+            self._outcome.effects.append(RunStep(device))
+        elif device.retry_at is not None:
+            self._timers.set(self.retry, device.id, device.retry_at)
+        elif device.state in ("ready", "leased") or (
+            device.state == "absent" and not device.retired
+        ):
+            self.probe_later(device, now)
+        if idle := self.idle_action(device):
+            # At least 1 ms later, so that the next plan can first give it to a request.
+            self._timers.set(self._idle, device.id, max(idle[1], now.ms + 1))
+
+    def _clear_timers(self, device_id: str) -> None:
+        for action in (self.retry, self._probe, self._probe_overdue, self._idle):
+            self._timers.clear(action, device_id)
+
+    def _probe(self, device_id: str, now: Moment) -> None:
+        device = self._inventory.by_id[device_id]
+        self._outcome.effects.append(Probe(device))
+        if device.state == "ready":
+            self._timers.set(self._probe_overdue, device_id, now.ms + _PROBE_OVERDUE_MS)
+
+    def _probe_overdue(self, device_id: str, now: Moment) -> None:
+        if device_id not in self._inventory.unanswered:
+            self._inventory.set_unanswered(device_id, "overdue")
+
+    def _idle(self, device_id: str, now: Moment) -> None:
+        device = self._inventory.by_id[device_id]
+        if device_id in self._kept_warm:
+            again = now.ms + max(self._policy.idle.shutdown_after_ms, 1_000)
+            self._timers.set(self._idle, device_id, again)
+        elif device.state == "ready":
+            self.stop(device, now)
+        else:
+            self.destroy(device, now)

@@ -1,0 +1,260 @@
+"""A worker's state machine. Each public method is an input: a call, or a driver's result."""
+
+from collections.abc import Callable, Mapping
+
+from simlease.contract.driver import Handle, Health, Kind, Offer
+from simlease.contract.errors import SimleaseError
+from simlease.contract.fleet import Dispatch
+from simlease.contract.policy import Policy
+from simlease.contract.records import CleanupAction, EndReason, Want
+from simlease.core.outcome import Moment
+from simlease.core.placement import Refusal
+from simlease.core.scheduler import Scheduler
+from simlease.core.state import DriverKey, StoredRequest
+from simlease.worker.pool.inventory import Inventory
+from simlease.worker.pool.leases import Leases
+from simlease.worker.pool.lifecycle import Lifecycle
+from simlease.worker.pool.placement import DevicePlacement
+from simlease.worker.pool.state import Effect, EndedLease, Stored, StoredDevice, StoredLease
+from simlease.worker.pool.supply import Supply
+from simlease.worker.pool.views import PoolViews
+
+_STARTS_PER_REQUEST = 2
+
+
+class Pool(Scheduler[Effect, StoredLease]):
+    _placement: DevicePlacement
+
+    def __init__(self, policy: Policy, new_id: Callable[[str], str]) -> None:
+        super().__init__(policy.lease, new_id)
+        outcome, timers = self._outcome, self._timers
+        self._policy = policy
+        self._inventory = inventory = Inventory(policy.capacity, outcome, self._changes)
+        self._lifecycle = lifecycle = Lifecycle(policy, inventory, outcome, timers)
+        self._leases = Leases(policy, self._index, inventory, lifecycle, outcome, timers)
+        self._supply = Supply(inventory, lifecycle, outcome)
+        self._placement = DevicePlacement(
+            policy.warm_pool, inventory, lifecycle, self._leases, self._requests, outcome, new_id
+        )
+        self._alerted: dict[str, int] = {}
+        """The revision of each device at the time that its driver raised an alert."""
+        self.views = PoolViews(inventory, lifecycle, self._placement, self._index.by_id)
+
+    @property
+    def devices(self) -> Mapping[str, StoredDevice]:
+        return self._inventory.by_id
+
+    def offer(self, driver: DriverKey) -> Offer | None:
+        return self._inventory.offer(driver)
+
+    def drivers_in_use(self) -> set[DriverKey]:
+        return self._requests.queue.drivers() | self._inventory.drivers.keys()
+
+    def can_serve(self, want: Want) -> bool:
+        """False until the driver's offer is known. Raises if that can never serve `want`."""
+        return self._placement.fit(want) is not None
+
+    def just_ended(self, lease_id: str) -> EndedLease | None:
+        """A lease whose ending the database does not have yet."""
+        return self._leases.just_ended.get(lease_id)
+
+    def current(self, earlier: StoredDevice) -> StoredDevice | None:
+        """The device as it is now, unless it has begun another step or state since."""
+        device = self.devices.get(earlier.id)
+        return device if device is not None and device.revision == earlier.revision else None
+
+    def restore(self, stored: Stored, now: Moment) -> None:
+        self._inventory.restore(stored.devices)
+        self._leases.restore(stored.leases, stored.fence)
+        self._restore_requests(stored.requests, now)
+        held = []
+        for device in stored.devices:
+            if device.state == "leased" and device.at_rest:
+                held.append(device.handle.id)
+            else:
+                self._lifecycle.resume(device, now)
+        if self._policy.health.enabled:
+            self._lifecycle.probe_all(held, now)
+        self._leases.end_hosted(now)
+
+    def dispatched(
+        self, owner: str, dispatch: Dispatch, now: Moment, refusal: Refusal | None = None
+    ) -> None:
+        """A gateway's request. It comes after local ones, and is refused if it would wait."""
+        if dispatch.id not in self._requests.by_id:
+            request = StoredRequest(
+                id=dispatch.id,
+                arrival=self._requests.last_arrival + 1,
+                owner=owner,
+                requester=dispatch.requester,
+                want=dispatch.want,
+                ttl_ms=self.check_ttl(dispatch.ttl_ms),
+                created_at=now.wall,
+                asked=now.ms,
+                no_wait=True,
+                chosen_id=dispatch.lease_id,
+                label=dispatch.label,
+                dispatched=True,
+            )
+            self._admit(request, refusal, now)
+
+    def renew(self, lease_id: str, ttl_ms: int | None, now: Moment) -> StoredLease:
+        lease = self._index.by_id[lease_id]
+        return self._leases.renew(lease, self.check_ttl(ttl_ms) if ttl_ms else lease.ttl_ms, now)
+
+    def notices_delivered(self, lease_id: str) -> None:
+        self._leases.mark_delivered(self._index.by_id[lease_id])
+
+    def end_lease(
+        self, lease_id: str, reason: EndReason, now: Moment, *, intact: bool = False
+    ) -> None:
+        self._leases.end(self._index.by_id[lease_id], reason, now, intact=intact)
+
+    def end_all_leases(self, now: Moment) -> list[str]:
+        lease_ids = list(self.leases)
+        for lease_id in lease_ids:
+            self.end_lease(lease_id, "killed", now)
+        return lease_ids
+
+    def ending_stored(self, fence: int) -> None:
+        self._leases.ending_stored(fence)
+
+    def offered(self, driver: DriverKey, offer: Offer, now: Moment) -> None:
+        self._supply.offered(driver, offer, now)
+        self._offer_changed(now)
+
+    def unavailable(self, driver: DriverKey, error: SimleaseError, now: Moment) -> None:
+        """The driver has never said what it has, so nobody can wait for it."""
+        for request in self._requests.in_order():
+            if DriverKey.of(request.want) == driver:
+                self._fail(request, Refusal("unresolvable-spec", error), now)
+
+    def withdrawn(self, driver: DriverKey, error: SimleaseError, now: Moment) -> None:
+        self._supply.withdrawn(driver, now)
+        self.unavailable(driver, error, now)
+        self._offer_changed(now)
+
+    def enrol(self, handle: Handle, kind: Kind, now: Moment) -> StoredDevice:
+        device = self._supply.enrol(handle, kind, now)
+        self._offer_changed(now)
+        return device
+
+    def remove(self, id_or_name: str, now: Moment) -> StoredDevice:
+        device = self._supply.remove(id_or_name, now)
+        self._offer_changed(now)
+        return device
+
+    def finished(self, ran: StoredDevice, handle: Handle, now: Moment) -> None:
+        if device := self.current(ran):
+            if device.lease_id is not None:
+                self._leases.recovered(self.leases[device.lease_id], handle, now)
+            else:
+                self._lifecycle.finished(device, handle, now)
+
+    def failed(
+        self, ran: StoredDevice, error: SimleaseError, now: Moment, *, absent: bool = False
+    ) -> None:
+        if not (device := self.current(ran)):
+            return
+        if device.lease_id is not None:
+            self._leases.recovery_failed(self.leases[device.lease_id], error.message, now)
+        elif absent:
+            self._lifecycle.went_absent(device, error.message, now)
+        else:
+            if device.state == "provisioning" and not device.fixed:
+                self._start_failed(device, error, now)
+            self._lifecycle.failed(device, error.message, now)
+
+    def alerted(self, device_id: str, now: Moment) -> None:
+        """The driver saw the device die, so one bad health check is enough to act on."""
+        device = self.devices.get(device_id)
+        if device is None or not device.at_rest:
+            return
+        if device.state == "ready":
+            self._lifecycle.verify(device, now)
+        elif device.state == "leased" and self._policy.health.enabled:
+            self._alerted[device_id] = device.revision
+            self._lifecycle.probe_at(device_id, now.ms)
+            self._timers.fire(now)
+
+    def observed(self, probed: StoredDevice, health: Health, now: Moment) -> None:
+        sure = self._alerted.pop(probed.id, None) == probed.revision
+        if not (device := self.current(probed)):
+            return
+        if device.lease_id is not None:
+            self._leases.observed(self.leases[device.lease_id], health, now, sure=sure)
+        else:
+            self._lifecycle.observed(device, health, now)
+
+    def retry(self, device_id: str, now: Moment) -> None:
+        self._lifecycle.retry(device_id, now)
+
+    def clean_up(self, rule: str | None, now: Moment, *, dry_run: bool) -> list[CleanupAction]:
+        """Do at once what idling would do later."""
+        actions = []
+        for device in list(self.devices.values()):
+            idle = self._lifecycle.idle_action(device)
+            if idle is None or self._lifecycle.is_kept_warm(device.id):
+                continue
+            if idle[0] == "stop":
+                action = CleanupAction("idle-shutdown", "shutdown", device.id, "running and idle")
+            else:
+                action = CleanupAction("idle-destroy", "destroy", device.id, "shut down and idle")
+            if rule not in (None, action.rule):
+                continue
+            actions.append(action)
+            if not dry_run:
+                (self._lifecycle.stop if idle[0] == "stop" else self._lifecycle.destroy)(
+                    device, now
+                )
+        if actions and not dry_run:
+            self._outcome.emit("cleanup.executed", actions=actions)
+        return actions
+
+    def delete_idle(self, now: Moment) -> list[str]:
+        """Destroy every created device that nobody holds or is waiting for."""
+        self._placement.stop_warming()  # Or warm targets would bring them straight back.
+        self._plan(now)
+        idle = [
+            device
+            for device in self.devices.values()
+            if not (device.fixed or device.lease_id or self._placement.awaiting(device.id))
+        ]
+        for device in idle:
+            if device.step != "destroy":
+                self._lifecycle.destroy(device, now)
+        return [device.id for device in idle]
+
+    def wind_down(self, now: Moment) -> None:
+        """Grant nothing more, and shut down each device that is or becomes idle."""
+        self._placement.stop_granting()
+        self._changes.append("stopping")
+        self._leases.end_hosted(now)
+
+    def _has_work(self) -> bool:
+        return super()._has_work() or bool(self._policy.warm_pool.targets)
+
+    def _take_back(self, request: StoredRequest, now: Moment) -> None:
+        lease = self.leases.get(request.lease_id or "")
+        if lease is not None and lease.request_id == request.id:
+            self._leases.end(lease, "expired", now)
+
+    def _offer_changed(self, now: Moment) -> None:
+        if refusals := self._placement.offer_changed(now):
+            for request in self._requests.in_order():
+                if request.want in refusals:
+                    self._fail(request, refusals[request.want], now)
+
+    def _start_failed(self, device: StoredDevice, error: SimleaseError, now: Moment) -> None:
+        """A new device did not come up. Its request gets one more try."""
+        self._placement.pause_warming(device.driver, now)
+        if (request := self._placement.awaiting(device.id)) is None:
+            return
+        if error.category == "unavailable":  # The machine lacks something, so a retry is no use.
+            self._fail(request, Refusal("unresolvable-spec", error), now)
+        elif request.failures + 1 >= _STARTS_PER_REQUEST:
+            message = f"No {device.driver.platform} device would start. {error.message}"
+            failure = SimleaseError("PROVISION_FAILED", message, hint=error.hint)
+            self._fail(request, Refusal("provision-failed", failure), now)
+        else:
+            self._requests.update(request, failures=request.failures + 1)

@@ -1,0 +1,117 @@
+"""What a pool stores, and the effects that it asks of its worker.
+
+These records are a stored format: a field may be added with a default, and any other change
+needs a migration of the database.
+"""
+
+from typing import Literal, NamedTuple
+
+from msgspec import field
+
+from simlease.contract.driver import Handle, Kind
+from simlease.contract.records import DeviceState, EndReason, Notice, Record
+from simlease.core.state import DriverKey, StoredRequest
+
+Step = Literal["create", "start", "verify", "restart", "reset", "repair", "stop", "destroy"]
+"""`verify` restarts a device unless it runs. `repair` restarts it, and resets it if it is dirty."""
+
+
+class StoredDevice(Record, frozen=True, kw_only=True):
+    handle: Handle
+    kind: Kind
+    fixed: bool
+    """It exists without simlease, which never creates or destroys it."""
+    state: DeviceState
+    since: int
+    step: Step | None = None
+    revision: int = field(default=0, name="turn")
+    """Grows with each change, so that the late result of an earlier step can be ignored."""
+    up: bool = False
+    """It may be running, and so takes a running slot."""
+    lease_id: str | None = None
+    dirty: int | None = None
+    """The fence of the last lease, until a reset has succeeded."""
+    retired: bool = field(default=False, name="doomed")
+    """It is never granted again, and is destroyed once it is free."""
+    failures: int = 0
+    cause: str | None = None
+    retry_at: int | None = None
+    origin: Literal["warm", "booted", "provisioned"] = "warm"
+    memory_bytes: int = 0
+    """The memory that it counts for after a restart, until its driver has made an offer again."""
+
+    @property
+    def id(self) -> str:
+        return self.handle.id
+
+    @property
+    def driver(self) -> DriverKey:
+        return DriverKey.of(self.kind.spec)
+
+    @property
+    def name(self) -> str:
+        return self.handle.name or self.handle.id
+
+    @property
+    def at_rest(self) -> bool:
+        return self.step is None and self.retry_at is None
+
+
+class StoredLease(Record, frozen=True, kw_only=True):
+    id: str
+    request_id: str
+    owner: str
+    requester: str
+    chosen: bool
+    hosted: bool = False
+    label: str | None = None
+    device_id: str
+    fence: int
+    ttl_ms: int
+    deadline: int
+    granted_at: int
+    renewed_at: int
+    notices: tuple[Notice, ...] = ()
+    """The latest few notices."""
+    noticed: int = 0
+    """How many notices there have been in all."""
+    delivered: int = 0
+    """How many of them the holder has received."""
+
+    def notices_after(self, count: int) -> list[Notice]:
+        return list(self.notices[count - self.noticed :]) if count < self.noticed else []
+
+
+class EndedLease(Record, frozen=True):
+    id: str
+    owner: str
+    device_id: str
+    reason: EndReason
+
+
+class Stored(NamedTuple):
+    """All that a pool needs to carry on after a restart."""
+
+    devices: list[StoredDevice]
+    leases: list[StoredLease]
+    requests: list[StoredRequest]
+    fence: int
+
+
+class RunStep(NamedTuple):
+    """Run `device.step`, and cancel whatever else is running on that device."""
+
+    device: StoredDevice
+
+
+class Probe(NamedTuple):
+    device: StoredDevice
+
+
+class EndResources(NamedTuple):
+    """End whatever the holder of the lease with this fence still has running."""
+
+    fence: int
+
+
+Effect = RunStep | Probe | EndResources

@@ -1,0 +1,162 @@
+"""A pool's records as callers and gateways see them."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from simlease.contract.driver import Handle, Offer
+from simlease.contract.errors import lease_ended
+from simlease.contract.fleet import LeaseReport, Offered, Room
+from simlease.contract.records import Device, Lease, LeaseRequest, Timing, iso_time
+from simlease.core.outcome import Moment
+from simlease.worker.pool.inventory import MEMORY, DriverInventory, Inventory, Resource
+from simlease.worker.pool.lifecycle import Lifecycle
+from simlease.worker.pool.placement import DevicePlacement
+from simlease.worker.pool.state import EndedLease, StoredDevice, StoredLease
+
+
+class PoolViews:
+    def __init__(
+        self,
+        inventory: Inventory,
+        lifecycle: Lifecycle,
+        placement: DevicePlacement,
+        leases: Mapping[str, StoredLease],
+    ) -> None:
+        self._inventory = inventory
+        self._lifecycle = lifecycle
+        self._placement = placement
+        self._leases = leases
+
+    def device(self, device: StoredDevice, now: Moment) -> Device:
+        return Device(
+            id=device.id,
+            driver_device_id=device.handle.name,
+            spec=device.kind.spec,
+            state=device.state,
+            physical=device.kind.spec.physical,
+            device_class=device.kind.device_class,
+            address=device.handle.address if device.state in ("ready", "leased") else None,
+            lease_id=device.lease_id,
+            step=device.step,
+            transition_age_ms=now.ms - device.since if device.step else None,
+            quarantine_cause=device.cause if device.state == "quarantined" else None,
+            stranded=self._lifecycle.stranded(device),
+            absent_reason=device.cause if device.state == "absent" else None,
+        )
+
+    def device_of(self, lease: StoredLease, now: Moment) -> Device:
+        return self.device(self._inventory.by_id[lease.device_id], now)
+
+    def lease(self, lease: StoredLease, now: Moment) -> Lease:
+        device = self._inventory.by_id[lease.device_id]
+        spec, deadline = device.kind.spec, lease.deadline + now.offset
+        return Lease(
+            id=lease.id,
+            state="live",
+            request_id=lease.request_id,
+            requester_id=lease.requester,
+            owner_id=lease.owner,
+            id_chosen_by_requester=lease.chosen,
+            label=lease.label,
+            fence=lease.fence,
+            device_id=device.id,
+            platform=spec.platform,
+            device=spec.model,
+            os=spec.os_version,
+            image_tag=spec.image_tag,
+            udid=device.handle.name,
+            address=device.handle.address,
+            data_plane=None,
+            ttl_ms=lease.ttl_ms,
+            remaining_ms=max(lease.deadline - now.ms, 0),
+            granted_at=lease.granted_at,
+            last_renewed_at=lease.renewed_at,
+            ttl_deadline=deadline,
+            created_at=iso_time(lease.granted_at),
+            expires_at=iso_time(deadline),
+        )
+
+    def lease_report(self, lease: StoredLease, now: Moment) -> LeaseReport:
+        device = self._inventory.by_id[lease.device_id]
+        timing = Timing(0, 0, 0, 0)
+        if offer := self._inventory.offer(device.driver):
+            ready_ms = offer.create_ms + offer.start_ms
+            timing = Timing(offer.create_ms, offer.start_ms, offer.reset_ms, ready_ms)
+        return LeaseReport(self.lease(lease, now), timing, device.handle.environment)
+
+    def grant(
+        self, request: LeaseRequest, lease_id: str, ended: EndedLease | None, now: Moment
+    ) -> LeaseRequest:
+        """A granted request with its lease, or with the reason why that is over."""
+        lease = self._leases.get(lease_id)
+        if lease is None or lease.request_id != request.id:
+            error = lease_ended(lease_id, ended.reason if ended else None)
+            return replace(request, state="failed", error=error.to_wire())
+        return self.lease_report(lease, now).added_to(request, self.device_of(lease, now))
+
+    def capacity(self) -> dict[str, dict[str, int]]:
+        inventory = self._inventory
+        offers = [(driver, driver.offer) for driver in inventory.drivers.values() if driver.offer]
+        platforms = {
+            driver.key.platform: {
+                "running": inventory.usage[Resource("running", driver.key)],
+                "maxRunning": offer.max_running,
+                "warm": len(driver.groups["ready"]),
+                "used": sum(map(len, driver.groups.values())),
+                "limit": offer.max_devices,
+            }
+            for driver, offer in offers
+            if not driver.key.physical
+        }
+        keys = ("running", "maxRunning", "warm", "used", "limit")
+        total = {key: sum(row[key] for row in platforms.values()) for key in keys}
+        if (shared := inventory.limit(Resource("running"))) is not None:
+            local = sum(offer.max_running for driver, offer in offers if driver.memory_bytes)
+            total["maxRunning"] -= max(local - shared, 0)
+        budget = {"limitBytes": inventory.limit(MEMORY) or 0, "usedBytes": inventory.usage[MEMORY]}
+        return {"global": total, **platforms, "ramBudget": budget}
+
+    def offers(self) -> list[Offered]:
+        """Without the addresses and notes of fixed devices, which only a holder may know."""
+        drivers = self._inventory.drivers.values()
+        return [Offered(*driver.key, _public(driver.offer)) for driver in drivers if driver.offer]
+
+    def rooms(self) -> list[Room]:
+        """How many more requests each driver could take now, by which a gateway places them.
+
+        If this estimate is too high, the pool refuses the dispatch and the gateway moves on.
+        """
+        inventory = self._inventory
+        busy = {key: self._busy_slots(driver) for key, driver in inventory.drivers.items()}
+        sharing = [driver for driver in inventory.drivers.values() if driver.memory_bytes]
+        running = sum(busy[driver.key] for driver in sharing)
+        memory = inventory.hosted_bytes + sum(busy[d.key] * d.memory_bytes for d in sharing)
+        rooms = []
+        for key, driver in inventory.drivers.items():
+            if driver.offer is None:
+                continue
+            own = slots = min(driver.offer.max_running, driver.offer.max_devices) - busy[key]
+            if driver.memory_bytes:
+                if (limit := inventory.limit(Resource("running"))) is not None:
+                    slots = min(slots, limit - running)
+                if (limit := inventory.limit(MEMORY)) is not None:
+                    slots = min(
+                        slots, max((limit - memory) // driver.memory_bytes, int(not memory))
+                    )
+            rooms.append(Room(*key, max(slots, 0), crowded=own > 0 >= slots))
+        return rooms
+
+    def _busy_slots(self, driver: DriverInventory) -> int:
+        """The running slots that no eviction would free."""
+        groups = driver.groups
+        stuck = sum(d.up and (d.fixed or d.retired) for d in groups["quarantined"].values())
+        in_use = len(groups["leased"]) + len(groups["booting"]) + len(groups["resetting"])
+        return in_use + stuck + self._placement.making_room(driver.key)
+
+
+def _public(offer: Offer) -> Offer:
+    if offer.fixed is None:
+        return offer
+    named = (Handle(id=handle.id, spec=handle.spec, name=handle.name) for handle in offer.fixed)
+    return replace(offer, fixed=tuple(named))

@@ -1,0 +1,180 @@
+"""Wires a worker's pool to its engine, drivers and lease resources, and starts and stops them."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from pathlib import Path
+from typing import assert_never
+
+from simlease.contract.driver import Driver
+from simlease.contract.errors import SimleaseError, lease_ended, lease_of_another, unknown_lease
+from simlease.contract.journal import Change, Journal
+from simlease.contract.policy import Policy
+from simlease.contract.records import Caller, Uplink
+from simlease.core.state import StoredRequest
+from simlease.runtime.engine import Engine
+from simlease.system.clocks import ListeningClock
+from simlease.system.ids import new_id
+from simlease.system.ledger import Ledger
+from simlease.system.tasks import Tasks
+from simlease.worker.drivers import Drivers
+from simlease.worker.pool.pool import Pool
+from simlease.worker.pool.state import (
+    Effect,
+    EndedLease,
+    EndResources,
+    Probe,
+    RunStep,
+    Stored,
+    StoredDevice,
+    StoredLease,
+)
+from simlease.worker.resources import LeaseResources, ResourceTracker
+from simlease.worker.steps import StepRunner
+
+LoadDrivers = Callable[[Callable[[str], None]], Sequence[Driver]]
+"""Makes the drivers, given the function with which they raise an alert about a device."""
+
+CLEANUP_SECONDS = 25
+_WIND_DOWN_SECONDS = 3
+
+
+class WorkerRuntime:
+    def __init__(
+        self,
+        policy: Policy,
+        journal: Journal,
+        clock: ListeningClock,
+        ledger: Ledger,
+        load_drivers: LoadDrivers,
+        home: Path,
+        check_host: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self.policy = policy
+        self.journal = journal
+        self.home = home
+        self.key = journal.find("worker", "key", str) or self._make_key()
+        """This worker's secret, from which its id comes."""
+        self.uplink: Uplink | None = None
+        self.pool = Pool(policy, new_id)
+        self.engine = Engine(self.pool, journal, clock, self._run_effect)
+        self.drivers = Drivers(load_drivers(self._alert), self.pool, self.engine, check_host)
+        self._ledger = ledger
+        self._resources = ResourceTracker(ledger, home / "leases")
+        self.steps = StepRunner(self.pool, self.engine, self.drivers, self._resources, ledger, home)
+        self._tasks = Tasks()
+
+    async def start(self) -> None:
+        # This comes first, since a hook that the last daemon began may still be changing a device.
+        await self._ledger.end_tools()
+        stored = Stored(
+            self.journal.load("device", StoredDevice),
+            self.journal.load("lease", StoredLease),
+            self.journal.load("request", StoredRequest),
+            self.journal.find("counter", "fence", int) or 0,
+        )
+        if problem := _inconsistency(stored):
+            raise self.journal.damaged(problem)
+        with self.engine.deferred() as now:
+            self.pool.restore(stored, now)
+        self._resources.sweep({lease.fence for lease in stored.leases})
+        self.drivers.start()
+        self._tasks.start(self.engine.run_timers())
+
+    async def stop(self) -> None:
+        """Leased devices keep running. Idle ones are shut down, since nothing else would."""
+        self.engine.stopping = True
+        await self._resources.stop_commands()
+        with contextlib.suppress(SimleaseError):
+            async with self.engine.transaction() as now:
+                self.pool.wind_down(now)
+            await self.until_at_rest(list(self.pool.devices), _WIND_DOWN_SECONDS)
+        await self._tasks.close()
+        await self.steps.close()
+        await self._resources.close()
+        await self.drivers.close()
+
+    async def end_resources(self, fence: int) -> None:
+        """Returns once nothing is left of the holder of an ended lease."""
+        await self._resources.end(fence)
+
+    async def until_at_rest(self, device_ids: Iterable[str], seconds: float) -> None:
+        """Wait until no step runs on those devices, or else for `seconds`."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                for device_id in device_ids:
+                    with self.engine.watch(device_id) as change:
+                        while await self._is_busy(device_id):
+                            await change.wait()
+
+    async def deleted(self, device_ids: Sequence[str]) -> list[str]:
+        """Wait a while for devices that are being destroyed. Returns those that are gone."""
+        await self.until_at_rest(device_ids, CLEANUP_SECONDS)
+        async with self.engine.transaction():
+            return [device for device in device_ids if device not in self.pool.devices]
+
+    def ended(self, lease_id: str) -> EndedLease | None:
+        recent = self.pool.just_ended(lease_id)
+        return recent or self.journal.find("ended", lease_id, EndedLease)
+
+    def lease(self, caller: Caller, lease_id: str, *, change: bool) -> StoredLease:
+        """The live lease, if the caller may see or change it. Call it in a transaction."""
+        lease = self.pool.leases.get(lease_id) or self.ended(lease_id)
+        if lease is None or not (change or caller.may_read(lease.owner)):
+            raise unknown_lease(lease_id)
+        if change and not caller.may_change(lease.owner):
+            raise lease_of_another(lease_id)
+        if isinstance(lease, EndedLease):
+            raise lease_ended(lease_id, lease.reason)
+        if caller.principal == lease.owner:
+            self.pool.collect(lease.request_id)
+        return lease
+
+    def resources(self, lease: StoredLease) -> LeaseResources:
+        """Call it in the transaction that found the lease."""
+
+        def refusal() -> SimleaseError:
+            ended = self.ended(lease.id)
+            return lease_ended(lease.id, ended.reason if ended else None)
+
+        return self._resources.of(lease.fence, refusal)
+
+    def _make_key(self) -> str:
+        key = secrets.token_hex(32)
+        self.journal.commit([Change("worker", "key", key)])
+        return key
+
+    async def _is_busy(self, device_id: str) -> bool:
+        async with self.engine.transaction():
+            device = self.pool.devices.get(device_id)
+        return device is not None and device.step is not None
+
+    def _alert(self, device_id: str) -> None:
+        with self.engine.deferred() as now:
+            self.pool.alerted(device_id, now)
+
+    def _run_effect(self, effect: Effect) -> None:
+        match effect:
+            case RunStep(device):
+                self.steps.run(device)
+            case Probe(device):
+                self.steps.probe(device)
+            case EndResources(fence):
+                self.pool.ending_stored(fence)
+                self._resources.end_soon(fence)
+            case _:
+                assert_never(effect)
+
+
+def _inconsistency(stored: Stored) -> str | None:
+    """Finds records that disagree although they are always written together."""
+    unnamed = {lease.id: lease.device_id for lease in stored.leases}
+    for device in stored.devices:
+        if device.lease_id and unnamed.pop(device.lease_id, None) != device.handle.id:
+            return f"lease {device.lease_id} and device {device.id} do not name each other"
+    for lease_id, device_id in unnamed.items():
+        return f"lease {lease_id} and device {device_id} do not name each other"
+    if any(lease.fence > stored.fence for lease in stored.leases):
+        return "its count of grants is behind its leases"
+    return None
