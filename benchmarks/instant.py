@@ -1,5 +1,6 @@
 """A driver whose steps take no time, so that what is measured is the daemon."""
 
+import asyncio
 from pathlib import Path
 
 from simlease.contract.driver import Handle, Health, Kind, Offer
@@ -11,7 +12,8 @@ PLATFORM = "board"
 class InstantDriver:
     platform = PLATFORM
 
-    def __init__(self, count):
+    def __init__(self, count, boot_seconds=0):
+        self._boot_seconds = boot_seconds
         spec = Spec(PLATFORM, PLATFORM, "1", False)
         fixed = tuple(Handle(id=f"b{n}", name=f"b{n}", spec=spec) for n in range(count))
         self._offer = Offer(kinds=(Kind(spec),), fixed=fixed, max_running=count, max_devices=count)
@@ -23,9 +25,14 @@ class InstantDriver:
         return Health("running")
 
     async def start(self, device):
+        if self._boot_seconds:
+            await asyncio.sleep(self._boot_seconds)
         return device
 
-    create = destroy = reset = stop = start
+    async def reset(self, device):
+        return device
+
+    create = destroy = stop = reset
 
     def command(self, *_, **__):
         raise NotImplementedError
@@ -39,7 +46,7 @@ class InstantDriver:
 
 
 def plug_in(table, host):
-    return InstantDriver(table["devices"])
+    return InstantDriver(table["devices"], table.get("bootSeconds", 0))
 
 
 def install(lab, devices, more=""):

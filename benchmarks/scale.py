@@ -1,6 +1,7 @@
 """A grant and a start with 10,000 leases and waiters, or a million past events, against 100."""
 
 import contextlib
+import functools
 import itertools
 import random
 import signal
@@ -8,6 +9,7 @@ import time
 from collections import deque
 
 import msgspec
+import psutil
 import uvloop
 from support.stores import free_port
 
@@ -26,6 +28,7 @@ from simlease.worker.pool.state import EndedLease
 _FEW = 100
 _TURNS_PER_TRIAL = 50
 _DEADLINE_SECONDS = 60
+_BOOT_SECONDS = 2
 # Nobody polls for the waiters or renews the leases, which would be load and not size.
 _PATIENT = '[lease]\ndefaultTtlMs = "4h"\nabandonAfterMs = "4h"\n'
 
@@ -47,6 +50,25 @@ def run(quick):
             home.start().close()
         turns = interleave(1 if quick else 21, *(home.take_turns for home in homes))
         yield from _against_the_first("release and grant", homes, turns, at_most=1.5)
+    sizes = (_FEW, 200 if quick else 1_000)
+    bursts = interleave(1 if quick else 3, *(functools.partial(_burst, size) for size in sizes))
+    few, many = map(timing, [f"CPU per grant, {n:,} booting at once" for n in sizes], bursts)
+    yield from (few, many, Figure("ratio", many.value / few.value, "x", at_most=1.5))
+
+
+def _burst(devices):
+    """The daemon's CPU seconds per grant, when all its devices are asked for before any is up."""
+    with private_home("") as lab:
+        instant.install(lab, devices, f"bootSeconds = {_BOOT_SECONDS}\n{_PATIENT}")
+        url, token = lab.start().url, lab.token("agent")
+        caller.each(url, token, range(1), lambda each, _: each.call("GET", "/catalog"))
+        daemon = psutil.Process(lab.daemon.pid)
+        before = sum(daemon.cpu_times()[:2])
+        requests = caller.each(url, token, range(devices), lambda each, _: each.ask())
+        if any(request["state"] != "booting" for request in requests):
+            raise RuntimeError("a request did not get a booting device")
+        caller.each(url, token, requests, caller.Caller.granted)
+        return (sum(daemon.cpu_times()[:2]) - before) / devices
 
 
 def _against_the_first(what, homes, samples, **target):
