@@ -26,6 +26,16 @@ _STYLES = {
     "connecting": "yellow",
     "disconnected": "red",
 }
+_TOTALS = ("global", "ramBudget")
+# A status carries no error code, so a tool that is not installed is known by these words in the
+# reason. Any other reason is shown, since it may mean that a driver is broken.
+_NOT_INSTALLED = (
+    "There is no `xcrun` on the PATH",
+    "No Android SDK was found.",
+    "No adb was found.",
+    "No Chrome or Chromium was found.",
+    "agent-device is not installed in",
+)
 
 
 def status(state: Json) -> None:
@@ -49,11 +59,7 @@ def status(state: Json) -> None:
             view(rows)
     if inherited := state.get("inherited"):
         _inherited(inherited)
-    if missing := [c for c in state["capabilities"] if c["state"] != "available"]:
-        line()
-        for capability in missing:
-            why = f": {capability['reason']}" if "reason" in capability else ""
-            line(Styled(f"{capability['name']} is {capability['state']}{why}", "dim"))
+    _unavailable(state)
 
 
 def workers(rows: list[Json]) -> None:
@@ -200,6 +206,19 @@ def _inherited(inherited: Json) -> None:
     line(", ".join(f"{name} {value}" for name, value in inherited["process"].items()))
 
 
+def _unavailable(state: Json) -> None:
+    """Tools that are not installed are left to `doctor`, unless there is nothing to lend."""
+    can_lend = state["devices"] or state["capacity"].keys() - _TOTALS
+    lines = [
+        f"{c['name']} is {c['state']}" + (f": {c['reason']}" if "reason" in c else "")
+        for c in state["capabilities"]
+        if c["state"] != "available"
+        and not (can_lend and any(words in c.get("reason", "") for words in _NOT_INSTALLED))
+    ]
+    for text in ["", *lines] if lines else ():
+        line(Styled(text, "dim"))
+
+
 def _capacity(capacity: Json) -> None:
     rows: list[tuple[Cell, ...]] = [
         (
@@ -209,7 +228,7 @@ def _capacity(capacity: Json) -> None:
             f"{c['used']} of {c['limit']}",
         )
         for name, c in capacity.items()
-        if name not in ("global", "ramBudget")
+        if name not in _TOTALS
     ]
     if rows:
         line()
