@@ -1,7 +1,5 @@
 """An operator's commands: `token`, `doctor`, `cleanup` and `nuke`."""
 
-from __future__ import annotations
-
 from simlease.cli import output, views
 from simlease.cli.invitation import invitation
 from simlease.cli.invocation import Invocation
@@ -26,13 +24,8 @@ def create_token(call: Invocation) -> None:
 
 
 def list_tokens(call: Invocation) -> None:
-    call.offer_json()
-    call.parse()
-    reply = call.client.call("GET", "/tokens")
-    if call.shows_table:
-        views.tokens(reply["tokens"])
-    else:
-        output.result(reply)
+    call.parse(json=True)
+    call.show(call.client.call("GET", "/tokens"), views.tokens)
 
 
 def revoke_token(call: Invocation) -> None:
@@ -45,8 +38,7 @@ def doctor(call: Invocation) -> int:
     call.switch("--fix", "repair what can be repaired safely")
     call.switch("--purge-orphans", "delete devices that simlease made and has no record of")
     call.switch("--yes", "do not ask before --purge-orphans")
-    call.offer_json()
-    args = call.parse()
+    args = call.parse(json=True)
     if args.purge_orphans:
         call.confirm("Delete the orphaned devices?")
     body = {"fix": args.fix, "purgeOrphans": args.purge_orphans}
@@ -59,24 +51,17 @@ def doctor(call: Invocation) -> int:
         findings, exit_code = [_finding("daemon-unavailable", error)], error.exit_code
         if client.endpoint.is_socket and error.code != "BAD_CONFIG":
             findings += _check_config(call.home())
-    if call.shows_table:
-        views.findings(findings)
-    else:
-        output.result({"findings": findings})
+    call.show({"findings": findings}, views.findings)
     return exit_code
 
 
 def cleanup(call: Invocation) -> None:
     call.switch("--dry-run", "only say what would be done")
     call.add("--rule", choices=("idle-shutdown", "idle-destroy"), help="apply only this rule")
-    call.offer_json()
-    args = call.parse()
+    args = call.parse(json=True)
     body = {"dryRun": args.dry_run} | ({"rule": args.rule} if args.rule else {})
     reply = call.client.call_once("POST", "/cleanup", body, patience=SLOW_WORK)
-    if call.shows_table:
-        views.cleanup(reply["actions"], args.dry_run)
-    else:
-        output.result(reply["actions"])
+    call.show(reply["actions"], lambda actions: views.cleanup(actions, args.dry_run))
     _raise_worker_errors(reply)
 
 

@@ -1,7 +1,5 @@
 """`agent-device setup` and `agent-device profile`: the worker's side, and the agent's."""
 
-from __future__ import annotations
-
 import fcntl
 import json
 import os
@@ -13,7 +11,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from simlease.cli import acquire, output
-from simlease.cli.daemon import report
 from simlease.cli.invocation import Invocation, usage
 from simlease.client.calls import SLOW_WORK, Client, Json
 from simlease.config.agent_device import (
@@ -35,8 +32,7 @@ _NPM_FILES = {"node_modules", "package.json", "package-lock.json"}
 def setup(call: Invocation) -> int:
     from simlease.config.load import load_settings
 
-    call.offer_json()
-    call.parse()
+    call.parse(json=True)
     if call.is_gateway:
         raise usage("A gateway needs no agent-device.", "Run this on each worker.")
     home = call.home()
@@ -52,8 +48,7 @@ def setup(call: Invocation) -> int:
     if not settings.enabled:
         output.notice("agentDevice.enabled is false, so this worker does not serve agent-device.")
     fields = {"version": AGENT_DEVICE_VERSION, "node": node, "packages": folder}
-    report(
-        call,
+    call.report(
         {"status": "installed" if changed else "up-to-date", **fields},
         f"agent-device {AGENT_DEVICE_VERSION} is in {folder}. "
         "Next: simlease agent-device profile agent.json --platform web",
@@ -155,8 +150,7 @@ def profile(call: Invocation) -> None:
     call.add("file", metavar="FILE", help="the file to write, which must be new")
     call.add("--platform", required=True, type=str.lower, choices=tuple(_BACKENDS))
     call.add("--label", metavar="TEXT", default="agent-device", help="the label of its token")
-    call.offer_json()
-    args = call.parse()
+    args = call.parse(json=True)
     daemon = call.client.call("GET", "/status")["daemon"]
     url, path = _public_url(call.client, daemon), os.path.abspath(args.file)
     # The file first, so that no token is made whose secret has nowhere to go.

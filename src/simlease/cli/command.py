@@ -5,8 +5,6 @@ descendants are therefore found by their parents and by a tag that they inherit.
 for the same tag, in case this process is killed.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Shell completion. The scripts know no command: at each Tab they ask this one."""
 
-from __future__ import annotations
-
 import shlex
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -92,8 +90,15 @@ class _Declaration(Invocation):
                 self.values[name] = choices
 
     def parse(
-        self, *, tail: str = "", tail_after: int = 0, tail_has_flags: bool = False
+        self,
+        *,
+        json: bool = False,
+        tail: str = "",
+        tail_after: int = 0,
+        tail_has_flags: bool = False,
     ) -> NoReturn:
+        if json:
+            self.flags["--json"] = "print JSON"
         self.tail_after, self.tail_has_flags = tail_after if tail else None, tail_has_flags
         raise _Declared
 

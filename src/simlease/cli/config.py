@@ -1,11 +1,8 @@
 """`config`, `config get`, `config set` and `config check`, which need no daemon."""
 
-from __future__ import annotations
-
 import os
 
 from simlease.cli import output
-from simlease.cli.daemon import report
 from simlease.cli.invocation import Invocation
 from simlease.config import edit, view
 from simlease.config.home import CONFIG_FILE
@@ -37,15 +34,14 @@ def put(call: Invocation) -> None:
 
 
 def check(call: Invocation) -> None:
-    from simlease.config.review import review  # It imports ssl, which the others do not need.
+    from simlease.config.lint import lint  # It imports ssl, which the others do not need.
 
-    call.offer_json()
-    call.parse()
-    problems = review(call.home(), gateway=call.is_gateway)
+    call.parse(json=True)
+    problems = lint(call.home(), gateway=call.is_gateway)
     if problems:
         for problem in problems[:-1]:
             output.error(problem, as_json=call.wants_json)
         raise problems[-1]
     path = os.path.join(call.home(), CONFIG_FILE)
     found = "has no problem" if os.path.exists(path) else "does not exist, so the defaults apply"
-    report(call, {"status": "ok", "file": path}, f"{path} {found}.")
+    call.report({"status": "ok", "file": path}, f"{path} {found}.")

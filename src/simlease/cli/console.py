@@ -1,7 +1,5 @@
 """`simlease console`: open the daemon's web page, signed in."""
 
-from __future__ import annotations
-
 import os
 import sys
 import webbrowser

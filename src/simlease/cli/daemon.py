@@ -1,7 +1,5 @@
 """`daemon start`, `run`, `stop`, `status` and `logs`. Only the first two start anything."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os
@@ -26,7 +24,7 @@ def run(call: Invocation) -> int:
     from simlease.system.init import fork_if_pid_1
     from simlease.system.process_settings import drop_starters_settings, reset_signals
 
-    with _listening_as_told(call):
+    with _saving_listen_flags(call, offer_json=False):
         pass
     reset_signals()
     if ON_DEMAND in os.environ:
@@ -38,22 +36,19 @@ def run(call: Invocation) -> int:
 
 
 def start(call: Invocation) -> None:
-    call.offer_json()
-    with _listening_as_told(call):
+    with _saving_listen_flags(call, offer_json=True):
         client = Client(call.daemon(), on_version=call.check_version)
         daemon = client.call("GET", "/status")["daemon"]
-    report(call, {"status": "running", "pid": daemon["pid"]}, _running(daemon))
+    call.report({"status": "running", "pid": daemon["pid"]}, _running(daemon))
 
 
 def stop(call: Invocation) -> None:
-    call.offer_json()
-    call.parse()
+    call.parse(json=True)
     if (stopped := call.daemon().stop()) is None:
-        report(call, {"status": "not-running"}, "The daemon is not running.")
+        call.report({"status": "not-running"}, "The daemon is not running.")
         return
     how = "did not respond and was killed" if stopped.killed else "has stopped"
-    report(
-        call,
+    call.report(
         {"status": "stopped", "pid": stopped.pid, "killed": stopped.killed},
         f"The daemon (pid {stopped.pid}) {how}. Devices and leases are kept, "
         "except agent-device's leases, which end.",
@@ -61,8 +56,7 @@ def stop(call: Invocation) -> None:
 
 
 def status(call: Invocation) -> None:
-    call.offer_json()
-    call.parse()
+    call.parse(json=True)
     endpoint = call.daemon()
     holder = endpoint.find()
     if holder.state == "serving":
@@ -70,25 +64,23 @@ def status(call: Invocation) -> None:
         state = client.call("GET", "/status", patience=Patience(10_000, outage_ms=0))
         if inherited := inherited_by(endpoint):
             state["inherited"] = inherited
-        report(call, {"status": "running", **state}, _running(state["daemon"]))
+        call.report({"status": "running", **state}, _running(state["daemon"]))
     elif holder.state == "gone":
-        report(call, {"status": "not-running"}, "The daemon is not running.")
+        call.report({"status": "not-running"}, "The daemon is not running.")
     elif holder.state == "deaf":
-        report(
-            call,
+        call.report(
             {"status": "unresponsive", "pid": holder.pid},
             f"The daemon (pid {holder.pid}) does not respond. "
             f"`{endpoint.cli} daemon start` replaces it.",
         )
     else:
         sentence = f"The daemon (pid {holder.pid}) is {holder.state}."
-        report(call, {"status": holder.state, "pid": holder.pid}, sentence)
+        call.report({"status": holder.state, "pid": holder.pid}, sentence)
 
 
 def logs(call: Invocation) -> None:
-    call.offer_json()
     call.switch("--follow", "keep printing new lines")
-    args = call.parse()
+    args = call.parse(json=True)
     batches = _read_log(residence(call.home()).log)
     lines = next(batches)[-_LOG_LINES:]
     while True:
@@ -113,18 +105,11 @@ def _for_a_person(line: str) -> str:
     return "\n".join(map(output.printable, lines))
 
 
-def report(call: Invocation, fields: Json, sentence: str) -> None:
-    if call.wants_json:
-        output.result(fields)
-    else:
-        output.text(output.printable(sentence))
-
-
 @contextmanager
-def _listening_as_told(call: Invocation) -> Iterator[None]:
+def _saving_listen_flags(call: Invocation, *, offer_json: bool) -> Iterator[None]:
     """Keeps --listen and --plain-http in config.toml, unless the block fails."""
     call.add("--listen", type=_host_and_port, metavar="HOST:PORT", help="kept in config.toml")
-    args = call.parse()
+    args = call.parse(json=offer_json)
     if args.listen is None:
         if args.plain_http:
             raise usage("--plain-http goes with --listen.", "Or set http.tls to false.")

@@ -1,7 +1,5 @@
 """Using a leased device through the daemon: `exec`, the vendors' tools and `screenshot`."""
 
-from __future__ import annotations
-
 import binascii
 import functools
 import itertools

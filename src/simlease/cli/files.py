@@ -1,7 +1,5 @@
 """`files put`, `get`, `list` and `delete`: the lease's folder, where remote commands run."""
 
-from __future__ import annotations
-
 import os
 from argparse import Namespace
 

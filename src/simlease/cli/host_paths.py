@@ -4,8 +4,6 @@ Only the places where a verb is known to take one count: a word that merely happ
 of a local file is never sent anywhere.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Tells a caller when its device gets other variables than the caller's own."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """The one command that puts a new token to use on another machine."""
 
-from __future__ import annotations
-
 import shlex
 
 from simlease.client.calls import Json

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from simlease._version import __version__
 from simlease.cli import output
-from simlease.client.calls import Client
+from simlease.client.calls import Client, Json
 from simlease.client.choose import choose_endpoint, wants_gateway
 from simlease.client.endpoint import Endpoint
 from simlease.config.home import find_home
@@ -84,15 +84,17 @@ class Invocation:
     def switch(self, name: str, help: str) -> None:
         self.add(name, action="store_true", help=help)
 
-    def offer_json(self) -> None:
-        self.switch("--json", "print JSON")
-
     def refuse(self, *flags: str) -> None:
         """Name flags that simlock has and simlease does not."""
         self._not_built += flags
 
     def parse(
-        self, *, tail: str = "", tail_after: int = 0, tail_has_flags: bool = False
+        self,
+        *,
+        json: bool = False,
+        tail: str = "",
+        tail_after: int = 0,
+        tail_has_flags: bool = False,
     ) -> argparse.Namespace:
         """`tail` describes words that belong to another program, and come back as `args.tail`.
 
@@ -100,6 +102,8 @@ class Invocation:
         words have gone by. With `tail_has_flags`, a flag that is not ours starts them too.
         Nothing in them is read as ours.
         """
+        if json:
+            self.switch("--json", "print JSON")
         self.add("--url", help="call the daemon at this URL (default: SIMLEASE_URL)")
         self.add("--token", help="the token for --url (default: SIMLEASE_TOKEN)")
         self.add("--pin", help="trust only this certificate (default: SIMLEASE_PIN)")
@@ -172,6 +176,17 @@ class Invocation:
     def shows_table(self) -> bool:
         """For a command whose output is JSON unless a person is looking."""
         return not self.wants_json and output.is_terminal(output.STDOUT)
+
+    def show(self, value: Any, view: Callable[[Any], None], *, even_if_piped: bool = False) -> None:
+        """Prints `value` with `view` at a terminal, and as JSON in a pipe or with --json."""
+        if self.shows_table or (even_if_piped and not self.wants_json):
+            view(value)
+        else:
+            output.result(value)
+
+    def report(self, fields: Json, sentence: str) -> None:
+        """Prints the sentence, or the fields with --json."""
+        self.show(fields, lambda _: output.text(output.printable(sentence)), even_if_piped=True)
 
     def confirm(self, question: str) -> None:
         if self._args.yes:

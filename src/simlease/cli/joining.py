@@ -1,14 +1,11 @@
 """`join` and `leave`: whether this machine's worker belongs to a fleet."""
 
-from __future__ import annotations
-
 import json
 import os
 import time
 from contextlib import suppress
 
 from simlease.cli import acquire
-from simlease.cli.daemon import report
 from simlease.cli.invocation import Invocation, usage
 from simlease.client.calls import Client
 from simlease.client.local import LocalEndpoint
@@ -28,8 +25,7 @@ _POLL_SECONDS = 0.05
 def join(call: Invocation) -> int:
     call.add("gateway_url", metavar="URL", help="the gateway; separate several with commas")
     call.add("--label", metavar="TEXT", help="this worker's name (default: the host's)")
-    call.offer_json()
-    args = call.parse()
+    args = call.parse(json=True)
     daemon = _worker(call)
     if not (token := (args.token or os.environ.get("SIMLEASE_TOKEN", "")).strip()):
         raise usage(
@@ -57,23 +53,22 @@ def join(call: Invocation) -> int:
             return failure.exit_code
         raise
     sentence = f"Joined {args.gateway_url}. This machine's own agents are served as before."
-    report(call, {"status": "joined", "url": args.gateway_url}, sentence)
+    call.report({"status": "joined", "url": args.gateway_url}, sentence)
     return 0
 
 
 def leave(call: Invocation) -> None:
-    call.offer_json()
-    call.parse()
+    call.parse(json=True)
     daemon = _worker(call)
     if not load_settings(call.home())[0].gateway.url:
-        report(call, {"status": "not-joined"}, "This machine has joined no gateway.")
+        call.report({"status": "not-joined"}, "This machine has joined no gateway.")
         return
     with set_keys(call.home(), _UNJOINED):
         pass
     if daemon.find().state != "gone":
         _restart(daemon)
     sentence = "Left the fleet. Leases that were taken through it end when their TTLs have run."
-    report(call, {"status": "left"}, sentence)
+    call.report({"status": "left"}, sentence)
 
 
 def _worker(call: Invocation) -> LocalEndpoint:

@@ -1,7 +1,5 @@
 """Finds the command, runs it, and turns whatever ends it into an exit code."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable
@@ -77,6 +75,7 @@ _NOT_BUILT = (
     *("alerts", "baseline", "component"),
     *("rotate", "seed", "setup", "update", "warm"),
 )
+_SEE_HELP = "`simlease --help` lists the commands."
 _SIGINT, _SIGPIPE = 128 + 2, 128 + 13
 
 
@@ -141,7 +140,7 @@ def _without_command(name: str, rest: list[str]) -> int:
         output.text(_overview(list(COMMANDS)))
     else:
         message = "Name a command before its flags." if rest else "Name a command."
-        raise usage(message, "`simlease --help` lists the commands.")
+        raise usage(message, _SEE_HELP)
     return 0
 
 
@@ -154,9 +153,7 @@ def _suggest(word: str) -> str:
         or [first for first in sorted(firsts) if sorted(first) == sorted(word)]
         or get_close_matches(word, {*firsts, "--version"}, 1)
     )
-    if not close:
-        return "`simlease --help` lists the commands."
-    return f"Did you mean {' or '.join(f'`{each}`' for each in close)}?"
+    return f"Did you mean {' or '.join(f'`{each}`' for each in close)}?" if close else _SEE_HELP
 
 
 def _overview(names: list[str]) -> str:

@@ -3,8 +3,6 @@
 Writes are unbuffered, so a line is out before the next wait and any thread may print.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import select

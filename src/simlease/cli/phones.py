@@ -1,8 +1,5 @@
 """`device add` and `device remove`: which phones an operator lends."""
 
-from __future__ import annotations
-
-from simlease.cli import output
 from simlease.cli.invocation import Invocation
 from simlease.client.calls import SLOW_WORK, Json, route
 
@@ -10,22 +7,17 @@ from simlease.client.calls import SLOW_WORK, Json, route
 def add(call: Invocation) -> None:
     call.add("--platform", required=True, help="ios or android")
     call.add("id", metavar="ID", help="the phone's UDID or adb serial")
-    call.offer_json()
-    args = call.parse()
+    args = call.parse(json=True)
     body = {"platform": args.platform, "id": args.id}
     _report(call, "Enrolled", call.client.call_once("POST", "/devices", body, patience=SLOW_WORK))
 
 
 def remove(call: Invocation) -> None:
     call.add("id", metavar="ID", help="the phone's UDID or adb serial, or simlease's id for it")
-    call.offer_json()
-    args = call.parse()
+    args = call.parse(json=True)
     _report(call, "Removed", call.client.call_once("DELETE", route("/devices/{}", args.id)))
 
 
 def _report(call: Invocation, done: str, device: Json) -> None:
-    if call.wants_json:
-        output.result(device)
-        return
     kind = "{model}, {platform} {osVersion}".format_map(device["spec"])
-    output.text(output.printable(f"{done} {device['driverDeviceId']} ({kind}), {device['id']}."))
+    call.report(device, f"{done} {device['driverDeviceId']} ({kind}), {device['id']}.")

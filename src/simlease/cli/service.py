@@ -4,8 +4,6 @@ Both managers kill a service's children when it stops, unless told not to. Devic
 the daemon, so both are told.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import plistlib
@@ -13,7 +11,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from simlease.cli.daemon import report
 from simlease.cli.invocation import Invocation, usage
 from simlease.config.load import load_settings
 from simlease.config.service_variables import FILE_NAME, encode_variables, select_variables
@@ -30,8 +27,7 @@ _KEPT_VARIABLES = (
 
 
 def install(call: Invocation) -> None:
-    call.offer_json()
-    call.parse()
+    call.parse(json=True)
     home = call.home()
     manager, endpoint = _find_manager(home), call.daemon()
     # The manager would restart a daemon with bad settings for ever.
@@ -56,24 +52,21 @@ def install(call: Invocation) -> None:
             _store(path, former)
         raise
     saved = f" Saved {', '.join(sorted(private))} in {Path(home, FILE_NAME)}." if private else ""
-    report(
-        call,
+    call.report(
         {"status": "installed", "manager": manager.kind, "path": str(manager.file)},
         f"Installed {manager.file}. {manager.kind} starts the daemon now and at each login.{saved}",
     )
 
 
 def uninstall(call: Invocation) -> None:
-    call.offer_json()
-    call.parse()
+    call.parse(json=True)
     manager = _find_manager(call.home())
     _store(Path(call.home(), FILE_NAME), None)
     if not manager.file.exists():
-        report(call, {"status": "not-installed"}, "The daemon is not installed as a service.")
+        call.report({"status": "not-installed"}, "The daemon is not installed as a service.")
         return
     manager.remove()
-    report(
-        call,
+    call.report(
         {"status": "uninstalled", "manager": manager.kind, "path": str(manager.file)},
         f"Removed {manager.file}. Commands start the daemon on demand. "
         "Leases are kept, except agent-device's, which end.",

@@ -1,7 +1,5 @@
 """Lets a tool on another machine read and write the caller's paths, through the lease's folder."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 

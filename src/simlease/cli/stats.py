@@ -1,12 +1,9 @@
 """`stats`: who used what, and how long they waited."""
 
-from __future__ import annotations
-
 import argparse
 import csv
 import io
 import re
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from simlease.cli import output, tables
@@ -26,8 +23,7 @@ def stats(call: Invocation) -> None:
     call.add("--from", dest="start", type=_moment, help="its start, as in 2026-03-01T09:00")
     call.add("--to", dest="end", type=_moment, help="its end (default: now)")
     call.switch("--csv", "print CSV")
-    call.offer_json()
-    args = call.parse()
+    args = call.parse(json=True)
     if args.csv and call.wants_json:
         raise usage("--csv and --json cannot go together.", "Pass one of them.")
     if args.since is not None and args.start is not None:
@@ -89,17 +85,13 @@ def _csv(reply: Json) -> str:
     # Quoted, or a spreadsheet that splits at semicolons would find cells inside a name.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["group", "name", "label", *_COUNTS, *_TIMES])
-    for group, row in _rows(reply):
+    rows = [("total", reply["totals"])]
+    rows += [(group, row) for group in _GROUPS for row in reply[f"{group}s"]]
+    rows += [("series", {**point, "name": _iso(point["from"])}) for point in reply["series"]]
+    for group, row in rows:
         names = (_as_text(row.get(name, "")) for name in ("name", "label"))
         writer.writerow([group, *names, *(row.get(name) for name in (*_COUNTS, *_TIMES))])
     return text.getvalue()
-
-
-def _rows(reply: Json) -> Iterator[tuple[str, Json]]:
-    yield "total", reply["totals"]
-    for group in _GROUPS:
-        yield from ((group, row) for row in reply[f"{group}s"])
-    yield from (("series", {**point, "name": _iso(point["from"])}) for point in reply["series"])
 
 
 def _as_text(name: str) -> str:

@@ -1,7 +1,5 @@
 """How each reply reads to a person."""
 
-from __future__ import annotations
-
 import time
 
 from simlease.cli.tables import Cell, Styled, line, table
@@ -168,24 +166,24 @@ def identity(caller: Json) -> None:
     line(Styled(caller["name"], "bold"), f": {caller['role']}, through {via}")
 
 
-def tokens(rows: list[Json]) -> None:
+def tokens(reply: Json) -> None:
     _list(
         "There are no tokens. `simlease token create --role agent` makes one.",
         ("TOKEN", "ROLE", "AGE", "LABEL"),
-        [(t["id"], t["role"], _age(t["createdAt"]), t.get("label", "")) for t in rows],
+        [(t["id"], t["role"], _age(t["createdAt"]), t.get("label", "")) for t in reply["tokens"]],
     )
 
 
-def findings(rows: list[Json]) -> None:
+def findings(reply: Json) -> None:
     cells: list[tuple[Cell, Cell]] = []
-    for finding in rows:
+    for finding in reply["findings"]:
         state = "fixed" if finding.get("fixed") else finding["severity"]
         cells.append((_state(state), finding["message"]))
         if hint := finding.get("hint"):
             cells.append(("", Styled(hint, "bold")))
     if cells:
         table(("", ""), cells)
-    if all(f["severity"] == "info" or f.get("fixed") for f in rows):
+    if all(f["severity"] == "info" or f.get("fixed") for f in reply["findings"]):
         line(Styled("No problems found.", "green"))
 
 

@@ -1,7 +1,5 @@
 """Which lease a command means, when naming it is optional."""
 
-from __future__ import annotations
-
 import os
 
 from simlease.cli.invocation import Invocation, usage

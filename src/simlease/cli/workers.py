@@ -1,20 +1,13 @@
 """`worker list`, `drain`, `undrain` and `remove`."""
 
-from __future__ import annotations
-
 from simlease.cli import output, views
 from simlease.cli.invocation import Invocation
 from simlease.client.calls import route
 
 
 def listing(call: Invocation) -> None:
-    call.offer_json()
-    call.parse()
-    reply = call.client.call("GET", "/workers")
-    if call.shows_table:
-        views.workers(reply["workers"])
-    else:
-        output.result(reply)
+    call.parse(json=True)
+    call.show(call.client.call("GET", "/workers"), lambda reply: views.workers(reply["workers"]))
 
 
 def drain(call: Invocation) -> None:

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
+from simlease.config.home import from_home
 from simlease.contract.errors import SimleaseError
 
 # Exact, because simlease relies on how this version starts its daemon and finds agent-browser.
@@ -41,7 +42,7 @@ def find_installation(home: str, node: str | None, packages: str | None) -> Inst
 
 
 def packages_folder(home: str, packages: str | None) -> str:
-    return _from_home(home, packages or "agent-device")
+    return os.path.abspath(from_home(home, packages or "agent-device"))
 
 
 def check_packages(folder: str) -> None:
@@ -62,7 +63,7 @@ def check_packages(folder: str) -> None:
 def find_node(home: str, node: str | None) -> str:
     """The one that is set, or else the first on PATH that is new enough."""
     if node and os.sep in node:
-        candidates = [shutil.which(_from_home(home, node))]
+        candidates = [shutil.which(os.path.abspath(from_home(home, node)))]
     else:
         candidates = [shutil.which(node or "node", path=folder) for folder in os.get_exec_path()]
     problems = []
@@ -78,10 +79,6 @@ def find_node(home: str, node: str | None) -> str:
         f"and {problems[0] if problems else absent}.",
         hint="Install one, then run `simlease config set agentDevice.node PATH`.",
     )
-
-
-def _from_home(home: str, path: str) -> str:
-    return os.path.abspath(os.path.join(home, os.path.expanduser(path)))
 
 
 def _package(folder: str, name: str) -> str:

@@ -7,11 +7,11 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from simlease.config import schema
+from simlease.config.constraints import check_constraints
 from simlease.config.keys import Key, Problem, quote
 from simlease.config.redact import redact
-from simlease.config.rules import check_rules
 from simlease.config.settings import VERSION, Settings
-from simlease.config.unknown import simlock_key, unknown_key
+from simlease.config.unknown_keys import simlock_key, unknown_key
 from simlease.config.values import BadValue, read_value
 from simlease.contract.policy import LeasePolicy
 
@@ -39,7 +39,7 @@ def check(tables: dict[str, Any]) -> Checked:
         fault, _, place = str(error).partition(" - at `$.")
         problem = Problem(tuple(place.rstrip("`").split(".")), "is not valid", f"{fault}.")
         return Checked(Settings(), [*reader.errors, problem], reader.warnings)
-    errors = [*reader.errors, *check_rules(settings)]
+    errors = [*reader.errors, *check_constraints(settings)]
     return Checked(_fold_platform_names(settings), errors, reader.warnings)
 
 

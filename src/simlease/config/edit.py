@@ -18,12 +18,13 @@ from tomlkit.exceptions import TOMLKitError
 
 from simlease.config import schema
 from simlease.config.check import Checked, check
-from simlease.config.file import DEPTH, FILE_BYTES, ConfigFile, file_error, is_too_deep, read_file
+from simlease.config.file import DEPTH, FILE_BYTES, ConfigFile, file_error, read_file
 from simlease.config.home import CONFIG_FILE
-from simlease.config.keys import Problem, dotted, fold_pool_name, parse_key
+from simlease.config.keys import Problem, dotted, fold_pool_name, lookup, parse_key
 from simlease.config.settings import VERSION
-from simlease.config.unknown import kind_at
+from simlease.config.unknown_keys import kind_at
 from simlease.config.view import as_shown
+from simlease.contract.limits import too_deep
 
 UNSET = "null"
 
@@ -44,10 +45,7 @@ def set_key(home: str, key: str, text: str) -> Any:
     with _writing(path), _locked(home):
         edited, checked = _edit(read_file(path), parts, text)
         replace_file(path, edited.to_bytes())
-    shown: Any = as_shown(checked.settings)
-    for name in fold_pool_name(parts):
-        shown = shown.get(name) if isinstance(shown, dict) else None
-    return shown
+    return lookup(as_shown(checked.settings), *fold_pool_name(parts))
 
 
 @contextlib.contextmanager
@@ -92,12 +90,12 @@ def _edit(file: ConfigFile, key: _Key, text: str) -> tuple[ConfigFile, Checked]:
     kind = kind_at(key)
     if isinstance(kind, Problem):
         # Removing a misspelt key is a repair.
-        if text != UNSET or not _has(before, key):
+        if text != UNSET or lookup(before, *key) is None:
             raise kind.error("USAGE", file.path)
         value = None
     else:
         value = None if text == UNSET else _parse_value(kind, text)
-    if is_too_deep(value, max(DEPTH - len(key), 0)) or len(key) > DEPTH:
+    if too_deep(value, max(DEPTH - len(key), 0)) or len(key) > DEPTH:
         raise Problem(key, "nests too deeply", "Flatten it.").error("USAGE", file.path)
     after = copy.deepcopy(before)
     _put(after, key, value)
@@ -120,10 +118,6 @@ def _as_spelt_in(tables: dict[str, Any], key: _Key) -> _Key:
         name = next((name for name in pools if name.lower() == key[1].lower()), key[1])
         return ("pools", name, *key[2:])
     return key
-
-
-def _has(node: object, key: _Key) -> bool:
-    return not key or (isinstance(node, dict) and key[0] in node and _has(node[key[0]], key[1:]))
 
 
 def _parse_value(kind: inspect.Type, text: str) -> object:

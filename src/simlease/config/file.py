@@ -9,6 +9,7 @@ import unicodedata
 from typing import Any, NamedTuple
 
 from simlease.contract.errors import SimleaseError
+from simlease.contract.limits import too_deep
 
 FILE_BYTES = 1 << 20
 DEPTH = 16
@@ -29,28 +30,19 @@ class ConfigFile(NamedTuple):
         return self.text.replace("\n", self.line_end).encode(self.encoding, "surrogateescape")
 
     def parse(self) -> dict[str, Any]:
-        too_deep = f"it nests more than {DEPTH} levels deep"
-        if re.search(_ENDLESS_KEY, self.text):
-            raise file_error(self.path, too_deep, "Flatten it.")
         try:
-            tables = tomllib.loads(self.text)
+            if not re.search(_ENDLESS_KEY, self.text):
+                tables = tomllib.loads(self.text)
+                if not too_deep(tables, DEPTH):
+                    return tables
         except tomllib.TOMLDecodeError as error:
             fix = _syntax_fix(self.text, str(error))
             raise file_error(self.path, f"it is not valid TOML: {error}"[:300], fix) from None
-        except RecursionError:
-            raise file_error(self.path, too_deep, "Flatten it.") from None
         except ValueError:
             raise file_error(self.path, "a number in it is too long", "Shorten it.") from None
-        if is_too_deep(tables):
-            raise file_error(self.path, too_deep, "Flatten it.")
-        return tables
-
-
-def is_too_deep(value: object, room: int = DEPTH) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    inner = value.values() if isinstance(value, dict) else value
-    return room == 0 or any(is_too_deep(item, room - 1) for item in inner)
+        except RecursionError:
+            pass
+        raise file_error(self.path, f"it nests more than {DEPTH} levels deep", "Flatten it.")
 
 
 def file_error(path: str, fault: str, fix: str) -> SimleaseError:

@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from simlease.contract.errors import SimleaseError
 from simlease.contract.text import is_one_line
@@ -67,6 +67,13 @@ def parse_key(text: str) -> tuple[str, ...]:
             hint="Join the table and the name with a dot, as in lease.defaultTtlMs.",
         )
     return tuple(parts)
+
+
+def lookup(node: Any, *names: str) -> Any:
+    """The value that these names lead to in nested tables, or None."""
+    for name in names:
+        node = node.get(name) if isinstance(node, dict) else None
+    return node
 
 
 def fold_pool_name(key: tuple[str, ...]) -> tuple[str, ...]:

@@ -4,12 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from simlease.contract.policy import Duration, FleetPolicy, Period, Policy, Positive, Table
+from simlease.contract.policy import MINUTE, Duration, FleetPolicy, Period, Policy, Positive, Table
 from simlease.contract.records import DeviceClass
 
 VERSION = 1
-
-_MINUTE = 60_000
 
 Port = Annotated[int, Meta(ge=0, le=65_535)]
 
@@ -50,11 +48,11 @@ class AgentDevice(Table, frozen=True):
 
 
 class ExecSettings(Table, frozen=True):
-    timeout_ms: Period = 10 * _MINUTE
+    timeout_ms: Period = 10 * MINUTE
 
 
 class EventLog(Table, frozen=True):
-    retention_ms: Period = 7 * 1_440 * _MINUTE
+    retention_ms: Period = 7 * 1_440 * MINUTE
     max_events: Positive = 1_000_000
 
 
@@ -70,7 +68,7 @@ class Platform(Table, frozen=True):
 class Web(Platform, frozen=True):
     executable: str | None = None
     args: tuple[str, ...] = ()
-    start_timeout_ms: Period = _MINUTE
+    start_timeout_ms: Period = MINUTE
 
 
 class IosModels(Table, frozen=True):
@@ -85,8 +83,8 @@ class Ios(Platform, frozen=True):
     default_models: IosModels = IosModels()
     device_root: str | None = None
     max_seeds: Annotated[int, Meta(ge=0)] = 3
-    start_timeout_ms: Period = 5 * _MINUTE
-    timeout_ms: Period = _MINUTE
+    start_timeout_ms: Period = 5 * MINUTE
+    timeout_ms: Period = MINUTE
 
 
 class Android(Platform, frozen=True):
@@ -99,9 +97,9 @@ class Android(Platform, frozen=True):
     args: tuple[str, ...] = ()
     default_models: dict[str, str] = {}
     """By class."""
-    boot_timeout_ms: Period = 5 * _MINUTE
-    snapshot_timeout_ms: Period = 2 * _MINUTE
-    tool_timeout_ms: Period = _MINUTE
+    boot_timeout_ms: Period = 5 * MINUTE
+    snapshot_timeout_ms: Period = 2 * MINUTE
+    tool_timeout_ms: Period = MINUTE
     phone_wait_ms: Period = 15_000
 
 
@@ -121,7 +119,7 @@ class Pool(Table, frozen=True, forbid_unknown_fields=True):
     check: str | None = None
     stop: str | None = None
     screenshot: str | None = None
-    timeout_ms: Period = _MINUTE
+    timeout_ms: Period = MINUTE
     create_timeout_ms: Period | None = None
     destroy_timeout_ms: Period | None = None
     start_timeout_ms: Period | None = None

@@ -10,7 +10,7 @@ from simlease.config.keys import Problem, fold_pool_name, parse_key
 from simlease.config.load import load_settings
 from simlease.config.redact import redact
 from simlease.config.settings import Settings
-from simlease.config.unknown import kind_at
+from simlease.config.unknown_keys import kind_at
 
 
 def show(home: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 from simlease.contract.limits import DURATION_MS, MIN_TTL_MS
 from simlease.contract.records import DeviceClass
 
-_MINUTE = 60_000
+MINUTE = 60_000
 
 Duration = Annotated[int, Meta(ge=0, le=DURATION_MS)]
 Period = Annotated[int, Meta(ge=MIN_TTL_MS, le=DURATION_MS)]
@@ -20,14 +20,14 @@ class Table(Struct, frozen=True, rename="camel"):
 
 
 class LeasePolicy(Table, frozen=True):
-    default_ttl_ms: Period = 15 * _MINUTE
-    max_ttl_ms: Period = 240 * _MINUTE
+    default_ttl_ms: Period = 15 * MINUTE
+    max_ttl_ms: Period = 240 * MINUTE
     max_per_requester: Positive = 1
     max_waiting: Positive = 10_000
-    abandon_after_ms: Period = _MINUTE
-    request_retention_ms: Period = 10 * _MINUTE
+    abandon_after_ms: Period = MINUTE
+    request_retention_ms: Period = 10 * MINUTE
     max_request_records: Positive = 10_000
-    ended_id_retention_ms: Period = 1_440 * _MINUTE
+    ended_id_retention_ms: Period = 1_440 * MINUTE
 
 
 class CapacityPolicy(Table, frozen=True):
@@ -38,8 +38,8 @@ class CapacityPolicy(Table, frozen=True):
 
 
 class IdlePolicy(Table, frozen=True):
-    shutdown_after_ms: Duration = 10 * _MINUTE
-    delete_after_ms: Duration = 60 * _MINUTE
+    shutdown_after_ms: Duration = 10 * MINUTE
+    delete_after_ms: Duration = 60 * MINUTE
 
 
 class HealthPolicy(Table, frozen=True):
@@ -54,7 +54,7 @@ class QuarantinePolicy(Table, frozen=True):
     max_retries: Count = 3
     retry_backoff_ms: Period = 5_000
     retry_backoff_multiplier: Annotated[float, Meta(ge=1, le=100)] = 2
-    max_retry_backoff_ms: Period = 5 * _MINUTE
+    max_retry_backoff_ms: Period = 5 * MINUTE
 
 
 class WarmTarget(Table, frozen=True):
@@ -83,7 +83,7 @@ class Policy(Table, frozen=True):
 class FleetPolicy(Table, frozen=True):
     """How long a gateway waits for its workers."""
 
-    grace_ms: Duration = _MINUTE
-    away_ms: Duration = 5 * _MINUTE
+    grace_ms: Duration = MINUTE
+    away_ms: Duration = 5 * MINUTE
     redispatch_ms: Duration = 10_000
-    disconnected_retention_ms: Period = 1_440 * _MINUTE
+    disconnected_retention_ms: Period = 1_440 * MINUTE

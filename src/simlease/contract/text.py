@@ -15,5 +15,12 @@ def is_one_line(text: str) -> bool:
     return re.search(_NOT_IN_A_LINE, text) is None
 
 
+def fold_name(name: str) -> str:
+    """Models and image tags are compared in this form, which ignores case and spacing."""
+    import unicodedata  # The CLI imports this module at every start, and never gets here.
+
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 def as_one_line(text: str) -> str:
     return re.sub(_NOT_IN_A_LINE, "", text)

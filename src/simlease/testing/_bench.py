@@ -23,6 +23,7 @@ from simlease.testing._report import NotRun, require
 Step = Literal["create", "start", "reset", "stop"]
 
 _HOLDER = "holder"
+_NO_PHONES = "The suite wipes devices, so it does not run on phones."
 
 
 class Refusal(SimleaseError):
@@ -53,7 +54,7 @@ class Bench:
         self._factory, self._model, self._guard = factory, model, guard
         self._driver = factory(self.host)
         if isinstance(self._driver, PhoneDriver):
-            raise Refusal("USAGE", "The suite wipes devices, so it does not run on phones.")
+            raise Refusal("USAGE", _NO_PHONES)
         self.probe = probe or BUILT_IN.get(self._driver.platform)
         self.is_fixed = False
         self.devices: dict[str, Handle] = {}
@@ -76,7 +77,7 @@ class Bench:
     def accept(self, offer: Offer) -> None:
         self.offer, self.is_fixed = offer, offer.fixed is not None
         if any(kind.spec.physical for kind in offer.kinds):
-            raise Refusal("USAGE", "The suite wipes devices, so it does not run on phones.")
+            raise Refusal("USAGE", _NO_PHONES)
         if self._model is None:
             kinds = [k for k in offer.kinds if offer.default_class in (None, k.device_class)]
         else:

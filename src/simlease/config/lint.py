@@ -1,17 +1,28 @@
-"""Settings that load, but would be ignored, would never match, or would be refused later.
+"""`simlease config check`: every problem of a config.toml, and of the files that it names.
 
-None of these stops a daemon. `simlease config check` fails on them.
+Besides the errors that stop a daemon, it finds settings that load but would be ignored, would never
+match a device, or would be refused later.
 """
 
+import os
 import re
-import unicodedata
+import shutil
+import ssl
 from collections.abc import Collection, Iterator
+from importlib.metadata import entry_points
 from typing import Any, get_args
 
-from simlease.config.keys import Key, Problem, quote
+from simlease.config.check import check
+from simlease.config.file import file_error, read_file
+from simlease.config.home import CONFIG_FILE, from_home
+from simlease.config.keys import Key, Problem, lookup, quote
+from simlease.config.load import unread_files
 from simlease.config.settings import Pool, Settings
+from simlease.config.store_limits import node_ttl_problem
+from simlease.contract.errors import SimleaseError
 from simlease.contract.policy import WarmTarget
 from simlease.contract.records import DeviceClass
+from simlease.contract.text import fold_name
 from simlease.contract.versions import parse_os_range
 
 _BUILT_IN = ("web", "ios", "android")
@@ -29,21 +40,76 @@ _ONLY_ON_A_GATEWAY = (
 _OWN_BROWSER_FLAGS = ("user-data-dir", "remote-debugging-port")
 _OWN_EMULATOR_FLAGS = ("avd", "port", "ports")
 _OWN_VARIABLES = r"SIMLEASE_(?:HOME|POOL|DEVICE|DEVICE_ID|DEVICE_DIR|OUTPUT)"
+_STORE_SCHEMES = ("sqlite:/", "postgres://", "postgresql://", "s3://", "gs://", "az://")
 _REMOVE = "Remove it."
 
 
-def ineffective_settings(
+def lint(home: str, *, gateway: bool) -> list[SimleaseError]:
+    """A BAD_CONFIG for each problem, first those that stop the daemon. Starts nothing.
+
+    Raises BAD_CONFIG for a file that cannot be parsed.
+    """
+    path = os.path.join(home, CONFIG_FILE)
+    tables = read_file(path).parse()
+    settings, errors, warnings = check(tables)
+    problems = [*errors, *filter(None, [node_ttl_problem(settings.gateway, os.environ)]), *warnings]
+    if not any(problem.key == ("version",) for problem in errors):
+        plugins = {point.name.lower() for point in entry_points(group="simlease.drivers")}
+        problems += _unusable_tls_or_store(settings, home)
+        problems += () if gateway else _missing_programs(settings, home)
+        problems += _ineffective(settings, tables, gateway=gateway, plugins=plugins)
+    return [problem.error("BAD_CONFIG", path) for problem in problems] + [
+        file_error(other, "it is not read", f"Settings go in {path}.")
+        for other in unread_files(home)
+    ]
+
+
+def _unusable_tls_or_store(settings: Settings, home: str) -> Iterator[Problem]:
+    http, store = settings.http, settings.gateway.store
+    if store and not store.strip().lower().startswith(_STORE_SCHEMES):
+        fix = "Begin it with sqlite://, postgresql://, s3://, gs:// or az://."
+        yield Problem(("gateway", "store"), "is a URL of no known kind", fix)
+    if http.enabled and http.tls_cert and http.tls_key:
+        files = (from_home(home, http.tls_cert), from_home(home, http.tls_key))
+        try:
+            # With a password given, an encrypted key fails instead of asking for one.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*files, password="")
+        except OSError as error:
+            fix = "They name PEM files that match, and the key has no password."
+            fault = f"and http.tlsKey cannot be used ({error.strerror})"
+            yield Problem(("http", "tlsCert"), fault, fix)
+
+
+def _missing_programs(settings: Settings, home: str) -> Iterator[Problem]:
+    """Only paths are judged. A bare name is looked up in the daemon's PATH, not in ours."""
+    web, agent_device = settings.web, settings.agent_device
+    programs: dict[Key, str | None] = {
+        ("web", "executable"): web.executable if web.enabled else None,
+        ("agentDevice", "node"): agent_device.node if agent_device.enabled else None,
+    }
+    for name, pool in settings.pools.items():
+        programs |= {("pools", name, "tools", t): argv[0] for t, argv in pool.tools.items() if argv}
+    fix = "Correct the path, which is relative to config.toml."
+    for key, program in programs.items():
+        if program and "/" in program and not shutil.which(from_home(home, program)):
+            yield Problem(key, f"names {quote(program)}, which is not an executable file", fix)
+    sdk = settings.android.sdk
+    if settings.android.enabled and sdk and not os.path.isdir(from_home(home, sdk)):
+        yield Problem(("android", "sdk"), f"names {quote(sdk)}, which is not a folder", fix)
+
+
+def _ineffective(
     settings: Settings, tables: dict[str, Any], *, gateway: bool, plugins: Collection[str]
 ) -> Iterator[Problem]:
     """`tables` is the file as parsed, and `plugins` names the drivers that are installed."""
     yield from _other_role(tables, gateway=gateway)
     if gateway:
-        if _written(tables, "gateway.nodeTtlMs") is not None and not settings.gateway.store:
+        if lookup(tables, "gateway", "nodeTtlMs") is not None and not settings.gateway.store:
             fix = "Set gateway.store, or remove it."
             yield Problem(("gateway", "nodeTtlMs"), "is ignored without a store", fix)
         return
     for name in _JOINING_KEYS if settings.gateway.url is None else ():
-        if _written(tables, f"gateway.{name}"):
+        if lookup(tables, "gateway", name):
             fix = "Run `simlease join`, or remove it."
             yield Problem(("gateway", name), "is ignored without gateway.url", fix)
     yield from _arguments(settings)
@@ -58,17 +124,11 @@ def ineffective_settings(
         yield from _warm_target(("warmPool", "targets", place), target, settings, plugins)
 
 
-def _written(tables: Any, dotted_key: str) -> Any:
-    for name in dotted_key.split("."):
-        tables = tables.get(name) if isinstance(tables, dict) else None
-    return tables
-
-
 def _other_role(tables: dict[str, Any], *, gateway: bool) -> Iterator[Problem]:
     role, command = ("gateway", "simlease") if gateway else ("worker", "simlease --gateway")
     for name in _ONLY_ON_A_WORKER if gateway else _ONLY_ON_A_GATEWAY:
         # Switching off what this role does not have is true, and so is no mistake.
-        if _written(tables, name) not in (None, {}, {"enabled": False}):
+        if lookup(tables, *name.split(".")) not in (None, {}, {"enabled": False}):
             fix = f"Move it to the file that `{command} config` reads, or remove it."
             yield Problem(tuple(name.split(".")), f"is ignored on a {role}", fix)
 
@@ -98,9 +158,8 @@ def _limits(settings: Settings, tables: dict[str, Any]) -> Iterator[Problem]:
         fault = f"is more than the {_MOST_EMULATORS} emulators that have ports"
         yield Problem(("android", "maxRunning"), fault, "Lower it.")
     retries = settings.warm_pool.quarantine
-    is_set = _written(tables, "warmPool.quarantine.retryBackoffMs") is not None
-    if is_set and retries.retry_backoff_ms > retries.max_retry_backoff_ms:
-        key = ("warmPool", "quarantine", "retryBackoffMs")
+    key = ("warmPool", "quarantine", "retryBackoffMs")
+    if lookup(tables, *key) is not None and retries.retry_backoff_ms > retries.max_retry_backoff_ms:
         yield Problem(key, "is more than maxRetryBackoffMs", "Lower it, or raise the maximum.")
 
 
@@ -189,13 +248,8 @@ def _unmatched_by_pool(target: WarmTarget, pool: Pool) -> dict[str, bool]:
     return {
         "model": target.model is not None
         and target.model not in names
-        and _fold(target.model) not in map(_fold, models),
+        and fold_name(target.model) not in map(fold_name, models),
         "class": not target.model and target.device_class not in (None, pool.device_class),
         "osVersion": not has_os,
         "imageTag": target.image_tag is not None,
     }
-
-
-def _fold(model: str) -> str:
-    """As the pool compares models."""
-    return " ".join(unicodedata.normalize("NFKC", model).casefold().split())

@@ -20,7 +20,7 @@ _NAME_FIX = "Use up to 64 letters, digits, dots, - and _, and begin with a lette
 _URL_FIX = "Write it as https://HOST:PORT."
 
 
-def check_rules(settings: Settings) -> Iterator[Problem]:
+def check_constraints(settings: Settings) -> Iterator[Problem]:
     lease = settings.lease
     if lease.default_ttl_ms > lease.max_ttl_ms:
         default = format_duration(lease.default_ttl_ms, exact=True)
