@@ -158,7 +158,8 @@ def test_a_warm_detached_lease_is_one_round_trip_and_imports_nothing_heavy(lab):
         extra = imported("from simlease.__main__ import main; assert main() == 0") - floor
     assert [name for name in extra if not name.startswith("simlease")] == []
     parts = {name.split(".")[1] for name in extra if "." in name}
-    assert parts == {"__main__", "cli", "client", "config", "contract", "resident", "system"}
+    packages = {"cli", "client", "config", "contract", "resident", "system"}
+    assert parts == {"__main__", "_version", *packages}
     assert len(server.seen) == 1
 
 
