@@ -1,4 +1,4 @@
-"""The `simlease` command. It imports only the half that the arguments need."""
+"""The `simlease` command. The daemon and the MCP server are imported only to run them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def main() -> int:
     from simlease.cli.main import main as run_cli
 
     code = run_cli(sys.argv[1:], serve=_serve, serve_mcp=_serve_mcp)
-    gc.freeze()  # Collecting on the way out would be a tenth of a short command's time.
+    gc.freeze()  # Skips the garbage collection at exit, a tenth of a short command's time.
     return code
 
 

@@ -9,18 +9,19 @@ from simlease.contract.errors import SimleaseError
 
 
 def create_token(call: Invocation) -> None:
-    call.add(
-        "--role", required=True, type=str.lower, choices=("agent", "viewer", "operator", "worker")
-    )
+    roles = ("agent", "viewer", "operator", "worker")
+    meaning = "agents lease, viewers read, operators administer, and workers join a gateway"
+    call.add("--role", required=True, type=str.lower, choices=roles, help=meaning)
     call.add("--label", metavar="TEXT", help="who or what it is for")
     args = call.parse()
     body = {"role": args.role} | ({} if args.label is None else {"label": args.label})
-    daemon = call.client.call("GET", "/status")["daemon"]  # First, so that no secret is lost.
+    # This comes first because a failure after the token is made would lose its secret.
+    daemon = call.client.call("GET", "/status")["daemon"]
     made = call.client.call_once("POST", "/tokens", body)
-    invited = invitation(daemon, call.client.endpoint, args.role, made["secret"])
-    output.result(made | ({"setup": invited[1]} if invited else {}))
-    if invited and output.is_terminal(output.STDERR):
-        output.aside({}, "", invited[0], "", f"  {invited[1]}")
+    setup = invitation(daemon, call.client.endpoint, args.role, made["secret"])
+    output.result(made | ({"setup": setup[1]} if setup else {}))
+    if setup and output.is_terminal(output.STDERR):
+        output.aside({}, "", setup[0], "", f"  {setup[1]}")
 
 
 def list_tokens(call: Invocation) -> None:
@@ -29,14 +30,14 @@ def list_tokens(call: Invocation) -> None:
 
 
 def revoke_token(call: Invocation) -> None:
-    call.add("id", metavar="TOKEN_ID")
+    call.add("id", metavar="TOKEN_ID", help="as `token list` shows it")
     args = call.parse()
     output.result(call.client.call_once("DELETE", route("/tokens/{}", args.id)))
 
 
 def doctor(call: Invocation) -> int:
     call.switch("--fix", "repair what can be repaired safely")
-    call.switch("--purge-orphans", "delete devices that simlease made and has no record of")
+    call.switch("--purge-orphans", "delete devices that simlease made but no longer tracks")
     call.switch("--yes", "do not ask before --purge-orphans")
     args = call.parse(json=True)
     if args.purge_orphans:

@@ -1,4 +1,4 @@
-"""`agent-device setup` and `agent-device profile`: the worker's side, and the agent's."""
+"""`agent-device setup` and `agent-device profile`: prepare a worker, and an agent."""
 
 import fcntl
 import json
@@ -23,7 +23,7 @@ from simlease.config.agent_device import (
 from simlease.config.urls import split_list
 from simlease.contract.errors import SimleaseError
 
-# The CLI has no backend for browsers, and ties only this one to no platform.
+# agent-device has no backend for browsers. It accepts `ios-simulator` with any platform.
 _BACKENDS = {"ios": "ios-instance", "android": "android-instance", "web": "ios-simulator"}
 _NPM_TIMEOUT_S = 900
 _NPM_FILES = {"node_modules", "package.json", "package-lock.json"}
@@ -44,7 +44,8 @@ def setup(call: Invocation) -> int:
     except acquire.Interrupted as interrupted:
         return interrupted.exit_code
     if (daemon := call.daemon()).find().state != "gone":
-        Client(daemon).call("POST", "/doctor", {}, patience=SLOW_WORK)  # It looks again.
+        # `doctor` makes a running daemon look for agent-device again.
+        Client(daemon).call("POST", "/doctor", {}, patience=SLOW_WORK)
     if not settings.enabled:
         output.notice("agentDevice.enabled is false, so this worker does not serve agent-device.")
     fields = {"version": AGENT_DEVICE_VERSION, "node": node, "packages": folder}
@@ -57,14 +58,14 @@ def setup(call: Invocation) -> int:
 
 
 def install(node: str, folder: str, say: Callable[[str], None]) -> bool:
-    """False if the packages were there already. A failure leaves `folder` as it was."""
+    """Returns False if the packages were there already. A failure leaves `folder` as it was."""
     folder = os.path.realpath(folder)
     parent = os.path.dirname(folder)
     try:
         os.makedirs(parent, mode=0o700, exist_ok=True)
-        turn = os.open(parent, os.O_RDONLY)
+        lock = os.open(parent, os.O_RDONLY)
         try:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+            fcntl.flock(lock, fcntl.LOCK_EX)
             with suppress(SimleaseError):
                 check_packages(folder)
                 return False
@@ -72,7 +73,7 @@ def install(node: str, folder: str, say: Callable[[str], None]) -> bool:
             _replace(node, folder)
             return True
         finally:
-            os.close(turn)
+            os.close(lock)
     except OSError as error:
         raise SimleaseError(
             "TOOL_FAILED",
@@ -82,7 +83,7 @@ def install(node: str, folder: str, say: Callable[[str], None]) -> bool:
 
 
 def _replace(node: str, folder: str) -> None:
-    if not _holds_only_ours(folder):
+    if not _is_replaceable(folder):
         raise usage(
             f"{folder} holds other things, which set-up would replace.",
             "Name a folder of its own in agentDevice.packages, or run there: "
@@ -101,7 +102,7 @@ def _replace(node: str, folder: str) -> None:
         os.rename(new, folder)
 
 
-def _holds_only_ours(folder: str) -> bool:
+def _is_replaceable(folder: str) -> bool:
     if not os.path.exists(folder) or not (names := set(os.listdir(folder))):
         return True
     try:
@@ -147,13 +148,13 @@ def _npm_failed(message: str) -> SimleaseError:
 
 
 def profile(call: Invocation) -> None:
-    call.add("file", metavar="FILE", help="the file to write, which must be new")
+    call.add("file", metavar="FILE", help="the file to create; it must not exist")
     call.add("--platform", required=True, type=str.lower, choices=tuple(_BACKENDS))
-    call.add("--label", metavar="TEXT", default="agent-device", help="the label of its token")
+    call.add("--label", metavar="TEXT", default="agent-device", help="a label for the new token")
     args = call.parse(json=True)
     daemon = call.client.call("GET", "/status")["daemon"]
     url, path = _public_url(call.client, daemon), os.path.abspath(args.file)
-    # The file first, so that no token is made whose secret has nowhere to go.
+    # The file is created first, so that no token is made whose secret cannot be saved.
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except OSError as error:
@@ -206,7 +207,7 @@ def _next_steps(
 ) -> tuple[list[str], list[str]]:
     advice = []
     commands = [
-        # The CLI refuses to connect without a name, and agents on one machine must not share one.
+        # agent-device needs a session name, and agents on one machine must not share one.
         f"export AGENT_DEVICE_SESSION=agent-{token_id[-8:]}",
         shlex.join(["agent-device", "connect", "--remote-config", path]),
         f"agent-device open {'URL' if platform == 'web' else 'APP'}",

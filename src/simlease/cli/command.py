@@ -1,4 +1,4 @@
-"""The command under `simlease run`.
+"""The child process of `simlease run`.
 
 It stays in our process group, so it keeps the terminal, standard input and job control. Its
 descendants are therefore found by their parents and by a tag that they inherit. The daemon looks
@@ -23,22 +23,22 @@ from simlease.system.process_table import RUN_TAGS, scan, stamp, tag_of
 
 _GRACE_MS = 2_000
 _KILL_MS = 3_000
-_KEYS = (signal.SIGINT, signal.SIGQUIT)
-_FORWARDED = (*_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_FORWARDED = (*_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _AWAITED = (*_FORWARDED, signal.SIGCHLD, signal.SIGALRM)
 
 
 def check_runnable(program: str) -> None:
-    """So that a typo does not wait in the queue first."""
+    """Fails early, so that a typo does not wait in the queue first."""
     if shutil.which(program) is None:
         exists = shutil.which(program, os.F_OK) or (os.sep in program and os.path.exists(program))
         raise _cannot_run(program, errno.EACCES if exists else errno.ENOENT)
 
 
 class Command:
-    """Its process exists from the start, so that it can be recorded before it does anything.
+    """Forks at once but runs only at `start`, so that the daemon can record its process first.
 
-    Make it before any thread. From then on, this process takes its signals only in `wait`.
+    Create it before any thread. It blocks this process's signals, which `wait` then handles.
     """
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
@@ -54,7 +54,7 @@ class Command:
             raise _cannot_run(self._program, error.errno or errno.EAGAIN) from None
         if pid == 0:
             os.close(self._go)
-            _become(argv, env, mask, go_read, failure_write)
+            _exec_when_told(argv, env, mask, go_read, failure_write)
         os.close(go_read)
         os.close(failure_write)
         self.process = identify(pid) or ProcessId(pid, "gone")
@@ -75,35 +75,35 @@ class Command:
             if poll:
                 signal.setitimer(signal.ITIMER_REAL, 0.25)
             signum, typed = _next_signal()
-            # The terminal has sent it to the command too, and a second Ctrl-C means "force".
+            # The terminal sent a typed signal to the command too. A copy would be a second Ctrl-C.
             if signum in _FORWARDED and not (typed and self._shares_our_group()):
                 with suppress(PermissionError):
                     self.process.send(signum)
         return self._reap()
 
     def wake(self) -> None:
-        """For other threads."""
+        """Makes `wait` return. Any thread may call it."""
         signal.pthread_kill(self._main_thread, signal.SIGALRM)
 
     def stop_everything(self) -> None:
         self._stop(session=None)
 
     def stop_leftovers(self) -> None:
-        """Background jobs end with the command. A server that detached itself may be shared."""
+        """Ends background jobs, but not a server that detached itself, which may be shared."""
         self._stop(session=os.getsid(0))
 
     def _stop(self, *, session: int | None) -> None:
         clock = ListeningClock()
-        known, asked = {self.process}, set[ProcessId]()
+        known, terminated = {self.process}, set[ProcessId]()
         while (known := self._find(known, session)) and clock.now() < _GRACE_MS + _KILL_MS:
             for process in sorted(known):
                 with suppress(PermissionError):
                     if clock.now() >= _GRACE_MS:
                         process.send(signal.SIGKILL)
-                    elif process not in asked:
+                    elif process not in terminated:
                         process.send(signal.SIGTERM)
                         process.send(signal.SIGCONT)
-            asked |= known
+            terminated |= known
             time.sleep(0.02)
         self._reap()
 
@@ -134,7 +134,7 @@ class Command:
         return False
 
 
-def _become(
+def _exec_when_told(
     argv: Sequence[str], env: Mapping[str, str], mask: set[int], go: int, failure: int
 ) -> NoReturn:
     try:
@@ -160,11 +160,11 @@ def _next_signal() -> tuple[int, bool]:
     """The signal, and whether it was typed at the terminal."""
     if sys.platform == "linux":
         info = signal.sigwaitinfo(_AWAITED)
-        return info.si_signo, info.si_signo in _KEYS and info.si_code == 0x80  # SI_KERNEL
+        return info.si_signo, info.si_signo in _KEYBOARD and info.si_code == 0x80  # SI_KERNEL
     # macOS does not say who sent it.
     signum = signal.sigwait(_AWAITED)
     with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
-        return signum, signum in _KEYS and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+        return signum, signum in _KEYBOARD and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return signum, False
 
 

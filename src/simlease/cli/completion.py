@@ -1,4 +1,4 @@
-"""Shell completion. The scripts know no command: at each Tab they ask this one."""
+"""Shell completion. At each Tab, the shell's script calls `completion --line`."""
 
 import shlex
 from contextlib import suppress
@@ -8,7 +8,7 @@ from simlease.cli import output
 from simlease.cli.invocation import GLOBAL_SWITCHES, GLOBAL_VALUES, Invocation
 from simlease.cli.main import COMMANDS, find_command, load_command
 
-# Each falls back on file names when it is offered nothing.
+# Each script completes file names when there is no suggestion.
 _SCRIPTS = {
     "bash": """\
 _simlease() {
@@ -34,23 +34,23 @@ end
 complete -c simlease -n 'count (__simlease) >/dev/null' -f -a '(__simlease)'""",
 }
 
-Offers = dict[str, str]
-"""Each word, with what it means."""
+Suggestions = dict[str, str]
+"""Each suggested word, with its description."""
 
 
 def completion(call: Invocation) -> None:
     call.add("shell", choices=tuple(_SCRIPTS))
-    call.add("--line", help="print what could end this command line, as the scripts do")
+    call.add("--line", help="print the completions of this line (the scripts use it)")
     args = call.parse()
     if args.line is None:
         output.text(_SCRIPTS[args.shell])
         return
     try:
-        # The mark keeps an empty last word.
+        # The added character keeps shlex from dropping an empty last word.
         *before, word = shlex.split(f"{args.line}_")
     except ValueError:  # Inside quotes.
         return
-    for offer, meaning in _offers(call, before[1:], word[:-1]).items():
+    for offer, meaning in _suggest(call, before[1:], word[:-1]).items():
         if not offer.startswith(word[:-1]):
             continue
         if args.shell == "bash":
@@ -69,9 +69,9 @@ class _Declaration(Invocation):
 
     def __init__(self, call: Invocation, name: str) -> None:
         super().__init__(name, "", [], call.serve, call.serve_mcp)
-        self.flags: Offers = dict.fromkeys((*GLOBAL_VALUES, *GLOBAL_SWITCHES, "--help"), "")
-        self.places: list[Offers] = []
-        self.values: dict[str, Offers] = {flag: {} for flag in GLOBAL_VALUES}
+        self.flags: Suggestions = dict.fromkeys((*GLOBAL_VALUES, *GLOBAL_SWITCHES, "--help"), "")
+        self.positionals: list[Suggestions] = []
+        self.values: dict[str, Suggestions] = {flag: {} for flag in GLOBAL_VALUES}
         self.tail_after: int | None = None
         self.tail_has_flags = False
         if name in COMMANDS:
@@ -83,27 +83,21 @@ class _Declaration(Invocation):
         choices = dict.fromkeys(map(str, options.get("choices") or ()), "")
         for name in names:
             if not name.startswith("-"):
-                self.places.append(choices)
+                self.positionals.append(choices)
                 continue
             self.flags[name] = options.get("help", "")
             if name in self._valued:
                 self.values[name] = choices
 
-    def parse(
-        self,
-        *,
-        json: bool = False,
-        tail: str = "",
-        tail_after: int = 0,
-        tail_has_flags: bool = False,
-    ) -> NoReturn:
-        if json:
+    def parse(self, **options: Any) -> NoReturn:
+        if options.get("json"):
             self.flags["--json"] = "print JSON"
-        self.tail_after, self.tail_has_flags = tail_after if tail else None, tail_has_flags
+        self.tail_after = options.get("tail_after", 0) if "tail" in options else None
+        self.tail_has_flags = options.get("tail_has_flags", False)
         raise _Declared
 
 
-def _offers(call: Invocation, before: list[str], word: str) -> Offers:
+def _suggest(call: Invocation, before: list[str], word: str) -> Suggestions:
     name, rest = find_command(before)
     following = _next_words(name)
     if name not in COMMANDS and not following:
@@ -127,10 +121,10 @@ def _offers(call: Invocation, before: list[str], word: str) -> Offers:
         return declared.flags if name else declared.flags | {"--version": ""}
     if following and find_command([*before, next(iter(following))])[0] != name:
         return following
-    return declared.places[place] if place < len(declared.places) else {}
+    return declared.positionals[place] if place < len(declared.positionals) else {}
 
 
-def _next_words(name: str) -> Offers:
+def _next_words(name: str) -> Suggestions:
     start = f"{name} ".lstrip()
     words = [command[len(start) :].split()[0] for command in COMMANDS if command.startswith(start)]
     return {word: COMMANDS[start + word][2] if start + word in COMMANDS else "" for word in words}

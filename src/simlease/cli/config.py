@@ -25,7 +25,7 @@ def get(call: Invocation) -> None:
 
 def put(call: Invocation) -> None:
     call.add("key", metavar="KEY", help="as in lease.defaultTtlMs")
-    call.add("value", metavar="VALUE", help="`null` removes the key; put `--` before a dash")
+    call.add("value", metavar="VALUE", help="`null` unsets it; put `--` before a value such as -1")
     args = call.parse()
     value = edit.set_key(call.home(), args.key, args.value)
     output.result({"key": args.key, "value": value})

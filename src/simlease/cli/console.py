@@ -17,7 +17,7 @@ _TOKENS_KEPT = 5
 def console(call: Invocation) -> None:
     call.switch("--no-open", "print the URL instead of opening a browser")
     call.switch("--read-only", "sign in as a viewer")
-    call.add("--ttl", type=duration, default="12h", help="how long the sign-in lasts (12h)")
+    call.add("--ttl", type=duration, default="12h", help="how long to sign in for (default: 12h)")
     args = call.parse()
     client = call.client
     caller = client.call("GET", "/identity")
@@ -32,7 +32,7 @@ def console(call: Invocation) -> None:
         role = "viewer" if args.read_only else "operator"
         url += f"#token={_sign_in(client, caller, role, args.ttl)}"
     else:
-        # A browser's history keeps URLs, so a token that lasts is never put in one.
+        # A browser's history keeps URLs, so only a token that expires is put in one.
         output.notice("Only an operator can make a sign-in link. Paste your token into the page.")
     if args.no_open:
         output.text(url)
@@ -58,7 +58,7 @@ def _page(call: Invocation, daemon: Json) -> str:
 
 
 def _sign_in(client: Client, caller: Json, role: str, ttl_ms: int) -> str:
-    """A new token's secret. Only the caller's newest few sign-ins are kept."""
+    """Returns a new token's secret, and revokes all but the caller's newest sign-ins."""
     label = f"console for {caller['name']}"[:LABEL_CHARS]
     tokens = client.call("GET", "/tokens")["tokens"]
     earlier = [token for token in tokens if token.get("label") == label and "expiresAt" in token]

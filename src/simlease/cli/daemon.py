@@ -87,7 +87,7 @@ def logs(call: Invocation) -> None:
         if call.wants_json and (lines or not args.follow):
             output.result({"logs": "\n".join(lines)})
         elif lines:
-            shown = map(_for_a_person, lines) if output.is_terminal(output.STDOUT) else lines
+            shown = map(_format_log_line, lines) if output.is_terminal(output.STDOUT) else lines
             output.text("\n".join(shown))
         if not args.follow:
             return
@@ -95,7 +95,7 @@ def logs(call: Invocation) -> None:
             time.sleep(_LOG_POLL_SECONDS)
 
 
-def _for_a_person(line: str) -> str:
+def _format_log_line(line: str) -> str:
     try:
         entry = json.loads(line)
         first = f"{entry['time']} {entry['level'].upper()} {entry['message']}"
@@ -107,8 +107,8 @@ def _for_a_person(line: str) -> str:
 
 @contextmanager
 def _saving_listen_flags(call: Invocation, *, offer_json: bool) -> Iterator[None]:
-    """Keeps --listen and --plain-http in config.toml, unless the block fails."""
-    call.add("--listen", type=_host_and_port, metavar="HOST:PORT", help="kept in config.toml")
+    """Saves --listen and --plain-http in config.toml, unless the block fails."""
+    call.add("--listen", type=_host_and_port, metavar="HOST:PORT", help="listen here, from now on")
     args = call.parse(json=offer_json)
     if args.listen is None:
         if args.plain_http:
@@ -151,18 +151,18 @@ def _running(daemon: Json) -> str:
 
 
 def _read_log(path: str) -> Iterator[list[str]]:
-    """The log's last lines, then at each step those added since, through rotations."""
+    """Yields the log's last lines, then each time the new ones. It follows a rotation."""
     inode, offset = None, 0
     while True:
         data = b""
         try:
             with open(path, "rb") as log:
-                facts = os.fstat(log.fileno())
+                stat = os.fstat(log.fileno())
                 if inode is None:
-                    offset = max(0, facts.st_size - _LOG_TAIL_BYTES)
-                elif facts.st_ino != inode or facts.st_size < offset:
+                    offset = max(0, stat.st_size - _LOG_TAIL_BYTES)
+                elif stat.st_ino != inode or stat.st_size < offset:
                     offset = 0
-                inode = facts.st_ino
+                inode = stat.st_ino
                 log.seek(offset)
                 data = log.read(_LOG_TAIL_BYTES)
         except FileNotFoundError:

@@ -22,7 +22,7 @@ _STDIN_HELP = "read standard input to its end, and give it to the tool"
 
 
 def execute(call: Invocation) -> int:
-    call.add("lease", metavar="LEASE")
+    call.add("lease", metavar="LEASE", help="the lease's id")
     call.switch("--stdin", _STDIN_HELP)
     args = call.parse(tail="LEASE TOOL [ARGS...]", tail_after=1)
     if not args.tail:
@@ -54,7 +54,7 @@ def vendor_tool(call: Invocation) -> int:
 
 
 def screenshot(call: Invocation) -> None:
-    call.add("lease", metavar="LEASE")
+    call.add("lease", metavar="LEASE", help="the lease's id")
     call.add("-o", "--output", metavar="FILE", help="default: LEASE.png; `-` is standard output")
     args = call.parse()
     if args.output == "-" and output.is_terminal(output.STDOUT):
@@ -62,7 +62,7 @@ def screenshot(call: Invocation) -> None:
     path = route("/leases/{}/screenshot", args.lease)
     call.client.greet()
     with call.client.open("GET", path, patience=SLOW_WORK) as reply:
-        image = reply.read()  # Whole, so that a failure leaves an earlier file as it was.
+        image = reply.read()  # Read first, so that a failure leaves an existing file intact.
     if args.output == "-":
         output.write(output.STDOUT, image)
         return
@@ -79,7 +79,7 @@ def _run(client: Client, lease_id: str, tool: str, args: list[str], *, stdin: bo
     path = route("/leases/{}/exec", lease_id)
     body: Json = {"tool": tool, "args": args}
     if client.endpoint.is_local:
-        with suppress(FileNotFoundError):  # From a deleted folder no relative path can work.
+        with suppress(FileNotFoundError):  # The working directory may have been deleted.
             body["cwd"] = os.getcwd()
     client.greet()
     with ExitStack() as stack:

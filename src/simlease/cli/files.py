@@ -1,4 +1,4 @@
-"""`files put`, `get`, `list` and `delete`: the lease's folder, where remote commands run."""
+"""The `files` commands. They work on the lease's folder, where remote commands run."""
 
 import os
 from argparse import Namespace
@@ -12,18 +12,18 @@ from simlease.contract.errors import SimleaseError
 
 def put(call: Invocation) -> None:
     call.add("path", metavar="PATH", help="a file or a folder")
-    call.add("name", metavar="NAME", nargs="?", help="its name there (default: its own)")
+    call.add("name", metavar="NAME", nargs="?", help="its name on the worker (default: the same)")
     args, files = _parse(call)
     own = os.path.basename(os.path.abspath(args.path))
     name = own if args.name is None else args.name + own * args.name.endswith("/")
-    output.result({"files": files.upload(args.path, _tidy(name))})
+    output.result({"files": files.upload(args.path, _normalise(name))})
 
 
 def get(call: Invocation) -> None:
     call.add("name", metavar="NAME", help="a file or a folder")
     call.add("path", metavar="PATH", nargs="?", default=".", help="where to save it (default: .)")
     args, files = _parse(call)
-    name = _tidy(args.name)
+    name = _normalise(args.name)
     if not (found := files.under(name)):
         raise SimleaseError(
             "UNKNOWN_FILE",
@@ -46,7 +46,7 @@ def listing(call: Invocation) -> None:
 def delete(call: Invocation) -> None:
     call.add("name", metavar="NAME", help="a file, or a folder with all that is in it")
     args, files = _parse(call)
-    files.delete(name := _tidy(args.name))
+    files.delete(name := _normalise(args.name))
     output.result({"deleted": name})
 
 
@@ -56,5 +56,5 @@ def _parse(call: Invocation) -> tuple[Namespace, LeaseFiles]:
     return args, LeaseFiles(call.client, which_lease(call.client, args.lease))
 
 
-def _tidy(name: str) -> str:
+def _normalise(name: str) -> str:
     return name.removeprefix("./").removesuffix("/")

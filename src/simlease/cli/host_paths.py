@@ -1,7 +1,7 @@
 """Which of a vendor tool's arguments are paths on the caller's machine.
 
-Only the places where a verb is known to take one count: a word that merely happens to be the name
-of a local file is never sent anywhere.
+An argument counts only where its verb is known to take a path, so a word that happens to name a
+local file is never uploaded.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ class HostPaths(NamedTuple):
 
     reads: Sequence[int] = ()
     writes: int | None = None
-    """Just past the end if the path was left out, which means the working directory."""
+    """It is len(args) if the path was left out, which means the working directory."""
     separator: str | None = None
     """Between several paths in one argument."""
     suffix: str = ""
@@ -71,7 +71,7 @@ def _devicectl(args: Sequence[str]) -> HostPaths:
 
 
 def _operands(args: Sequence[str], start: int, *valued: str) -> list[int]:
-    """The positions of what is neither an option nor the value of one in `valued`."""
+    """The positions of the positional arguments. The options in `valued` take a value."""
     found, positions = [], iter(range(start, len(args)))
     for index in positions:
         if args[index] == "--":

@@ -1,4 +1,4 @@
-"""Tells a caller when its device gets other variables than the caller's own."""
+"""Warns when the daemon gives devices environment variables that differ from the caller's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from simlease.client.inherited import describe_differences
 
 @contextmanager
 def noting_differences(client: Client, platform: str) -> Iterator[None]:
-    """Compares after the request, which may start the daemon, or fail because of a difference."""
+    """Compares afterwards, since the request may start the daemon. A failure warns too."""
     try:
         yield
     finally:

@@ -1,4 +1,4 @@
-"""The commands that only look: `status`, `list`, `catalog`, `events` and `whoami`."""
+"""The read-only commands: `status`, `list`, `catalog`, `events` and `whoami`."""
 
 import os
 
@@ -32,9 +32,9 @@ def whoami(call: Invocation) -> None:
 
 
 def listing(call: Invocation) -> None:
-    call.switch("--devices", "the devices (the default)")
-    call.switch("--leases", "the live leases")
-    call.switch("--requests", "the waiting requests")
+    call.switch("--devices", "list the devices (the default)")
+    call.switch("--leases", "list the live leases")
+    call.switch("--requests", "list the waiting requests")
     call.refuse("--rules")
     args = call.parse(json=True)
     if args.devices + args.leases + args.requests > 1:

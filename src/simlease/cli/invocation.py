@@ -1,4 +1,4 @@
-"""One run of one command: its arguments, and the daemon that they point to."""
+"""One run of a command: its arguments, the daemon that it calls, and how it prints."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ class Invocation:
         self.add(name, action="store_true", help=help)
 
     def refuse(self, *flags: str) -> None:
-        """Name flags that simlock has and simlease does not."""
+        """Declares flags that simlock has and simlease does not, for a clearer error."""
         self._not_built += flags
 
     def parse(
@@ -96,18 +96,17 @@ class Invocation:
         tail_after: int = 0,
         tail_has_flags: bool = False,
     ) -> argparse.Namespace:
-        """`tail` describes words that belong to another program, and come back as `args.tail`.
+        """`tail` is the usage text of another program's arguments, returned as `args.tail`.
 
-        They start after `--`, or at the first word that is not a flag once `tail_after` such
-        words have gone by. With `tail_has_flags`, a flag that is not ours starts them too.
-        Nothing in them is read as ours.
+        They start after `--`, or at the first positional argument after our own `tail_after`.
+        With `tail_has_flags`, an unknown flag starts them too.
         """
         if json:
             self.switch("--json", "print JSON")
         self.add("--url", help="call the daemon at this URL (default: SIMLEASE_URL)")
         self.add("--token", help="the token for --url (default: SIMLEASE_TOKEN)")
-        self.add("--pin", help="trust only this certificate (default: SIMLEASE_PIN)")
-        self.switch("--plain-http", "do without TLS although other machines are involved")
+        self.add("--pin", help="trust only the certificate with this hash (default: SIMLEASE_PIN)")
+        self.switch("--plain-http", "allow unencrypted HTTP between machines")
         self.switch("--local", "call this machine's daemon even if SIMLEASE_URL is set")
         self.switch("--gateway", "call this machine's gateway instead of its worker")
         ours, theirs = self._split(tail_after, tail_has_flags) if tail else (self._argv, [])
@@ -121,7 +120,7 @@ class Invocation:
         if "--json" in unknown:
             raise usage(f"`simlease {self.name}` takes no --json.", "Leave it out.")
         if unknown:
-            # Only the first, and no value: it may be a secret behind a misspelt flag.
+            # Only the first name is shown, since a misspelt flag's value may be a secret.
             self._parser.error(f"unknown argument {unknown[0].partition('=')[0]!r}")
         if (self._args.local or self._args.gateway) and self._args.url is not None:
             flag = "--local" if self._args.local else "--gateway"
@@ -145,20 +144,19 @@ class Invocation:
         return Client(endpoint, on_version=self.check_version)
 
     def home(self) -> str:
-        """For a command that works on this machine's files and processes, whatever the URL."""
+        """This machine's home, for a command that ignores SIMLEASE_URL."""
         if self._args.url is not None:
             raise usage(
                 f"`simlease {self.name}` works only on this machine.",
                 "Leave --url out, or run it where that daemon is.",
             )
         if self.is_gateway:
-            # Or it would come into being as a mere parent, open to other users.
+            # If it were made only as the gateway home's parent, other users could read it.
             with suppress(OSError):
                 os.makedirs(find_home(), mode=0o700, exist_ok=True)
         return find_home(gateway=self.is_gateway)
 
     def daemon(self) -> LocalEndpoint:
-        """The daemon of `home`."""
         from simlease.client.local import LocalEndpoint
 
         return LocalEndpoint(self.home(), gateway=self.is_gateway)
@@ -174,7 +172,6 @@ class Invocation:
 
     @property
     def shows_table(self) -> bool:
-        """For a command whose output is JSON unless a person is looking."""
         return not self.wants_json and output.is_terminal(output.STDOUT)
 
     def show(self, value: Any, view: Callable[[Any], None], *, even_if_piped: bool = False) -> None:

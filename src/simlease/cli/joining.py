@@ -15,16 +15,17 @@ from simlease.config.urls import split_list
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock
 
-_UNJOINED = [(f"gateway.{key}", UNSET) for key in ("url", "token", "pin", "plainHttp")]
+_UNSET_GATEWAY = [(f"gateway.{key}", UNSET) for key in ("url", "token", "pin", "plainHttp")]
 _DIAL_MS = 18_000
 """The longest that a worker spends on one URL, directly and through a proxy."""
-_SECOND_CHANCE_MS = 1_500
+_RETRY_MS = 1_500
+"""How much longer to wait once every URL has failed."""
 _POLL_SECONDS = 0.05
 
 
 def join(call: Invocation) -> int:
-    call.add("gateway_url", metavar="URL", help="the gateway; separate several with commas")
-    call.add("--label", metavar="TEXT", help="this worker's name (default: the host's)")
+    call.add("gateway_url", metavar="URL", help="the gateway's URL; separate several by commas")
+    call.add("--label", metavar="TEXT", help="this worker's name (default: the host name)")
     args = call.parse(json=True)
     daemon = _worker(call)
     if not (token := (args.token or os.environ.get("SIMLEASE_TOKEN", "")).strip()):
@@ -33,20 +34,20 @@ def join(call: Invocation) -> int:
             "`simlease --gateway token create --role worker` shows the whole command.",
         )
     pin = os.environ.get("SIMLEASE_PIN", "") if args.pin is None else args.pin
-    changes = [*_UNJOINED, ("gateway.token", token)]
+    changes = [*_UNSET_GATEWAY, ("gateway.token", token)]
     changes += [("gateway.pin", _as_setting(pin))] if pin or args.pin is not None else []
     changes += [("gateway.plainHttp", "true")] if args.plain_http else []
     changes += [] if args.label is None else [("gateway.label", args.label)]
     changes += [("gateway.url", _as_setting(args.gateway_url))]
-    was_running, disturbed = daemon.find().state != "gone", False
+    was_running, restarted = daemon.find().state != "gone", False
     acquire.interrupt_on_signals()
     try:
         with set_keys(call.home(), changes):
-            load_settings(call.home())  # A running daemon is not stopped for one that cannot start.
-            disturbed = True
+            load_settings(call.home())  # Bad settings must fail before the daemon is stopped.
+            restarted = True
             _await_link(_restart(daemon), len(split_list(args.gateway_url)))
     except BaseException as failure:
-        if disturbed:
+        if restarted:
             with suppress(SimleaseError):
                 _restart(daemon) if was_running else daemon.stop()
         if isinstance(failure, acquire.Interrupted):
@@ -63,7 +64,7 @@ def leave(call: Invocation) -> None:
     if not load_settings(call.home())[0].gateway.url:
         call.report({"status": "not-joined"}, "This machine has joined no gateway.")
         return
-    with set_keys(call.home(), _UNJOINED):
+    with set_keys(call.home(), _UNSET_GATEWAY):
         pass
     if daemon.find().state != "gone":
         _restart(daemon)
@@ -90,7 +91,7 @@ def _restart(daemon: LocalEndpoint) -> Client:
 
 
 def _await_link(client: Client, urls: int) -> None:
-    clock, deadline = ListeningClock(), _DIAL_MS * urls + _SECOND_CHANCE_MS
+    clock, deadline = ListeningClock(), _DIAL_MS * urls + _RETRY_MS
     reasons: dict[str, str] = {}
     while clock.now() < deadline:
         uplink = client.call("GET", "/status").get("uplink", {})
@@ -99,7 +100,7 @@ def _await_link(client: Client, urls: int) -> None:
         if reason := uplink.get("reason"):
             reasons[reason.partition(": ")[0]] = reason
         if len(reasons) >= urls:
-            deadline = min(deadline, clock.now() + _SECOND_CHANCE_MS)
+            deadline = min(deadline, clock.now() + _RETRY_MS)
         time.sleep(_POLL_SECONDS)
     raise SimleaseError(
         "REMOTE_UNREACHABLE",

@@ -19,58 +19,63 @@ from simlease.contract.errors import SimleaseError
 # Name: (module, function, summary). Only the chosen command's module is imported.
 COMMANDS = {
     "run": ("run", "run", "Lease a device, run a command with it, and release it"),
-    "lease": ("leases", "lease", "Lease a device and hold it, or leave it leased with --detach"),
-    "lease renew": ("leases", "renew", "Start a lease's TTL over"),
-    "release": ("leases", "release", "Give a device back"),
-    "exec": ("device", "execute", "Run one of the platform's tools on a leased device"),
-    "simctl": ("device", "vendor_tool", "Run simctl on your iOS simulator"),
-    "adb": ("device", "vendor_tool", "Run adb on your Android emulator or phone"),
-    "devicectl": ("device", "vendor_tool", "Run devicectl on your iPhone or iPad"),
+    "lease": ("leases", "lease", "Lease a device until Ctrl-C, or use --detach to exit at once"),
+    "lease renew": ("leases", "renew", "Renew a lease, so that it lasts another TTL"),
+    "release": ("leases", "release", "End a lease and give its device back"),
+    "exec": ("device", "execute", "Run a tool that `catalog` lists on a leased device"),
+    "simctl": ("device", "vendor_tool", "Run simctl on your leased iOS simulator"),
+    "adb": ("device", "vendor_tool", "Run adb on your leased Android emulator or phone"),
+    "devicectl": ("device", "vendor_tool", "Run devicectl on your leased iPhone or iPad"),
     "screenshot": ("device", "screenshot", "Save a PNG of a leased device's screen"),
-    "tunnel": ("tunnel", "tunnel", "Bring a leased device's port to this machine"),
-    "files put": ("files", "put", "Send a file or a folder to a lease's folder"),
-    "files get": ("files", "get", "Fetch a file or a folder from a lease's folder"),
+    "tunnel": ("tunnel", "tunnel", "Forward a local port to a leased device"),
+    "files put": ("files", "put", "Upload files to a lease's folder on the worker"),
+    "files get": ("files", "get", "Download files from a lease's folder"),
     "files list": ("files", "listing", "List the files in a lease's folder"),
-    "files delete": ("files", "delete", "Delete a file or a folder from a lease's folder"),
+    "files delete": ("files", "delete", "Delete files from a lease's folder"),
     "status": ("inspect", "status", "Show the daemon, its devices, leases and queue"),
     "list": ("inspect", "listing", "List devices, leases or waiting requests"),
     "catalog": ("inspect", "catalog", "Show what can be leased"),
-    "events": ("inspect", "events", "Print or follow what happened"),
-    "console": ("console", "console", "Open the live web console, signed in"),
-    "stats": ("stats", "stats", "Add up who used what, and how long they waited"),
-    "whoami": ("inspect", "whoami", "Show who the daemon takes you for"),
-    "agent-device setup": ("agent_device", "setup", "Install what a worker needs for agent-device"),
-    "agent-device profile": ("agent_device", "profile", "Write an agent's --remote-config file"),
+    "events": ("inspect", "events", "Print recent events as JSON lines, or follow new ones"),
+    "console": ("console", "console", "Open the web console in a browser and sign in"),
+    "stats": ("stats", "stats", "Show usage and waiting times"),
+    "whoami": ("inspect", "whoami", "Show your name and role, as the daemon sees them"),
+    "agent-device setup": ("agent_device", "setup", "Install agent-device on this worker"),
+    "agent-device profile": (
+        "agent_device",
+        "profile",
+        "Write a profile for agent-device's CLI",
+    ),
     "mcp": ("instructions", "mcp", "Serve MCP tools to an agent on standard input and output"),
-    "instructions": ("instructions", "instructions", "Print the text for an agent's rules file"),
+    "instructions": ("instructions", "instructions", "Print usage rules to paste into AGENTS.md"),
     "completion": ("completion", "completion", "Print the script for bash, zsh or fish completion"),
     "device add": ("phones", "add", "Enrol a phone, so that it can be leased with --physical"),
     "device remove": ("phones", "remove", "Stop lending a phone"),
     "join": ("joining", "join", "Lend this machine's devices through a gateway"),
-    "leave": ("joining", "leave", "Undo `join`"),
+    "leave": ("joining", "leave", "Stop lending this machine's devices through a gateway"),
     "worker list": ("workers", "listing", "List a gateway's workers"),
-    "worker drain": ("workers", "drain", "Send a worker no new requests; its leases go on"),
-    "worker undrain": ("workers", "undrain", "Undo `worker drain`"),
+    "worker drain": ("workers", "drain", "Send a worker no new requests, but keep its leases"),
+    "worker undrain": ("workers", "undrain", "Send a drained worker requests again"),
     "worker remove": ("workers", "remove", "Forget a worker that is not connected"),
-    "token create": ("admin", "create_token", "Make a token for use with --url or `join`"),
+    "token create": ("admin", "create_token", "Create a token for a remote client or a worker"),
     "token list": ("admin", "list_tokens", "List the tokens"),
     "token revoke": ("admin", "revoke_token", "Revoke a token"),
     "config": ("config", "show", "Print the settings in effect"),
     "config get": ("config", "get", "Print one setting"),
     "config set": ("config", "put", "Change one setting in config.toml"),
-    "config check": ("config", "check", "Fail if a setting would be refused or have no effect"),
+    "config check": ("config", "check", "Report settings that are invalid or have no effect"),
     "doctor": ("admin", "doctor", "Look for problems and say how to fix them"),
     "cleanup": ("admin", "cleanup", "Shut down and delete idle devices now"),
     "nuke": ("admin", "nuke", "End every lease, and optionally delete every device"),
     "daemon start": ("daemon", "start", "Start the daemon in the background"),
     "daemon run": ("daemon", "run", "Run the daemon in the foreground"),
-    "daemon stop": ("daemon", "stop", "Stop the daemon; only agent-device's leases end"),
+    "daemon stop": ("daemon", "stop", "Stop the daemon; leases are kept, except agent-device's"),
     "daemon status": ("daemon", "status", "Say whether the daemon runs, without starting it"),
     "daemon logs": ("daemon", "logs", "Print the end of the daemon's log"),
     "daemon install": ("service", "install", "Start the daemon at login (systemd or launchd)"),
-    "daemon uninstall": ("service", "uninstall", "Undo `daemon install`"),
+    "daemon uninstall": ("service", "uninstall", "Stop starting the daemon at login"),
 }
 
+# Commands that simlock has and simlease does not.
 _NOT_BUILT = (
     *("alerts", "baseline", "component"),
     *("rotate", "seed", "setup", "update", "warm"),
@@ -108,7 +113,7 @@ def load_command(name: str) -> Callable[[Invocation], int | None]:
 
 
 def find_command(argv: list[str]) -> tuple[str, list[str]]:
-    """The command's words, and the other arguments in their order."""
+    """Splits the arguments into the command's name and the rest."""
     name, rest, index = "", list(argv), 0
     while index < len(rest):
         word = rest[index]
@@ -162,13 +167,15 @@ def _overview(names: list[str]) -> str:
         "simlease lends devices to coding agents and CI jobs that run in parallel.\n\n"
         "usage: simlease [--url URL --token TOKEN | --local | --gateway] COMMAND ...\n\n"
         f"{commands}\n"
+        "A worker is the daemon that lends one machine's devices. It starts on demand.\n"
+        "A gateway is a daemon that gives several workers one address and one queue.\n\n"
         "`simlease COMMAND --help` lists a command's flags. Try:\n"
         "  simlease run --platform web -- printenv SIMLEASE_DEVICE_ADDRESS"
     )
 
 
 def _fill_closed_streams() -> None:
-    """Otherwise the next socket would take a closed stream's number, and be sent our output."""
+    """A new socket could otherwise reuse a closed stream's descriptor and get our output."""
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if stream is None:
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)

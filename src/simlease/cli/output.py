@@ -44,7 +44,7 @@ def result(value: object, *, indent: bool = False) -> None:
 
 
 def aside(fields: dict[str, object], *sentences: str, as_json: bool = False) -> None:
-    """Say something on stderr. Nobody reading it is no reason to fail."""
+    """Prints to stderr: sentences at a terminal, else JSON. A closed stderr is ignored."""
     for_a_person = is_terminal(STDERR) and not as_json
     line = "\n".join(map(printable, sentences)) if for_a_person else _json(fields)
     with suppress(ReaderGone, SimleaseError):

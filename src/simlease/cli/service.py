@@ -1,7 +1,7 @@
 """`daemon install` and `daemon uninstall`: a systemd user unit or a launchd agent.
 
 Both managers kill a service's children when it stops, unless told not to. Devices must outlive
-the daemon, so both are told.
+the daemon, so the unit sets KillMode and the plist sets AbandonProcessGroup.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ from simlease.contract.text import is_one_line
 from simlease.system.private_files import write_private
 
 _MANAGER_SECONDS = 60
-# A manager's own environment would find none of the user's device tools.
+# Without these, a daemon that the manager starts would not find the user's device tools.
 _KEPT_VARIABLES = (
     *("PATH", "LANG", "DEVELOPER_DIR", "JAVA_HOME", "PLAYWRIGHT_BROWSERS_PATH"),
     *("ANDROID_HOME", "ANDROID_SDK_ROOT", "ANDROID_USER_HOME"),
@@ -44,7 +44,7 @@ def install(call: Invocation) -> None:
     try:
         for path, content in files.items():
             _store(path, content)
-        # The manager's daemon would find one that was started on demand, and exit.
+        # The manager's daemon would exit at once if another were still running.
         endpoint.stop()
         manager.load()
     except SimleaseError:
@@ -134,7 +134,7 @@ class _Launchd:
             "RunAtLoad": True,
             "KeepAlive": {"SuccessfulExit": False},
             "AbandonProcessGroup": True,
-            "ProcessType": "Interactive",  # Or its devices' CPU and disk would be throttled.
+            "ProcessType": "Interactive",  # Otherwise launchd throttles the devices.
         }
         try:
             return plistlib.dumps(agent)
@@ -156,7 +156,7 @@ class _Launchd:
 
     def _unload(self) -> None:
         service = f"{self._domain}/{self._label}"
-        if _manage("launchctl", "print", service, must=False):
+        if _manage("launchctl", "print", service, check=False):
             _manage("launchctl", "bootout", service)
 
 
@@ -175,12 +175,12 @@ def _find_manager(home: str) -> _Systemd | _Launchd:
     )
 
 
-def _manage(*argv: str, must: bool = True) -> bool:
+def _manage(*argv: str, check: bool = True) -> bool:
     try:
         done = subprocess.run(
             argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_MANAGER_SECONDS
         )
-        if done.returncode == 0 or not must:
+        if done.returncode == 0 or not check:
             return done.returncode == 0
         cause = done.stderr.decode(errors="replace").strip()[-500:] or f"exit {done.returncode}"
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -24,7 +24,7 @@ def run_staged(
             return run(staged)
         target = args[paths.writes] if paths.writes < len(args) else "."
         folder, name = (target, "") if os.path.isdir(target) else destination(target)
-        # A folder exists only while it has a file, and the tool needs one to write in.
+        # The API cannot make an empty folder, so an empty file creates the output folder.
         files.write(f"{stage}/out/{stage}", [])
         asked = os.path.basename(target.rstrip("/")) if name else ""
         slash = "/" if name and target.endswith("/") else ""

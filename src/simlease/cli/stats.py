@@ -15,13 +15,13 @@ _GROUPS = ("platform", "worker", "requester")
 _COUNTS = ("requests", "granted", "rejected", "expired", "lost")
 _TIMES = {"heldMs": "HELD", "waitP50Ms": "WAIT P50", "waitP95Ms": "P95", "waitMaxMs": "MAX"}
 _REQUESTERS_SHOWN = 10
-_VALUE = r"true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\W\d]+"
+_BOOL_OR_DATE = r"(?i)true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\W\d]+"
 
 
 def stats(call: Invocation) -> None:
-    call.add("--since", type=duration, help="the window's length (default: 24h)")
-    call.add("--from", dest="start", type=_moment, help="its start, as in 2026-03-01T09:00")
-    call.add("--to", dest="end", type=_moment, help="its end (default: now)")
+    call.add("--since", type=duration, help="how far back to start (default: 24h)")
+    call.add("--from", dest="start", type=_parse_time, help="when to start, as in 2026-03-01T09:00")
+    call.add("--to", dest="end", type=_parse_time, help="when to end (default: now)")
     call.switch("--csv", "print CSV")
     args = call.parse(json=True)
     if args.csv and call.wants_json:
@@ -44,7 +44,7 @@ def stats(call: Invocation) -> None:
         )
 
 
-def _moment(text: str) -> int:
+def _parse_time(text: str) -> int:
     """An ISO date or time, which is local unless it has an offset, or epoch milliseconds."""
     try:
         if text.isascii() and text.isdigit() and len(text) > 10:
@@ -75,14 +75,14 @@ def _show(reply: Json) -> None:
         ]
         if cells:
             tables.line("")
-            tables.table([*map(str.upper, (group, *_COUNTS)), *_TIMES.values()], cells, whole=())
+            tables.table([*map(str.upper, (group, *_COUNTS)), *_TIMES.values()], cells, no_wrap=())
     if len(reply["requesters"]) > _REQUESTERS_SHOWN:
         tables.line("--csv and --json list more requesters.")
 
 
 def _csv(reply: Json) -> str:
     text = io.StringIO()
-    # Quoted, or a spreadsheet that splits at semicolons would find cells inside a name.
+    # Text is quoted, since some spreadsheets would split a name at a semicolon.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["group", "name", "label", *_COUNTS, *_TIMES])
     rows = [("total", reply["totals"])]
@@ -97,5 +97,5 @@ def _csv(reply: Json) -> str:
 def _as_text(name: str) -> str:
     """A leading apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
     name = output.printable(name)
-    is_word = re.match(r"[^\W\d]", name) and not re.fullmatch(_VALUE, name.strip(), re.IGNORECASE)
+    is_word = re.match(r"[^\W\d]", name) and not re.fullmatch(_BOOL_OR_DATE, name.strip())
     return name if is_word or not name else f"'{name}"

@@ -34,9 +34,9 @@ def line(*cells: Cell) -> None:
 
 
 def table(
-    headings: Sequence[str], rows: Sequence[Sequence[Cell]], *, whole: Sequence[int] = (0,)
+    headings: Sequence[str], rows: Sequence[Sequence[Cell]], *, no_wrap: Sequence[int] = (0,)
 ) -> None:
-    """Empty columns are left out. Those in `whole` are for copying, and are never wrapped."""
+    """Empty columns are left out. Those in `no_wrap` stay on one line, for copying."""
     cells = [[_clean(cell) for cell in row] for row in rows]
     columns = [n for n in range(len(headings)) if any(row[n].text for row in cells)]
     if not output.is_terminal(output.STDOUT):
@@ -50,7 +50,7 @@ def table(
 
     grid = Table(box=None, pad_edge=False, show_header=any(headings), header_style="bold dim")
     for n in columns:
-        grid.add_column(headings[n], overflow="fold", no_wrap=n in whole)
+        grid.add_column(headings[n], overflow="fold", no_wrap=n in no_wrap)
     for row in cells:
         grid.add_row(*(Text(*row[n]) for n in columns))
     _render(grid)

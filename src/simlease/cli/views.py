@@ -1,4 +1,4 @@
-"""How each reply reads to a person."""
+"""Prints the daemon's replies as tables and text."""
 
 import time
 
@@ -76,7 +76,7 @@ def workers(rows: list[Json]) -> None:
             )
             for w in rows
         ],
-        whole=(0, 2),
+        no_wrap=(0, 2),
     )
 
 
@@ -96,7 +96,7 @@ def devices(rows: list[Json], labels: dict[str, str] | None = None) -> None:
             )
             for d in rows
         ],
-        whole=(3, 4),
+        no_wrap=(3, 4),
     )
 
 
@@ -116,7 +116,7 @@ def leases(rows: list[Json]) -> None:
             )
             for lease in rows
         ],
-        whole=(0, 3, 4),
+        no_wrap=(0, 3, 4),
     )
 
 
@@ -135,7 +135,7 @@ def requests(rows: list[Json]) -> None:
             )
             for r in rows
         ],
-        whole=(0, 1, 4),
+        no_wrap=(0, 1, 4),
     )
 
 
@@ -239,10 +239,10 @@ def _list(
     nothing: str,
     headings: tuple[str, ...],
     rows: list[tuple[Cell, ...]],
-    whole: tuple[int, ...] = (0,),
+    no_wrap: tuple[int, ...] = (0,),
 ) -> None:
     if rows:
-        table(headings, rows, whole=whole)
+        table(headings, rows, no_wrap=no_wrap)
     else:
         line(nothing)
 

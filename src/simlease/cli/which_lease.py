@@ -10,7 +10,7 @@ _LISTED = 10
 
 
 def add_lease_flag(call: Invocation) -> None:
-    call.add("--lease", metavar="ID", help="default: SIMLEASE_LEASE_ID, or else your only lease")
+    call.add("--lease", metavar="ID", help="default: SIMLEASE_LEASE_ID, or your only lease")
 
 
 def which_lease(client: Client, named: str | None, platform: str | None = None) -> str:
@@ -45,9 +45,10 @@ def which_lease(client: Client, named: str | None, platform: str | None = None) 
 
 
 def _is_ours(lease: Json) -> bool:
-    """Agents share a socket or a token, and one must not fall into another's device."""
+    """Agents may share a socket or a token, so the requester's name must match too."""
     holder, me = str(lease["requesterId"]), default_requester()
     if me != str(os.getpid()):
         return holder == me or holder.rpartition("/")[0] == me
-    # We have no name, so a lease that was taken without one may be ours, unless a `run` has it.
+    # No variable names us, so any lease taken without a name may be ours. Its requester is a pid
+    # or the owner's id. The requester of a `run` is neither.
     return holder.isdigit() or holder == lease["ownerId"]

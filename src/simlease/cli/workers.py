@@ -26,5 +26,5 @@ def remove(call: Invocation) -> None:
 
 
 def _path(call: Invocation, template: str) -> str:
-    call.add("worker", metavar="WORKER", help="its id or its label")
+    call.add("worker", metavar="WORKER", help="the worker's id or label")
     return route(template, call.parse().worker)

@@ -1,1 +1,1 @@
-"""Reading, checking and editing config.toml. `home` uses the standard library alone."""
+"""Reading, checking and editing config.toml. `home` imports only the standard library."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from simlease.config.home import from_home
 from simlease.contract.errors import SimleaseError
 
-# Exact, because simlease relies on how this version starts its daemon and finds agent-browser.
+# Pinned, because simlease relies on how this version starts its daemon and finds agent-browser.
 AGENT_DEVICE_VERSION = "0.21.36"
 AGENT_BROWSER_VERSION = "0.39.0"
 PACKAGES = {"agent-device": AGENT_DEVICE_VERSION, "agent-browser": AGENT_BROWSER_VERSION}
@@ -35,7 +35,7 @@ class Installation:
 
 
 def find_installation(home: str, node: str | None, packages: str | None) -> Installation:
-    """From the keys of [agentDevice]. Raises CAPABILITY_MISSING. Blocks while Node is asked."""
+    """Takes the settings of [agentDevice]. Runs Node, so it blocks. Raises CAPABILITY_MISSING."""
     folder = packages_folder(home, packages)
     check_packages(folder)  # First, so that a machine without them starts no process.
     return Installation(find_node(home, node), folder)
@@ -61,7 +61,7 @@ def check_packages(folder: str) -> None:
 
 
 def find_node(home: str, node: str | None) -> str:
-    """The one that is set, or else the first on PATH that is new enough."""
+    """The configured Node, or else the first on PATH that is new enough."""
     if node and os.sep in node:
         candidates = [shutil.which(os.path.abspath(from_home(home, node)))]
     else:

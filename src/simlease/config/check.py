@@ -1,4 +1,4 @@
-"""Turns parsed TOML into `Settings`, led by the structs, and lists all that is wrong with it."""
+"""Decodes parsed TOML into `Settings`, and collects every error and warning on the way."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from simlease.contract.policy import LeasePolicy
 
 class Checked(NamedTuple):
     settings: Settings
-    """A bad value is left at its default, so that the rest can still be judged."""
+    """A bad value is left at its default, so that the rest can still be checked."""
     errors: list[Problem]
     warnings: list[Problem]
 
@@ -27,7 +27,7 @@ def check(tables: dict[str, Any]) -> Checked:
     reader = _Reader()
     clean = reader.read(schema.root(), (), tables)
     if clean.get("version", VERSION) > VERSION:
-        # Its other keys may mean something else now, so this is all that can be said.
+        # A newer version may give the other keys new meanings, so they are not checked.
         fault = f"is {clean['version']}, and this simlease reads version {VERSION}"
         return Checked(Settings(), [Problem(("version",), fault, "Upgrade simlease.")], [])
     lease = clean.get("lease", {})
@@ -89,8 +89,8 @@ class _Reader:
                 (self.errors if strict else self.warnings).extend(
                     unknown_key(kind, inner_key, value)
                 )
-            elif key[:1] == ("drivers",) and (unbuilt := simlock_key(inner_key)):
-                self.warnings.append(unbuilt)
+            elif key[:1] == ("drivers",) and (unsupported := simlock_key(inner_key)):
+                self.warnings.append(unsupported)
             elif struct and isinstance(value, str) and not value.strip():
                 # An empty hook would do nothing, and an empty host would mean every interface.
                 self.errors.append(Problem(inner_key, "is empty", "Fill it in, or leave it out."))

@@ -1,4 +1,4 @@
-"""The checks that the type of one key cannot express."""
+"""Constraints that a key's type cannot express. Breaking one stops the daemon from starting."""
 
 import re
 from collections import Counter
@@ -48,16 +48,16 @@ def check_constraints(settings: Settings) -> Iterator[Problem]:
             yield Problem(key, "cannot be the name of a pool", _NAME_FIX)
         elif name.lower() in _RESERVED:
             yield Problem(key, "has a name that simlease uses itself", "Choose another name.")
-        elif (twin := seen.setdefault(name.lower(), name)) != name:
-            yield Problem(key, f"differs from pools.{twin} only in case", "Rename one of them.")
-        yield from _check_supply(key, pool)
+        elif (other := seen.setdefault(name.lower(), name)) != name:
+            yield Problem(key, f"differs from pools.{other} only in case", "Rename one of them.")
+        yield from _check_devices(key, pool)
         yield from _check_commands(key, pool)
 
 
 def _check_http(http: Http) -> Iterator[Problem]:
     if (http.tls_cert is None) != (http.tls_key is None):
         fault = "has only one of tlsCert and tlsKey"
-        yield Problem(("http",), fault, "Set both, or neither.", unfinished=True)
+        yield Problem(("http",), fault, "Set both, or neither.", incomplete=True)
     if http.tls is False and http.tls_cert is not None:
         yield Problem(("http",), "has a tlsCert, but tls is false", "Remove one of them.")
     try:
@@ -95,21 +95,21 @@ def _check_uplink(gateway: GatewaySettings) -> Iterator[Problem]:
             yield Problem(key, "would send the token in the clear", fix)
     if gateway.url and not token:
         fix = "`simlease --gateway token create --role worker` makes one on the gateway."
-        yield Problem(("gateway",), "has a url but no token", fix, unfinished=True)
+        yield Problem(("gateway",), "has a url but no token", fix, incomplete=True)
 
 
 def _listed(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else value or ()
 
 
-def _check_supply(key: Key, pool: Pool) -> Iterator[Problem]:
+def _check_devices(key: Key, pool: Pool) -> Iterator[Problem]:
     either = 'Give it either devices = ["a", "b"], or a create command and max.'
     if pool.devices is None:
         if pool.create is None:
-            yield Problem(key, "has no devices", either, unfinished=True)
+            yield Problem(key, "has no devices", either, incomplete=True)
         elif pool.max is None:
             fix = "Set max to the most devices that may exist at once."
-            yield Problem(key, "has create but no max", fix, unfinished=True)
+            yield Problem(key, "has create but no max", fix, incomplete=True)
         return
     for name in ("create", "destroy", "max"):
         if getattr(pool, name) is not None:
@@ -139,7 +139,7 @@ def _check_commands(key: Key, pool: Pool) -> Iterator[Problem]:
             yield Problem((*key, "tools", name), "names no program", fix)
     for name in pool.env:
         if name in _HOOKS:
-            # A line added below the [pools.x.env] header lands there, and the hook never runs.
+            # A hook written below the [pools.x.env] header becomes a variable, and never runs.
             fix = "Move the line above the env table, or rename the variable."
             yield Problem((*key, "env", name), "looks like a hook that is in the wrong table", fix)
         elif not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):

@@ -50,7 +50,7 @@ def set_key(home: str, key: str, text: str) -> Any:
 
 @contextlib.contextmanager
 def set_keys(home: str, changes: Iterable[tuple[str, str]]) -> Iterator[bool]:
-    """`set_key` for each in turn, written in one step, and undone if the block raises.
+    """Sets several keys in one write, which is undone if the block raises.
 
     Yields whether a setting changed.
     """
@@ -101,9 +101,9 @@ def _edit(file: ConfigFile, key: _Key, text: str) -> tuple[ConfigFile, Checked]:
     _put(after, key, value)
     new = check(after)
     for problem in (*new.errors, *new.warnings):
-        # What was wrong elsewhere may stay wrong, or two bad values could never be repaired.
+        # Old problems in other keys are allowed. Otherwise two bad values could never be fixed.
         known = problem in old.errors or problem in old.warnings
-        if not problem.unfinished and (problem.key[: len(key)] == key or not known):
+        if not problem.incomplete and (problem.key[: len(key)] == key or not known):
             raise problem.error("USAGE", file.path)
     edited = _rewrite(file, key, value, after)
     if len(edited.to_bytes()) > FILE_BYTES:
@@ -121,7 +121,7 @@ def _as_spelt_in(tables: dict[str, Any], key: _Key) -> _Key:
 
 
 def _parse_value(kind: inspect.Type, text: str) -> object:
-    """Text stays as typed. Anything else is read as TOML or JSON, and judged with the file."""
+    """Text stays as typed. Anything else is read as TOML or JSON, and checked with the file."""
     choices = schema.choices(kind)
     is_list = text.lstrip().startswith("[") and list in map(schema.shape_of, choices)
     if not is_list and any(isinstance(choice, inspect.StrType) for choice in choices):
@@ -138,7 +138,7 @@ def _parse_value(kind: inspect.Type, text: str) -> object:
 def _put(
     table: MutableMapping[str, Any], key: _Key, value: object, *, inline: bool = False
 ) -> None:
-    """Works alike on plain tables and on tomlkit's, so that the first can check the second."""
+    """Takes plain dicts as well as tomlkit's tables, so that the two results can be compared."""
     name, rest = key[0], key[1:]
     if rest and isinstance(table.get(name), dict):
         _put(table[name], rest, value, inline=inline)
@@ -172,7 +172,7 @@ def _rewrite(file: ConfigFile, key: _Key, value: object, expected: dict[str, Any
 
 
 def _without_empty_tables(value: object) -> object:
-    """A table that had no header of its own goes with its last key."""
+    """A table with no header of its own disappears when its last key is removed."""
     if not isinstance(value, dict):
         return value
     inner = ((name, _without_empty_tables(item)) for name, item in value.items())

@@ -1,4 +1,4 @@
-"""The text of config.toml, however an editor or a shell saved it."""
+"""Reads and parses config.toml, in any encoding and with any line ends."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from simlease.contract.limits import too_deep
 FILE_BYTES = 1 << 20
 DEPTH = 16
 
-# tomllib's time and memory grow with the square of a key's parts. No text has so many in a row.
+# A key with 100 parts is refused unparsed, since tomllib's cost grows with their number squared.
 _ENDLESS_KEY = r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}"""
 
 

@@ -1,4 +1,4 @@
-"""Keys as people write them, and what can be wrong with one."""
+"""Dotted keys such as lease.defaultTtlMs, and `Problem`, which says what is wrong with one."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.text import is_one_line
 
 Key = tuple[str | int, ...]
-"""The way from the top of the file to a value. A number is a place in a list."""
+"""The path from the top of the file to a value. A number is an index in a list."""
 
 _KEY_CHARS = 500
 
@@ -19,8 +19,8 @@ class Problem(NamedTuple):
     fault: str
     """Follows the key's name in a sentence."""
     fix: str
-    unfinished: bool = False
-    """Setting another key would cure it, so `config set` may leave it for the next call."""
+    incomplete: bool = False
+    """Setting another key would fix it, so `config set` allows it."""
 
     @property
     def message(self) -> str:
@@ -43,7 +43,7 @@ def dotted(key: Key) -> str:
 
 
 def quote(value: object) -> str:
-    """Short, on one line, and with nothing in it that a terminal would obey."""
+    """Short, on one line, and with no terminal control characters."""
     text = json.dumps(value, default=str, ensure_ascii=False)
     text = text if len(text) <= 80 else text[:77] + "..."
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

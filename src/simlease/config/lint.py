@@ -26,7 +26,7 @@ from simlease.contract.text import fold_name
 from simlease.contract.versions import parse_os_range
 
 _BUILT_IN = ("web", "ios", "android")
-_MOST_EMULATORS = 49
+_MAX_EMULATORS = 49
 _JOINING_KEYS = ("token", "pin", "plainHttp")
 _ONLY_ON_A_WORKER = (
     *("pools", "drivers", "warmPool", "capacity", "idle", "health", "exec", *_BUILT_IN),
@@ -81,7 +81,7 @@ def _unusable_tls_or_store(settings: Settings, home: str) -> Iterator[Problem]:
 
 
 def _missing_programs(settings: Settings, home: str) -> Iterator[Problem]:
-    """Only paths are judged. A bare name is looked up in the daemon's PATH, not in ours."""
+    """Only paths are checked. A bare name is looked up in the daemon's PATH, not in ours."""
     web, agent_device = settings.web, settings.agent_device
     programs: dict[Key, str | None] = {
         ("web", "executable"): web.executable if web.enabled else None,
@@ -127,7 +127,7 @@ def _ineffective(
 def _other_role(tables: dict[str, Any], *, gateway: bool) -> Iterator[Problem]:
     role, command = ("gateway", "simlease") if gateway else ("worker", "simlease --gateway")
     for name in _ONLY_ON_A_WORKER if gateway else _ONLY_ON_A_GATEWAY:
-        # Switching off what this role does not have is true, and so is no mistake.
+        # It is harmless to switch off something that this role does not have anyway.
         if lookup(tables, *name.split(".")) not in (None, {}, {"enabled": False}):
             fix = f"Move it to the file that `{command} config` reads, or remove it."
             yield Problem(tuple(name.split(".")), f"is ignored on a {role}", fix)
@@ -154,8 +154,8 @@ def _limits(settings: Settings, tables: dict[str, Any]) -> Iterator[Problem]:
         if running and devices and running > devices:
             fault = f"is {running}, but {name}.maxDevices allows only {devices}"
             yield Problem((name, "maxRunning"), fault, "Lower it, or raise maxDevices.")
-    if (settings.android.max_running or 0) > _MOST_EMULATORS:
-        fault = f"is more than the {_MOST_EMULATORS} emulators that have ports"
+    if (settings.android.max_running or 0) > _MAX_EMULATORS:
+        fault = f"is more than the {_MAX_EMULATORS} emulators that have ports"
         yield Problem(("android", "maxRunning"), fault, "Lower it.")
     retries = settings.warm_pool.quarantine
     key = ("warmPool", "quarantine", "retryBackoffMs")
@@ -167,12 +167,12 @@ def _plugin_tables(settings: Settings, plugins: Collection[str]) -> Iterator[Pro
     last_spelling = {name.lower(): name for name in settings.drivers}
     for name, table in settings.drivers.items():
         key, enabled = ("drivers", name), table.get("enabled", True)
-        if (twin := last_spelling[name.lower()]) != name:
-            yield Problem(key, f"is replaced by drivers.{twin}", "Make one table of the two.")
+        if (other := last_spelling[name.lower()]) != name:
+            yield Problem(key, f"is replaced by drivers.{other}", "Make one table of the two.")
         elif not isinstance(enabled, bool):
             fix = "Write true or false, without quotes."
             yield Problem((*key, "enabled"), f"is {quote(enabled)}, which is ignored", fix)
-        elif enabled and name.lower() in _own_platforms(settings):
+        elif enabled and name.lower() in _configured_platforms(settings):
             fix = f"[drivers.NAME] is for plug-ins. Move its keys to the table of {name}."
             yield Problem(key, "is ignored, because another platform has that name", fix)
         elif enabled and name.lower() not in plugins:
@@ -180,7 +180,7 @@ def _plugin_tables(settings: Settings, plugins: Collection[str]) -> Iterator[Pro
             yield Problem(key, "is for a driver that is not installed", fix)
 
 
-def _own_platforms(settings: Settings) -> list[str]:
+def _configured_platforms(settings: Settings) -> list[str]:
     return [*(name for name in _BUILT_IN if getattr(settings, name).enabled), *settings.pools]
 
 
@@ -206,7 +206,7 @@ def _warm_target(
     off = {
         name.lower() for name, table in settings.drivers.items() if table.get("enabled") is False
     }
-    platforms = sorted({*_own_platforms(settings), *(set(plugins) - off)})
+    platforms = sorted({*_configured_platforms(settings), *(set(plugins) - off)})
     if target.platform not in platforms:
         why = "is switched off" if target.platform in (*_BUILT_IN, *off) else "is no platform here"
         fix = f"The platforms are: {', '.join(platforms) or 'none'}."

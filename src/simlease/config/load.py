@@ -20,8 +20,9 @@ def load_settings(home: str) -> tuple[Settings, list[str]]:
 
 
 def unread_files(home: str) -> list[str]:
-    """simlock's file, and what an editor that hides extensions makes of ours, if ours is absent."""
+    """If there is no config.toml, the files that the user may have meant as one."""
     if os.path.exists(os.path.join(home, CONFIG_FILE)):
         return []
+    # simlock reads the first, and an editor that hides extensions saves the second.
     paths = (os.path.join(home, name) for name in ("config.json", f"{CONFIG_FILE}.txt"))
     return [path for path in paths if os.path.exists(path)]

@@ -40,9 +40,9 @@ class Attempt(NamedTuple):
 
 
 class Routes:
-    """The ways to reach one URL, of which the one that worked last is tried first.
+    """Reaches one URL directly or through a proxy, trying first whichever worked last.
 
-    At the start that is the direct one, so that a broken proxy costs nothing where none is needed.
+    It starts with the direct route, so that a broken proxy costs nothing where none is needed.
     """
 
     def __init__(self, url: Url, env: Mapping[str, str]) -> None:

@@ -26,7 +26,7 @@ def choices(kind: inspect.Type) -> list[inspect.Type]:
 
 
 def shape_of(kind: inspect.Type) -> type | None:
-    """dict, list, None for a single value, or object for a plugged-in driver's anything."""
+    """dict, list, None for a single value, or object for a plug-in's untyped value."""
     if isinstance(kind, inspect.StructType | inspect.DictType):
         return dict
     if isinstance(kind, inspect.CollectionType):

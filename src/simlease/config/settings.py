@@ -16,16 +16,16 @@ class Http(Table, frozen=True):
     enabled: bool = True
     host: str = "127.0.0.1"
     port: Port | None = None
-    """Unset: 4701 or else a free port, which is then kept. 0: any free port."""
+    """If unset, 4701 or else a free port, which later starts reuse. 0 means any free port."""
     tls: bool | None = None
-    """Unset: off loopback, or with `tls_cert`."""
+    """If unset, TLS is on when `tls_cert` is set or the host is not loopback."""
     tls_cert: str | None = None
     tls_key: str | None = None
     public_url: str | None = None
 
 
 class GatewaySettings(FleetPolicy, frozen=True):
-    """On a worker: `url`, `token`, `pin`, `plainHttp` and `label`. The rest are a gateway's."""
+    """A worker reads `url`, `token`, `pin`, `plainHttp` and `label`. A gateway reads the rest."""
 
     url: str | tuple[str, ...] | None = None
     token: str | None = None
@@ -90,13 +90,13 @@ class Ios(Platform, frozen=True):
 class Android(Platform, frozen=True):
     sdk: str | None = None
     adb_server_port: Port | None = None
-    """Of the emulators' private server. Unset or 0: a free port, which is then kept."""
+    """The port of the emulators' own adb server. If unset or 0, a free one is chosen and reused."""
     phone_adb_port: Annotated[int, Meta(ge=1, le=65_535)] = 5037
     headless: bool = True
     gpu: str | None = None
     args: tuple[str, ...] = ()
     default_models: dict[str, str] = {}
-    """By class."""
+    """The model for each device class."""
     boot_timeout_ms: Period = 5 * MINUTE
     snapshot_timeout_ms: Period = 2 * MINUTE
     tool_timeout_ms: Period = MINUTE

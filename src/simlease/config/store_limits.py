@@ -7,7 +7,7 @@ from simlease.config.keys import Problem
 from simlease.config.settings import GatewaySettings
 from simlease.contract.durations import format_duration
 
-# A gateway rewrites one key three times in each TTL, and these allow one write a second to a key.
+# A gateway rewrites one key three times in each TTL, and these services allow one a second.
 _SHORTEST_TTL_MS = 3000
 _GOOGLE = "Google Cloud Storage"
 _SERVICES = {".storage.googleapis.com": _GOOGLE, ".r2.cloudflarestorage.com": "Cloudflare R2"}
@@ -15,7 +15,7 @@ _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"
 
 
 def node_ttl_problem(gateway: GatewaySettings, environ: Mapping[str, str]) -> Problem | None:
-    """Not a rule of the file alone, because a variable may name the store's endpoint."""
+    """This needs the environment, because a variable may name the store's endpoint."""
     if gateway.node_ttl_ms >= _SHORTEST_TTL_MS or not gateway.store:
         return None
     try:

@@ -1,4 +1,4 @@
-"""What to say about a key that simlease does not have."""
+"""Error messages and suggestions for keys that simlease does not have."""
 
 import difflib
 import re
@@ -40,8 +40,8 @@ def simlock_key(key: Key) -> Problem | None:
 
 def unknown_key(table: inspect.Type, key: Key, value: object = None) -> list[Problem]:
     """`key` ends in a name that `table` lacks. `value` is what the file has there."""
-    if simlocks := [found for leaf in _leaves(key, value) if (found := simlock_key(leaf))]:
-        return simlocks
+    if problems := [found for leaf in _leaves(key, value) if (found := simlock_key(leaf))]:
+        return problems
     name, known = str(key[-1]), schema.names(table)
     plain = {_plain(candidate): candidate for candidate in known}
     close = difflib.get_close_matches(_plain(name), plain, n=1, cutoff=0.7)

@@ -1,4 +1,4 @@
-"""Reads a daemon's URL and a certificate's pin, alike in config.toml and on the command line."""
+"""Parses a daemon's URL and a certificate's pin, for config.toml and the command line."""
 
 import ipaddress
 import re
@@ -37,7 +37,7 @@ def parse_url(text: str, *, websocket: bool = False) -> Url:
         raise ValueError("its host or port is malformed") from None
     if parts.scheme not in ("http", "https", *(("ws", "wss") if websocket else ())) or not host:
         raise ValueError("it must start with https:// or http:// and name a host")
-    # After IDNA, which makes a bracket or a slash of its full-width twin.
+    # This is checked after IDNA, which turns a full-width bracket or slash into an ASCII one.
     if not re.fullmatch(_IPV6 if "[" in parts.netloc else _HOST_NAME, host):
         raise ValueError("its host is malformed")
     if "@" in parts.netloc or parts.query or parts.fragment:

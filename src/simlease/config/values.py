@@ -31,10 +31,10 @@ def has_unit(key: Key) -> bool:
 
 
 def read_value(kind: inspect.Type, key: Key, value: object) -> object:
-    """`value` as `kind` wants it. Another spelling is taken only where it has one meaning."""
+    """Converts `value` to `kind` where that is unambiguous, as from "true" to true."""
     match kind:
         case inspect.BoolType():
-            return _read_switch(value)
+            return _read_bool(value)
         case inspect.IntType() | inspect.FloatType():
             return _read_number(kind, str(key[-1]), value)
         case inspect.StrType():
@@ -53,7 +53,7 @@ def read_value(kind: inspect.Type, key: Key, value: object) -> object:
     return value
 
 
-def _read_switch(value: object) -> bool:
+def _read_bool(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in ("true", "false"):
         raise BadValue("Write true or false.")
@@ -61,7 +61,7 @@ def _read_switch(value: object) -> bool:
 
 
 def _read_text(value: object) -> str:
-    # Not a float: 18.10 would have become 18.1 by now.
+    # A float is refused, because TOML has already turned 18.10 into 18.1.
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise BadValue("Write text in quotes.")
     text = str(value)

@@ -1,4 +1,4 @@
-"""The settings in effect, as `simlease config` prints them: defaults in, secrets out."""
+"""The settings in effect, as `simlease config` prints them: with defaults, without secrets."""
 
 import os
 from typing import Any

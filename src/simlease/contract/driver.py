@@ -28,7 +28,7 @@ class Handle(Record, frozen=True, kw_only=True):
     environment: dict[str, str] = {}
     """What a holder on this machine needs to reach the device."""
     notes: dict[str, str] = {}
-    """The driver's own."""
+    """Whatever else the driver wants stored with the device."""
 
 
 class Kind(Record, frozen=True):
@@ -47,11 +47,11 @@ class Offer(Record, frozen=True, kw_only=True):
     fixed: tuple[Handle, ...] | None = None
     """Devices that exist without simlease, which never creates or destroys them."""
     default_class: DeviceClass | None = None
-    """Meant by a request that names neither model nor class."""
+    """Used when a request names neither a model nor a class."""
     max_running: int
     max_devices: int
     memory_bytes: int = 0
-    """Of one running device."""
+    """What one running device uses."""
     create_ms: int = 0
     start_ms: int = 0
     reset_ms: int = 0
@@ -68,7 +68,7 @@ class Health(NamedTuple):
     itself failed, which never counts against the device."""
     reason: str = ""
     attached: bool = False
-    """It is `absent` only to a new holder, as a locked phone is. That ends no lease."""
+    """An `absent` device that is still connected, such as a locked phone. Its lease goes on."""
 
 
 class Command(NamedTuple):
@@ -113,7 +113,7 @@ class Driver(Protocol):
     def command(
         self, device: Handle, tool: str, args: Sequence[str], *, confine_to: Path | None
     ) -> Command:
-        """Aim one of the offer's tools at the device, or raise PASSTHROUGH_REFUSED.
+        """Build the command that runs a tool on the device, or raise PASSTHROUGH_REFUSED.
 
         A tool that the offer does not have is UNKNOWN_PASSTHROUGH_TOOL.
 

@@ -10,7 +10,7 @@ EXIT_LEASE_LOST = 14
 Category = Literal[
     "failed", "invalid", "timeout", "busy", "unavailable", "conflict", "not-runnable", "not-found"
 ]
-"""`busy` may pass by itself. `unavailable` means that this machine lacks what was asked for."""
+"""`busy` may succeed on a retry. `unavailable` means that this machine lacks what was asked for."""
 
 _EXIT_CODES: Mapping[Category, int] = {
     "failed": 1,

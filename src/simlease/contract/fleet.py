@@ -42,7 +42,7 @@ def worker_id_of(key: str) -> str:
 
 
 def owner_prefix(gateway_id: str) -> str:
-    """On a worker, what a gateway's callers own is owned under this prefix."""
+    """A worker puts this before the owner id of each lease taken through that gateway."""
     return f"gw:{gateway_id}:"
 
 
@@ -106,7 +106,7 @@ class Report(Record, frozen=True, kw_only=True):
 
     wall: int
     last_seq: int | None = None
-    """Of the worker's events. Only the first report has it."""
+    """The seq of the worker's latest event. Only the first report has it."""
     profile: Profile | None = None
     rooms: list[Room] | None = None
     capacity: dict[str, dict[str, int]] | None = None

@@ -12,7 +12,7 @@ from simlease.contract.records import Caller, Device, EndReason, Lease
 
 CAPABILITY = "agent-device"
 SCOPE = ("runId", "clientId", "leaseProvider", "deviceKey")
-"""With the backend, what a daemon wants repeated on every call under its lease."""
+"""The fields, besides the backend, that a daemon requires on every call under its lease."""
 DAEMON_BYTES = 160 << 20
 """What one agent-device daemon counts for in a worker's memory budget."""
 
@@ -26,7 +26,7 @@ class HostCall(m.ById, frozen=True, kw_only=True, forbid_unknown_fields=False):
 
     method: str
     path: str
-    """As the daemon knows it, query included, such as `/rpc`."""
+    """The path on that daemon, with its query, such as `/rpc`."""
     headers: dict[str, str] = {}
     rpc: dict[str, Any] | None = None
     """The body of a `POST /rpc`. Any other body comes as a blob."""
@@ -41,7 +41,7 @@ class ReplyHead(NamedTuple):
 
 
 class Live(NamedTuple):
-    """Not for showing: on a gateway, ids and times of day are as the worker has them."""
+    """Do not show this to callers: on a gateway, it has the worker's own ids and times."""
 
     lease: Lease
     device: Device
@@ -52,7 +52,7 @@ class Ended(NamedTuple):
 
 
 class Unreachable(NamedTuple):
-    """Only its worker could say more, and it cannot be asked."""
+    """The lease's worker is not connected, so its state is unknown."""
 
 
 LeaseStatus = Live | Ended | Unreachable | Literal["foreign", "overdue"]
@@ -69,16 +69,16 @@ class HostLink(Protocol):
         """The caller's own hosted leases that have not ended."""
 
     async def changed(self, lease_id: str, seconds: float) -> None:
-        """Return when the lease's standing may have changed, or else after `seconds`."""
+        """Return when the lease's status may have changed, or else after `seconds`."""
 
     async def confirm(self, caller: Caller, lease_id: str, *, retained: bool) -> None:
-        """An allocate is about to be answered. Until this is stored, a restart abandons it."""
+        """Record that the allocate succeeded. A restart abandons an unconfirmed lease."""
 
     def is_retained(self, lease_id: str) -> bool:
         """Whether, before a restart, its allocate asked that `close` should not release it."""
 
     async def closed(self, lease_id: str) -> None:
-        """Its holder is about to be told so before it is released. A restart then releases it."""
+        """Record the close, so that a restart still releases the lease."""
 
     async def abandon(self, caller: Caller, lease_id: str) -> None:
         """The allocate failed before `confirm`. Its lease is released as soon as it can be."""
@@ -106,4 +106,4 @@ class HostedDaemon(Protocol):
         """The reply's head, then its body. The first call starts the daemon."""
 
     async def close(self) -> None:
-        """The lease has ended, and its calls with it. The scope's processes are ended next."""
+        """Called when the lease and its calls have ended, before its processes are killed."""

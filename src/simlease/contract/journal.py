@@ -22,16 +22,16 @@ class Journal(Protocol):
         """Every stored record of one kind."""
 
     def find(self, kind: str, key: str, shape: type[T]) -> T | None:
-        """One stored record. It does not see changes that are still on their way."""
+        """One stored record. It does not see changes that are not stored yet."""
 
     def damaged(self, how: str) -> Exception:
-        """Store nothing more, since what was loaded cannot be right. Returns what to raise."""
+        """Stop storing, because the loaded records are corrupt. Returns the error to raise."""
 
     def fence(self, cause: Exception) -> None:
         """Store and acknowledge nothing more, which makes the daemon exit."""
 
     def admit(self) -> None:
-        """Raise if new work should be turned away, while there is still nothing to undo."""
+        """Raise if new work must be refused. Call it before changing anything."""
 
     def commit(
         self,
@@ -47,7 +47,7 @@ class Journal(Protocol):
     async def settled(self) -> None:
         """Wait until all that was committed so far is acknowledged. Every answer does this last.
 
-        It raises STORE_FAILED or DAEMON_STOPPING for "not acknowledged", not for "not applied".
+        After STORE_FAILED or DAEMON_STOPPING, the changes may or may not have been stored.
         """
 
     def history(
@@ -66,7 +66,7 @@ class Journal(Protocol):
 
     @property
     def last_seq(self) -> int:
-        """Of the latest stored event."""
+        """The seq of the latest stored event."""
 
     def follow(self, after: int) -> AsyncGenerator[Event, None]:
         """Every event with a seq above `after`, once it is stored."""

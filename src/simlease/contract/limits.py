@@ -14,7 +14,7 @@ POLL_SECONDS = 60
 EXEC_ARGS = 1_000
 COMMANDS_PER_LEASE = 64
 TUNNELS_PER_LEASE = 128
-"""A client keeps up to 100 open. The rest is for those that it has closed a moment ago."""
+"""A client keeps up to 100 open. The margin covers those that are still closing."""
 EVENTS_PER_PAGE = 10_000
 FILE_BYTES = 2 << 30
 LEASE_FILES_BYTES = 4 << 30

@@ -302,7 +302,7 @@ class Frame(NamedTuple):
 
 
 OPEN = Frame("", None)
-"""Opens a stream that has nothing to say yet. An error before the first frame is an HTTP error."""
+"""Opens a stream that has no event yet. An error before the first frame is an HTTP error."""
 
 Frames = AsyncGenerator[Frame, None]
 
@@ -318,9 +318,9 @@ class Blob(NamedTuple):
     media_type: str = BYTES
     status: int = 200
     headers: Mapping[str, str] = {}
-    """With `status`, for a reply that is relayed from another HTTP server."""
+    """This and `status` are for a reply that is relayed from another HTTP server."""
     whole: bytes | None = None
-    """All that `chunks` would give, if it is here already. Then they need not be read or closed."""
+    """The whole body, if it is already in memory. Then `chunks` need not be read or closed."""
 
     @classmethod
     def of(

@@ -22,9 +22,9 @@ Cost = Literal["quick", "stream", "download", "listing", "slow"]
 
 - quick: little work and a small reply. It never waits for another call.
 - stream: stays open, and is cheap meanwhile. A caller may have only so many.
-- download: holds buffers while its caller reads. It waits its turn, and many run at once.
-- listing: the work and the reply grow with what the daemon holds. It waits its turn.
-- slow: waits for a tool, a disk or other machines. It waits its turn, for each id apart.
+- download: holds buffers while its caller reads. It is queued, and many run at once.
+- listing: the work and the reply grow with what the daemon holds. It is queued.
+- slow: waits for a tool, a disk or other machines. Each id has its own queue.
 """
 
 Scope = Literal["daemon", "lease", "workers"]
@@ -47,11 +47,11 @@ class Operation(NamedTuple):
     upload: bool = False
     """The body is bytes, which the method gets as a third argument."""
     upgrade: bool = False
-    """Over HTTP, the bytes of both ways travel on a WebSocket."""
+    """Over HTTP, the bytes travel in both directions on a WebSocket."""
     cost: Cost = "quick"
     scope: Scope = "daemon"
     media_type: str = m.BYTES
-    """Of a `Blob` result. A gateway does not take its worker's word for it."""
+    """The type of a `Blob` result. A gateway uses this, whatever its worker says."""
 
     @property
     def method(self) -> str:

@@ -73,7 +73,7 @@ class Want(Record, frozen=True):
     image_tag: str | None = None
     physical: bool = False
     hosted: bool = False
-    """With an agent-device daemon of its own."""
+    """The lease needs an agent-device daemon of its own."""
 
 
 class Device(Record, frozen=True, kw_only=True):
@@ -94,7 +94,7 @@ class Device(Record, frozen=True, kw_only=True):
     absent_reason: str | None = None
 
     def shown_to(self, caller: Caller, own_leases: Container[str | None] = ()) -> "Device":
-        """An address is a way in, so only operators and the holder see it."""
+        """An address gives access to the device, so only operators and the holder see it."""
         if caller.role == "operator" or self.lease_id in own_leases:
             return self
         return replace(
@@ -145,7 +145,7 @@ class Timing(Record, frozen=True):
 
 
 class LeaseRequest(Record, frozen=True, kw_only=True):
-    """While the lease it was granted is live, it has `lease` and the three fields after it."""
+    """`lease`, `device`, `environment` and `timing` are set while its lease is live."""
 
     id: str
     created_at: str
@@ -215,9 +215,9 @@ class DaemonInfo(Record, frozen=True, kw_only=True):
     epoch: int
     url: str | None
     public_url: str | None = None
-    """For other machines, if that is another URL."""
+    """The URL for other machines, if it differs."""
     pin: str | None = None
-    """Of the certificate, if the daemon made it."""
+    """The certificate's hash, if the daemon made the certificate."""
 
 
 class Host(Record, frozen=True):

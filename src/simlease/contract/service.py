@@ -15,7 +15,7 @@ class DaemonReport(Protocol):
 
 
 class LeaseService(Protocol):
-    """Has one method for each of `SERVICE_OPERATIONS`. Listed are those that code calls by name.
+    """Has one method for each of `SERVICE_OPERATIONS`. Only those called by name appear here.
 
     The front end has checked the caller's role, and the service checks ownership. Nothing is
     returned or raised before the changes that it shows are stored. A call on a lease that has

@@ -17,7 +17,7 @@ _COMPARE: dict[str, Callable[[tuple[int, ...], tuple[int, ...]], bool]] = {
 
 
 def version_key(version: str) -> tuple[int, ...]:
-    """Sorts versions as numbers. A codename has none, and sorts first."""
+    """Sorts versions as numbers. A codename has no number, and sorts first."""
     number = re.match(_NUMBER, version)
     return tuple(map(int, number[0].split("."))) if number else ()
 

@@ -24,9 +24,9 @@ def main() -> int:
     add("--platform", required=True, help="ios, android, web, or a pool's or a plug-in's name")
     add("--device", metavar="MODEL", help="a model or a fixed device (default: as for a lease)")
     add("--plant", metavar="CMD", help="a shell command that stores $SIMLEASE_MARK on the device")
-    add("--read", metavar="CMD", help="one that prints it, and succeeds even if it is gone")
-    add("--probe", metavar="MODULE:NAME", help="a Probe, or its class, in place of those two")
-    add("--timeout", metavar="DURATION", help="for each check (default: 20m)")
+    add("--read", metavar="CMD", help="a shell command that prints the mark, if there is one")
+    add("--probe", metavar="MODULE:NAME", help="a Probe or its class; replaces --plant and --read")
+    add("--timeout", metavar="DURATION", help="the limit for each check (default: 20m)")
     args = parser.parse_args()
     try:
         timeout_s = TIMEOUT_S if args.timeout is None else parse_duration(args.timeout) / 1000
@@ -59,7 +59,7 @@ async def _check(args: argparse.Namespace, probe: Probe | None, timeout_s: float
     signals: list[int] = []
 
     def interrupt(signum: int) -> None:
-        if not signals:  # A second one must not cut the cleaning short.
+        if not signals:  # A second signal must not interrupt the clean-up.
             checking.cancel()
         signals.append(signum)
 
@@ -79,7 +79,7 @@ async def _check(args: argparse.Namespace, probe: Probe | None, timeout_s: float
 
 
 def _say(line: object) -> None:
-    with contextlib.suppress(OSError):  # With nobody reading, the exit code still tells.
+    with contextlib.suppress(OSError):  # If stdout is closed, the exit code gives the result.
         os.write(sys.stdout.fileno(), f"{line}\n".encode(errors="replace"))
 
 

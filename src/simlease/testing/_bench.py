@@ -26,7 +26,7 @@ _HOLDER = "holder"
 _NO_PHONES = "The suite wipes devices, so it does not run on phones."
 
 
-class Refusal(SimleaseError):
+class Abort(SimleaseError):
     """Going on could harm a device that somebody else has. It ends the run."""
 
 
@@ -45,7 +45,7 @@ class Bench:
         model: str | None,
         guard: Callable[[list[str]], None],
     ) -> None:
-        """`guard` raises `Refusal` if the fixed devices with these ids are not free."""
+        """`guard` raises `Abort` if the fixed devices with these ids are not free."""
         self.root = root
         self.host = DriverHost(root / "home", Ledger(root / "processes"), lambda _: None)
         self.folder = root / "lease"
@@ -54,11 +54,11 @@ class Bench:
         self._factory, self._model, self._guard = factory, model, guard
         self._driver = factory(self.host)
         if isinstance(self._driver, PhoneDriver):
-            raise Refusal("USAGE", _NO_PHONES)
+            raise Abort("USAGE", _NO_PHONES)
         self.probe = probe or BUILT_IN.get(self._driver.platform)
         self.is_fixed = False
         self.devices: dict[str, Handle] = {}
-        """By id, as the last step returned them. A destroyed one stays."""
+        """Every device by id, destroyed ones too, as its last step returned it."""
         self.destroyed: set[str] = set()
         self.quickest_create_s = float("inf")
         self._up: set[str] = set()
@@ -77,7 +77,7 @@ class Bench:
     def accept(self, offer: Offer) -> None:
         self.offer, self.is_fixed = offer, offer.fixed is not None
         if any(kind.spec.physical for kind in offer.kinds):
-            raise Refusal("USAGE", _NO_PHONES)
+            raise Abort("USAGE", _NO_PHONES)
         if self._model is None:
             kinds = [k for k in offer.kinds if offer.default_class in (None, k.device_class)]
         else:
@@ -90,13 +90,13 @@ class Bench:
             ]
             if not kinds:
                 models = ", ".join(dict.fromkeys(kind.spec.model for kind in offer.kinds))
-                raise Refusal("UNKNOWN_MODEL", f"No model {self._model!r} among: {models}.")
+                raise Abort("UNKNOWN_MODEL", f"No model {self._model!r} among: {models}.")
         self.kind = max(kinds or offer.kinds, key=lambda kind: version_key(kind.spec.os_version))
         if self.is_fixed:
             self._guard([device.id for device in self.offer.fixed or ()])
 
     def another(self) -> Handle:
-        """A fixed device that has not been used yet, or the blank that `create` is given."""
+        """A fixed device that has not been used yet, or a new handle to pass to `create`."""
         if self.offer.fixed is None:
             device = Handle(id=new_id("dev"), spec=self.kind.spec)
         else:
@@ -180,13 +180,13 @@ class Bench:
         ]
 
     async def retire_all(self, timeout_s: float) -> list[str]:
-        """Tries each device whatever became of the others, and returns what went wrong."""
+        """Tries every device even if some fail, and returns the failures."""
         faults = []
         for device in [d for d in self.devices.values() if d.id not in self.destroyed]:
             try:
                 async with asyncio.timeout(timeout_s):
                     await self.retire(device)
-            except Refusal:
+            except Abort:
                 break
             except Exception as error:
                 faults.append(f"{device.name or device.id} may be left: {error or 'timed out'}")
@@ -198,7 +198,7 @@ class Bench:
                 await self._driver.close()
         finally:
             for name in self.host.ledger.names():
-                with contextlib.suppress(OSError):  # What will not die is reported as a stray.
+                with contextlib.suppress(OSError):  # A survivor is reported as a leak.
                     await self.host.ledger.scope(name).end(grace_ms=2_000)
 
     def _held(self, device: Handle) -> HeldDevice:

@@ -9,13 +9,13 @@ import msgspec
 
 from simlease.contract.driver import Handle, Offer
 from simlease.contract.errors import SimleaseError
-from simlease.testing._bench import Bench, Refusal
+from simlease.testing._bench import Abort, Bench
 from simlease.testing._report import NotRun, require
 
 _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 _READS_A_PATH = {"adb": ("push", "{}", "/data/local/tmp/app.apk"), "simctl": ("install", "{}")}
 _CANCEL_AT = (0.25, 0.75)
-"""Parts of the time that a whole create takes."""
+"""Fractions of the time that a whole create takes."""
 
 
 async def offer(bench: Bench) -> str:
@@ -72,7 +72,7 @@ async def screenshot(bench: Bench) -> str:
 async def unknown_tool(bench: Bench) -> str:
     device = await bench.running()
     for tool in {"no-such-tool", "/bin/sh", "sh"} - set(bench.offer.tools):
-        code = _refusal(bench, device, tool, ["--version"], None) or "a command"
+        code = _error_code(bench, device, tool, ["--version"], None) or "a command"
         require(code == "UNKNOWN_PASSTHROUGH_TOOL", f"The tool {tool!r} gets {code}.")
     return "A tool that it does not offer is refused."
 
@@ -87,9 +87,9 @@ async def host_paths(bench: Bench) -> str:
 
     def answer(tool: str, path: str) -> str | None:
         args = [word.format(path) for word in _READS_A_PATH.get(tool, ("{}",))]
-        return _refusal(bench, device, tool, args, folder)
+        return _error_code(bench, device, tool, args, folder)
 
-    # A tool that refuses a path inside the folder too would pass without looking.
+    # A tool that refuses every path proves nothing, so it is left out.
     tools = [tool for tool in bench.offer.tools if answer(tool, "inside.apk") is None]
     if not tools:
         raise NotRun("It has no tool that is known to take a path.")
@@ -129,7 +129,7 @@ async def adopt(bench: Bench) -> str:
     if mark:
         require(await bench.has(before, mark), "The holder's state is gone with the old driver.")
     after = await bench.step("start", before)
-    require(_way_in(after) == _way_in(before), "Its name, address or variables have changed.")
+    require(_access(after) == _access(before), "Its name, address or variables have changed.")
     return "A new instance of the driver takes over the running device."
 
 
@@ -156,7 +156,7 @@ async def reset(bench: Bench) -> str:
     if bench.probe is None:
         await bench.step("reset", device)
         raise NotRun("It runs after a reset, but there is no probe to show that it is clean.")
-    # The second round catches a baseline that is saved only after a holder has been.
+    # The second round catches a driver that saves its clean state after the first use.
     for _ in range(2):
         mark = await bench.plant(device)
         await bench.end_lease()
@@ -179,16 +179,16 @@ async def inventory(bench: Bench) -> str:
 
 
 async def repeat(bench: Bench) -> str:
-    """A crash may come before the worker has stored a step's result, so that is forgotten."""
+    """Runs each step twice, as a worker does if it crashed before storing the result."""
     device = await bench.running()
     for step in ("reset", "stop", "start"):
         await bench.step(step, device)
         device = await bench.step(step, device)
     await bench.step("stop", device)  # Makes room.
     if not bench.is_fixed:
-        blank = bench.another()
-        await bench.step("create", blank)
-        made = await bench.step("create", blank)
+        new = bench.another()
+        await bench.step("create", new)
+        made = await bench.step("create", new)
         listed = [device.id for device in await bench.driver.inventory()]
         require(listed.count(made.id) < 2, "A repeated create makes a second device.")
         await bench.retire(made)
@@ -201,8 +201,8 @@ async def cancel_create(bench: Bench) -> str:
     await bench.retire(bench.another())
     cut = 0
     for part in (None, *_CANCEL_AT):
-        blank = bench.another()
-        creating = asyncio.create_task(bench.step("create", blank))
+        new = bench.another()
+        creating = asyncio.create_task(bench.step("create", new))
         try:
             await asyncio.wait([creating], timeout=part and part * bench.quickest_create_s)
         finally:
@@ -210,9 +210,9 @@ async def cancel_create(bench: Bench) -> str:
             await asyncio.wait([creating])
         if not creating.cancelled():
             creating.result()
-        await bench.driver.destroy(blank)
-        await _require_gone(bench, bench.devices[blank.id])
-        bench.destroyed.add(blank.id)
+        await bench.driver.destroy(new)
+        await _require_gone(bench, bench.devices[new.id])
+        bench.destroyed.add(new.id)
     return f"Destroyed by id alone after {len(_CANCEL_AT) + 1} creates, {cut} of them cut short."
 
 
@@ -257,16 +257,16 @@ async def _require_gone(bench: Bench, device: Handle) -> None:
     require(not left, f"destroy left {', '.join(left[:3])}.")
 
 
-def _way_in(device: Handle) -> object:
+def _access(device: Handle) -> object:
     return device.name, device.address, device.environment
 
 
-def _refusal(
+def _error_code(
     bench: Bench, device: Handle, tool: str, args: Sequence[str], folder: Path | None
 ) -> str | None:
     try:
         bench.driver.command(device, tool, args, confine_to=folder)
-    except Refusal:
+    except Abort:
         raise
     except SimleaseError as error:
         return error.code

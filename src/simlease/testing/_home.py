@@ -17,7 +17,7 @@ from simlease.config.settings import Settings
 from simlease.contract.driver import Driver, PhoneDriver
 from simlease.contract.errors import SimleaseError
 from simlease.drivers import DriverHost, load_drivers
-from simlease.testing._bench import Refusal
+from simlease.testing._bench import Abort
 
 _Table = TypeVar("_Table", bound=Struct)
 
@@ -27,16 +27,16 @@ _WOULD_BE_SHARED = ("device_root", "adb_server_port")
 
 
 def load_driver(platform: str, settings: Settings, host: DriverHost) -> Driver:
-    apart = {name: _apart(getattr(settings, name)) for name in ("ios", "android")}
-    drivers = load_drivers(replace(settings, **apart), host)
-    lenders = {d.platform: d for d in drivers if not isinstance(d, PhoneDriver)}
-    if platform not in lenders:
+    isolated = {name: _isolated(getattr(settings, name)) for name in ("ios", "android")}
+    drivers = load_drivers(replace(settings, **isolated), host)
+    found = {d.platform: d for d in drivers if not isinstance(d, PhoneDriver)}
+    if platform not in found:
         raise SimleaseError(
             "NO_DRIVER",
-            f"There is no {platform!r} driver to check. Platforms: {', '.join(lenders) or 'none'}.",
+            f"There is no {platform!r} driver to check. Platforms: {', '.join(found) or 'none'}.",
             hint="`simlease doctor` says what is missing. Phones are never checked.",
         )
-    return lenders[platform]
+    return found[platform]
 
 
 def link_files(home: Path, temporary: Path, *, is_pool: bool) -> None:
@@ -51,18 +51,18 @@ def link_files(home: Path, temporary: Path, *, is_pool: bool) -> None:
             (temporary / path.name).symlink_to(path)
 
 
-def require_unlent(home: Path, device_ids: Collection[str]) -> None:
-    """A lease outlives its daemon, and any command may start another."""
+def require_not_leased(home: Path, device_ids: Collection[str]) -> None:
+    """Reads the database too, because a lease outlives a stopped daemon."""
     endpoint = LocalEndpoint(str(home))
     try:
         is_running = endpoint.find().state != "gone"
         leased = not is_running and _leased(Path(endpoint.home.database)) & set(device_ids)
     except (SimleaseError, sqlite3.Error) as error:
         message = f"Cannot tell whether these devices are lent: {error}"
-        raise Refusal("STORE_FAILED", message) from error
+        raise Abort("STORE_FAILED", message) from error
     if is_running or leased:
         why = "is running" if is_running else "is stopped, but has a lease on one"
-        raise Refusal(
+        raise Abort(
             "DEVICE_BUSY",
             f"The suite would reset real devices, and the daemon of {home} that lends them {why}.",
             hint="Release their leases, then run `simlease daemon stop`.",
@@ -77,6 +77,6 @@ def _leased(database: Path) -> set[str]:
         return {json.loads(value)["deviceId"] for (value,) in rows}
 
 
-def _apart(table: _Table) -> _Table:
-    """Unset, these follow from the home, so the user's devices stay out of reach."""
+def _isolated(table: _Table) -> _Table:
+    """Unsets the keys that would share the user's devices. Their defaults follow the home."""
     return replace(table, **{key: None for key in _WOULD_BE_SHARED if hasattr(table, key)})

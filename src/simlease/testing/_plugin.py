@@ -20,7 +20,7 @@ _LOSS_IS_REPORTED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
-    # The later of two fixtures wins, so only the plugins that came before us need giving way to.
+    # A later plugin's `device` fixture overrides ours, so only earlier plugins need checking.
     if not any(map(_has_device_fixture, pluginmanager.get_plugins())):
         pluginmanager.register(_ShortName(), "simlease-device")
     group = parser.getgroup("simlease")
@@ -78,7 +78,7 @@ def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    # Now, because the test's other fixtures are about to close what is on the screen.
+    # The screenshot is taken before the test's other fixtures close what is on the screen.
     if report.failed and _DEVICE in item.stash and not item.stash[_LOSS_IS_REPORTED]:
         text = _keep_screenshot(item, item.stash[_DEVICE])
         if add_section := getattr(report.longrepr, "addsection", None):
@@ -89,7 +89,7 @@ def pytest_runtest_makereport(
 
 
 def _keep_screenshot(item: pytest.Item, held: simlease.Device) -> str:
-    """What to say in the report."""
+    """Saves a screenshot, and returns a line for the report."""
     config = item.config
     if given := config.getoption("simlease_screenshots"):
         folder = config.invocation_params.dir / given

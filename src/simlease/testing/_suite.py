@@ -1,4 +1,4 @@
-"""Runs the checks in a temporary home, and cleans up whatever becomes of them."""
+"""Runs the checks in a temporary home, and always cleans up."""
 
 import asyncio
 import contextlib
@@ -16,11 +16,11 @@ from simlease.contract.errors import SimleaseError
 from simlease.drivers.files import remove_tree
 from simlease.drivers.host import DriverHost
 from simlease.testing import _home
-from simlease.testing._bench import Bench, Refusal
+from simlease.testing._bench import Abort, Bench
 from simlease.testing._checks import CHECKS, Check
+from simlease.testing._leaks import LeakFinder
 from simlease.testing._probes import Probe
 from simlease.testing._report import NotRun, Report, Result, Violation
-from simlease.testing._strays import Strays
 
 TIMEOUT_S = 1_200.0
 
@@ -59,7 +59,7 @@ async def check_platform(
     real = Path(find_home() if home is None else home).expanduser().absolute()
     settings = load_settings(str(real))[0]
     factory = partial(_home.load_driver, platform, settings)
-    guard = partial(_home.require_unlent, real)
+    guard = partial(_home.require_not_leased, real)
     with _temporary_root() as root:
         _home.link_files(real, root / "home", is_pool=platform in settings.pools)
         bench = partial(Bench, root, factory, probe=probe, model=model, guard=guard)
@@ -79,20 +79,20 @@ def _temporary_root() -> Iterator[Path]:
 async def _run(
     make_bench: Callable[[], Bench], timeout_s: float, on_result: Callable[[Result], None]
 ) -> Report:
-    strays, bench = Strays(), make_bench()
+    leaks, bench = LeakFinder(), make_bench()
     results: list[Result] = []
-    obstacle = None
+    blocker = None
     try:
         for check in CHECKS:
-            if obstacle:
-                result = Result(check.name, "not run", f"It needs {obstacle} to pass.")
+            if blocker:
+                result = Result(check.name, "not run", f"It needs {blocker} to pass.")
             else:
                 result = await _attempt(check, bench, timeout_s)
-                obstacle = check.name if check.is_needed and result.status == "failed" else None
+                blocker = check.name if check.is_needed and result.status == "failed" else None
             results.append(result)
             on_result(result)
     finally:
-        cleaning = asyncio.create_task(_clean_up(bench, strays, timeout_s))
+        cleaning = asyncio.create_task(_clean_up(bench, leaks, timeout_s))
         try:
             await asyncio.shield(cleaning)
         finally:
@@ -108,21 +108,21 @@ async def _attempt(check: Check, bench: Bench, timeout_s: float) -> Result:
             return Result(check.name, "passed", await check.run(bench))
     except NotRun as reason:
         return Result(check.name, "not run", str(reason))
-    except Refusal:
+    except Abort:
         raise
     except Exception as error:
         late = f"It did not finish within {timeout_s:g} s."
         return Result(check.name, "failed", late if deadline.expired() else _describe(error))
 
 
-async def _clean_up(bench: Bench, strays: Strays, timeout_s: float) -> Result:
+async def _clean_up(bench: Bench, leaks: LeakFinder, timeout_s: float) -> Result:
     faults = await bench.retire_all(timeout_s)
     try:
         await bench.close(timeout_s)
     except Exception as error:
         faults.append(f"close failed: {_describe(error)}")
-    # A fixed device's id is also known to whoever has it next.
-    faults += await strays.end([str(bench.root), *(() if bench.is_fixed else bench.devices)])
+    # A fixed device's id is no marker, since its next holder's processes mention it too.
+    faults += await leaks.end([str(bench.root), *(() if bench.is_fixed else bench.devices)])
     if faults:
         return Result("clean-up", "failed", " ".join(faults))
     return Result("clean-up", "passed", "No process is left.")
