@@ -25,6 +25,7 @@ from simlease.contract.errors import SimleaseError
 
 # agent-device has no backend for browsers. It accepts `ios-simulator` with any platform.
 _BACKENDS = {"ios": "ios-instance", "android": "android-instance", "web": "ios-simulator"}
+_SPECS = [f"{name}@{version}" for name, version in PACKAGES.items()]
 _NPM_TIMEOUT_S = 900
 _NPM_FILES = {"node_modules", "package.json", "package-lock.json"}
 
@@ -69,7 +70,7 @@ def install(node: str, folder: str, say: Callable[[str], None]) -> bool:
             with suppress(SimleaseError):
                 check_packages(folder)
                 return False
-            say(f"installing {' and '.join(_specs())} with npm")
+            say(f"installing {' and '.join(_SPECS)} with npm")
             _replace(node, folder)
             return True
         finally:
@@ -87,7 +88,7 @@ def _replace(node: str, folder: str) -> None:
         raise usage(
             f"{folder} holds other things, which set-up would replace.",
             "Name a folder of its own in agentDevice.packages, or run there: "
-            f"npm install --ignore-scripts --save-exact {' '.join(_specs())}",
+            f"npm install --ignore-scripts --save-exact {' '.join(_SPECS)}",
         )
     with tempfile.TemporaryDirectory(prefix=".npm-", dir=os.path.dirname(folder)) as staging:
         new = os.path.join(staging, "new")
@@ -120,7 +121,7 @@ def _run_npm(node: str, prefix: str) -> None:
         message = f"There is no npm beside {node} or on PATH."
         raise SimleaseError("CAPABILITY_MISSING", message, hint="Install npm.")
     argv = [npm, "install", "--prefix", prefix, "--ignore-scripts", "--save-exact"]
-    argv += ["--no-audit", "--no-fund", "--no-update-notifier", *_specs()]
+    argv += ["--no-audit", "--no-fund", "--no-update-notifier", *_SPECS]
     try:
         done = subprocess.run(
             argv,
@@ -136,10 +137,6 @@ def _run_npm(node: str, prefix: str) -> None:
     if done.returncode:
         said = " ".join(done.stdout.decode(errors="replace").split())[-1_000:]
         raise _npm_failed(f"npm exited with {done.returncode}: {said}")
-
-
-def _specs() -> list[str]:
-    return [f"{name}@{version}" for name, version in PACKAGES.items()]
 
 
 def _npm_failed(message: str) -> SimleaseError:
@@ -178,9 +175,10 @@ def profile(call: Invocation) -> None:
 
 
 def _public_url(client: Client, daemon: Json) -> str:
+    url = daemon.get("publicUrl") or daemon.get("url")
     if not client.endpoint.is_socket:
-        return split_list(client.endpoint.variables["SIMLEASE_URL"])[0].rstrip("/")
-    if not (url := daemon.get("publicUrl") or daemon.get("url")):
+        url = client.endpoint.variables["SIMLEASE_URL"]
+    elif not url:
         raise usage(
             "agent-device needs the daemon's TCP port, which is off.",
             "Set http.enabled to true and restart the daemon; `simlease doctor` may say more.",

@@ -71,7 +71,7 @@ class _Reader:
                 return None if None in items else items
             if wanted in (dict, list):
                 raise BadValue(_shape_fix(kind))
-            return read_value(kind, key, value)
+            return read_value(kind, str(key[-1]), value)
         except BadValue as bad:
             self.errors.append(Problem(key, f"cannot be {quote(redact(key, value))}", str(bad)))
             return None

@@ -183,8 +183,7 @@ def _without_empty_tables(value: object) -> object:
 def _locked(home: str) -> Iterator[None]:
     os.makedirs(home, mode=0o700, exist_ok=True)
     path = os.path.join(home, _LOCK_FILE)
-    lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
+    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as lock:
         deadline = time.monotonic() + _LOCK_SECONDS
         while True:
             try:
@@ -196,8 +195,6 @@ def _locked(home: str) -> Iterator[None]:
                     raise file_error(path, fault, "End that one and try again.") from None
                 time.sleep(0.01)
         yield
-    finally:
-        os.close(lock)
 
 
 def replace_file(path: str, data: bytes) -> None:

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from msgspec import inspect
 
-from simlease.config.keys import Key, quote
+from simlease.config.keys import quote
 from simlease.contract.durations import format_duration, parse_duration
 
 _LARGEST = 2**63 - 1
@@ -26,17 +26,13 @@ def parse_size(text: str) -> int:
     return int(Decimal(size[1]) * (1000 if size[3] == "b" else 1024) ** power)
 
 
-def has_unit(key: Key) -> bool:
-    return str(key[-1]).endswith(("Ms", "Bytes"))
-
-
-def read_value(kind: inspect.Type, key: Key, value: object) -> object:
+def read_value(kind: inspect.Type, name: str, value: object) -> object:
     """Converts `value` to `kind` where that is unambiguous, as from "true" to true."""
     match kind:
         case inspect.BoolType():
             return _read_bool(value)
         case inspect.IntType() | inspect.FloatType():
-            return _read_number(kind, str(key[-1]), value)
+            return _read_number(kind, name, value)
         case inspect.StrType():
             return _read_text(value)
         case inspect.LiteralType(values=choices):
@@ -46,8 +42,8 @@ def read_value(kind: inspect.Type, key: Key, value: object) -> object:
             raise BadValue(f"Write one of {', '.join(map(quote, choices))}.")
     # A plugged-in driver's value, whose type only that driver knows.
     if isinstance(value, str):
-        number = inspect.IntType(ge=0)
-        return _read_number(number, str(key[-1]), value) if has_unit(key) else _read_text(value)
+        has_unit = name.endswith(("Ms", "Bytes"))
+        return _read_number(inspect.IntType(ge=0), name, value) if has_unit else _read_text(value)
     if isinstance(value, float) and not math.isfinite(value):
         raise BadValue("Write a finite number.")
     return value

@@ -33,5 +33,4 @@ def get(home: str, key: str) -> Any:
 
 
 def as_shown(settings: Settings) -> dict[str, Any]:
-    shown: dict[str, Any] = redact((), msgspec.to_builtins(settings))
-    return shown
+    return dict(redact((), msgspec.to_builtins(settings)))
