@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -5,13 +6,31 @@ import pytest
 from support.fleet import Fleet
 from support.lab import Lab
 
+# Each of these has a test that runs for many seconds. Started last, it would keep one of xdist's
+# workers busy while the others have nothing left to do.
+_RUN_FIRST = (
+    "tests/simulation/test_seeds.py",
+    "tests/pool/test_machine.py",
+    "tests/gateway/test_fleet_model.py",
+    "tests/packaging/test_soak.py",
+)
+
 
 def pytest_configure():
+    gc.set_threshold(10_000)  # The default of 700 makes the model tests collect far too often.
     # Under nohup or a shell's `&` these are ignored, and every child would inherit that.
     # A handler is not inherited.
     for signum in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(signum) == signal.SIG_IGN:
             signal.signal(signum, lambda *_: None)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(_RUN_FIRST))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The imported modules stay, so the garbage collector need not scan them again.
 
 
 @pytest.fixture

@@ -25,6 +25,10 @@ from simlease.system.identity import identify
 
 SIMLEASE = str(Path(sys.executable).with_name("simlease"))
 
+# Importing aiohttp parses the system's certificate authorities twice, which is about a sixth of a
+# daemon's start, and no test needs them. An empty file will not do, because obstore refuses it.
+_ONE_AUTHORITY = str(Path(__file__).with_name("unused_authority.pem"))
+
 # Chromium may reach nothing but loopback.
 OFFLINE_BROWSER = "args = ['--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1']"
 
@@ -123,11 +127,13 @@ class Lab:
             "SIMLEASE_HOME": str(self.home),
             "LANG": "C.UTF-8",
         }
+        if "PYTEST_CURRENT_TEST" in os.environ:  # A benchmark times the daemon as users have it.
+            self.env["SSL_CERT_FILE"] = _ONE_AUTHORITY
         self._background = []
         self.configure("")
 
     def configure(self, toml):
-        """Write config.toml. Unless `toml` has those tables: any free port, and no browser."""
+        """Write config.toml. By default any free port is used and the built-in drivers are off."""
         if OFFLINE_BROWSER in toml and "executable" not in toml:
             self._skip_without_a_browser()
         if "[http]" not in toml:
@@ -237,7 +243,7 @@ class Lab:
         until(lambda: not daemon.is_alive())
 
     def processes(self):
-        """Everything alive that was started in this lab, which its private folder gives away."""
+        """The live processes that have this lab's folder in their command line or HOME."""
         root, found = str(self.root), []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
@@ -271,7 +277,7 @@ class Lab:
         assert "Traceback" not in logged, logged
 
     def _shut_down(self):
-        """`nuke` and `daemon stop`. Without the CLI where that can be, since every test pays."""
+        """Do `nuke` and `daemon stop`, avoiding the CLI if possible because it is slower."""
         endpoint, nuked = LocalEndpoint(str(self.home)), False
         with contextlib.suppress(OSError, http.client.HTTPException, SimleaseError):
             if endpoint.answers():
