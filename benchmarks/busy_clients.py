@@ -74,7 +74,7 @@ def _work(number, env, platform, path, latest, stopping):
     os.environ.update(env)
     client = Client(LocalEndpoint(env["SIMLEASE_HOME"]))
     parent, deadline = os.getppid(), time.monotonic() + _LONGEST_RUN_SECONDS
-    dice = random.Random(number)
+    rng = random.Random(number)
 
     def record(kind, action, lease=None):
         sent = time.monotonic()
@@ -102,7 +102,7 @@ def _work(number, env, platform, path, latest, stopping):
     with open(path, "w") as records:
         while not stopping.value and os.getppid() == parent and time.monotonic() < deadline:
             if lease := record("lease", take).lease:
-                for _ in range(dice.randint(1, 4)):
+                for _ in range(rng.randint(1, 4)):
                     record("status", status)
                     record("renew", renew, lease)
                 record("release", lambda lease: release(client, lease), lease)

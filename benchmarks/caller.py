@@ -1,4 +1,4 @@
-"""The least HTTP client that can lease, since a full one would cost more than the daemon."""
+"""A minimal HTTP client for leases, since a full one would use more CPU than the daemon."""
 
 import contextlib
 import re
@@ -47,7 +47,7 @@ class Caller:
         return msgspec.json.decode(data)
 
     def ask(self, **fields):
-        """With a requester and an idempotency key of its own, as `simlease run` asks."""
+        """Request a lease with a new requester and idempotency key, as `simlease run` does."""
         ask = {"platform": PLATFORM, "requesterId": f"agent-{secrets.token_hex(8)}", **fields}
         key = f"Idempotency-Key: {secrets.token_hex(16)}\r\n"
         return self.call("POST", "/lease-requests", ask, key)["request"]

@@ -29,7 +29,7 @@ class _Count:
         """It has nothing to restore."""
 
     def apply(self, payload):
-        """Nor anything to replay."""
+        """It has nothing to replay."""
 
     def snapshot(self):
         return _PAYLOAD
@@ -154,7 +154,7 @@ def _take_over(server, name, quick):
 
 
 async def _next_renewal(url):
-    """Just after it is the worst moment for the owner to die."""
+    """Wait for the owner's next renewal. Dying just after one makes the takeover slowest."""
     store = open_store(url)
     owner = json.loads((await store.get("cells/gateway/owner.json")).value)
     key = f"nodes/{owner['node']}.json"

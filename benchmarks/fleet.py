@@ -34,7 +34,7 @@ def run(quick):
         yield Figure("ratio", cost / base, "x", at_most=2)
         time.sleep(1)
         began, before = time.monotonic(), fleet.cpu()
-        time.sleep(7 if quick else 21)  # A whole number of the uplink's beats.
+        time.sleep(7 if quick else 21)  # A whole number of the uplink's heartbeats.
         share = 100 * (fleet.cpu() - before) / (time.monotonic() - began)
         held = f"{len(leases):,} leases"
         yield Figure("share of one core, idle", share, "%", at_most=5, note=held)

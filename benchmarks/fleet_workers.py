@@ -59,7 +59,7 @@ class MemoryJournal:
             asyncio.get_running_loop().call_soon(then)
 
     async def settled(self):
-        await asyncio.sleep(0)  # Behind every `then` so far.
+        await asyncio.sleep(0)  # Lets every earlier `then` callback run first.
 
     def history(self, *, after, limit):
         return self._events[after : after + limit]

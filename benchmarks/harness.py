@@ -60,7 +60,7 @@ def side_by_side(ours, peer, *, at_most):
 
 
 def interleave(rounds, *trials, warm_up=True):
-    """Each trial's samples. They take turns, in alternating order, after one unmeasured round."""
+    """Each trial's samples. The trials run in alternating order, after one warm-up round."""
     samples = {trial: [] for trial in trials}
     for number in range(rounds + warm_up):
         for trial in trials[:: 1 if number % 2 else -1]:

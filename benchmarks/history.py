@@ -1,4 +1,4 @@
-"""Judges a run from what its clients recorded, without asking the daemon.
+"""Checks a run from what its clients recorded, without asking the daemon.
 
 Times are readings of this machine's monotonic clock, which all of its processes share.
 """

@@ -26,8 +26,8 @@ def run(quick, part=None):
         yield from (_with_own_mounts if name == "full-disk" else _measure)(name, quick)
 
 
-def judge(name, renewals, began, *, peak_mib, seconds):
-    """`began` is when the load did. A renewal that was under way by then counts as loaded."""
+def evaluate(name, renewals, began, *, peak_mib, seconds):
+    """`began` is when the load started. A renewal in flight at that time counts as loaded."""
     quiet = [r.answered - r.sent for r in renewals if r.answered < began]
     loaded = [r.answered - r.sent for r in renewals if r.answered >= began]
     errors = [r.error for r in renewals if r.error]
@@ -49,11 +49,11 @@ def _measure(name, quick):
             began = time.monotonic()
             proof = scene.load()
         peak = max(map(_peak_mib, pids))
-    return [*judge(name, renewals, began, peak_mib=peak, seconds=scene.seconds), *proof]
+    return [*evaluate(name, renewals, began, peak_mib=peak, seconds=scene.seconds), *proof]
 
 
 def _peak_mib(pid):
-    """The kernel's own record, which misses no moment. Infinite if the daemon has exited."""
+    """Peak memory from the kernel, which sampling could miss. Infinite if the daemon has exited."""
     try:
         return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
     except (OSError, IndexError):

@@ -120,7 +120,7 @@ def load(side, connections, seconds=1):
 
 
 def upload(side, file, digest):
-    """As the CLI does it. The daemon checks the digest when the upload is finalized."""
+    """Upload as the CLI does. The daemon checks the digest when the upload is finalized."""
     size = file.stat().st_size
     ask = {"uploadAttemptId": secrets.token_hex(8), "sha256": digest, "sizeBytes": size}
     ask |= {"fileName": file.name, "artifactType": "file"}
@@ -142,7 +142,7 @@ def upload(side, file, digest):
         raise RuntimeError(f"an upload through {side.name} failed: {finalized}")
     for copy in side.lab.root.rglob(file.name):
         if copy != file:
-            copy.unlink()  # Or writing it to disk would slow the next trial.
+            copy.unlink()  # Otherwise, flushing it would slow the next trial.
     return Upload(size / seconds / 1e6, memory)
 
 

@@ -70,7 +70,7 @@ class Side:
         until(lambda: daemon.cpu_percent(0.1) < 15, timeout=120)
 
     def memory(self):
-        """Of the largest process, in MiB."""
+        """The memory of the largest process, in MiB."""
         return max(process.memory_info().rss for process in self.processes) / 2**20
 
 

@@ -1,4 +1,4 @@
-"""Freezes, thaws and kill -9 under eight busy clients, judged from the clients' records."""
+"""Freezes, thaws and kill -9 under eight busy clients, checked from the clients' records."""
 
 import bisect
 import os
@@ -23,14 +23,14 @@ PAST_THE_CLAIM_SECONDS = 5.5
 
 
 def run(quick):
-    dice = random.Random(seed := random.randrange(10**6))
+    rng = random.Random(seed := random.randrange(10**6))
     plan = (
         {freeze: 6, kill: 6, sleep: 1, hang: 1}
         if quick
         else {freeze: 104, kill: 80, sleep: 8, hang: 8}
     )
     faults = list(Counter(plan).elements())
-    dice.shuffle(faults)
+    rng.shuffle(faults)
     moments, cold_starts, replaced = defaultdict(list), [], Counter()
     with private_home(CONFIG) as lab, private_home(CONFIG) as spare:
         lab.start()
@@ -38,17 +38,19 @@ def run(quick):
         with BusyClients(lab, "board", CLIENTS) as clients:
             until(lambda: clients.answered_since(0) == CLIENTS)
             for fault in faults:
-                time.sleep(dice.uniform(0, 0.1))
+                time.sleep(rng.uniform(0, 0.1))
                 daemon = lab.daemon
-                moments[fault].append(moment := fault(daemon, clients, dice))
+                moments[fault].append(moment := fault(daemon, clients, rng))
                 until(lambda moment=moment: clients.answered_since(moment) == CLIENTS, timeout=90)
                 replaced[fault] += lab.daemon != daemon
                 if fault is kill and len(moments[kill]) % 4 == 1:
-                    with clients.frozen():  # Or their load would slow it, and flatter the ratio.
+                    with (
+                        clients.frozen()
+                    ):  # Their load would slow the baseline and improve the ratio.
                         cold_starts.append(cold_start(spare))
         calls = clients.calls()
     yield Figure("rounds", len(faults), note=f"seed {seed}; {len(calls)} calls recorded")
-    yield from judge(calls, sorted(moment for each in moments.values() for moment in each))
+    yield from evaluate(calls, sorted(moment for each in moments.values() for moment in each))
     yield Figure(
         "daemons replaced by a short freeze or a sleep",
         replaced[freeze] + replaced[sleep],
@@ -65,7 +67,7 @@ def run(quick):
     )
 
 
-def judge(calls, moments):
+def evaluate(calls, moments):
     exposed = sum(
         bisect.bisect(moments, grant.answered) < bisect.bisect(moments, let_go)
         for grant, let_go in history.holds(calls)
@@ -94,16 +96,16 @@ def cold_start(lab):
 # Each fault returns the moment from which the wait for an answer is counted.
 
 
-def freeze(daemon, clients, dice):
+def freeze(daemon, clients, rng):
     daemon.send(signal.SIGSTOP)
-    # One in eight lasts until the clients have grown suspicious and started a rival.
-    time.sleep(dice.uniform(1.5, 2.5) if dice.random() < 1 / 8 else dice.uniform(0.02, 0.3))
+    # One in eight lasts until the clients time out and start a second daemon.
+    time.sleep(rng.uniform(1.5, 2.5) if rng.random() < 1 / 8 else rng.uniform(0.02, 0.3))
     moment = time.monotonic()
     daemon.send(signal.SIGCONT)
     return moment
 
 
-def sleep(daemon, clients, dice):
+def sleep(daemon, clients, rng):
     """Everything stops, as when a lid is closed. The clients wake first, to an expired claim."""
     with clients.frozen():
         daemon.send(signal.SIGSTOP)
@@ -113,7 +115,7 @@ def sleep(daemon, clients, dice):
     return moment
 
 
-def hang(daemon, clients, dice):
+def hang(daemon, clients, rng):
     """The daemon stays frozen until a successor answers, and is thawed if it is still there."""
     daemon.send(signal.SIGSTOP)
     moment = time.monotonic()
@@ -125,6 +127,6 @@ def hang(daemon, clients, dice):
     return moment
 
 
-def kill(daemon, clients, dice):
+def kill(daemon, clients, rng):
     daemon.send(signal.SIGKILL)
     return time.monotonic()

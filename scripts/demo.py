@@ -19,7 +19,7 @@ from rich.console import Console
 SIMLEASE = [sys.executable, "-m", "simlease"]
 AGENT = [sys.executable, str(Path(__file__).with_name("demo_agent.py"))]
 AGENTS = {"login": "cyan", "search": "magenta", "checkout": "yellow", "billing": "blue"}
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 BROWSERS = """
 [http]
@@ -72,7 +72,7 @@ class Demo:
     def simlease(self, *args):
         argv = [*SIMLEASE, *args]
         done = subprocess.run(
-            argv, env=self.env, input="", capture_output=True, text=True, timeout=PATIENCE_SECONDS
+            argv, env=self.env, input="", capture_output=True, text=True, timeout=TIMEOUT_SECONDS
         )
         if done.returncode:
             raise Failed(reason(done.stderr))
@@ -133,17 +133,17 @@ class Demo:
 
     def finish(self, name):
         agent = self.agents[name]
-        _, errors = agent.communicate(b"", PATIENCE_SECONDS)  # It works until its input ends.
+        _, errors = agent.communicate(b"", TIMEOUT_SECONDS)  # It works until its input ends.
         if agent.returncode:
             raise Failed(f"{name} failed: {reason(errors.decode())}")
         self.tell(name, f"is done, and gives its {self.noun} back")
 
     def next_json(self, name, pipe):
-        if not select.select([pipe], [], [], PATIENCE_SECONDS)[0]:
-            raise Failed(f"{name} said nothing for {PATIENCE_SECONDS} s")
+        if not select.select([pipe], [], [], TIMEOUT_SECONDS)[0]:
+            raise Failed(f"{name} said nothing for {TIMEOUT_SECONDS} s")
         line = pipe.readline()
         if not line.startswith(b"{") or line.startswith(b'{"error"'):
-            errors = self.agents[name].communicate(b"", PATIENCE_SECONDS)[1]
+            errors = self.agents[name].communicate(b"", TIMEOUT_SECONDS)[1]
             raise Failed(f"{name} failed: {reason((line + errors).decode())}")
         return json.loads(line)
 
@@ -155,7 +155,7 @@ class Demo:
     def close(self):
         for agent in self.agents.values():
             agent.terminate()
-            agent.wait(PATIENCE_SECONDS)
+            agent.wait(TIMEOUT_SECONDS)
         # Devices outlive the daemon, so they go first.
         for command in (["nuke", "--delete-devices", "--yes"], ["daemon", "stop"]):
             with contextlib.suppress(Failed):
@@ -175,7 +175,7 @@ def reason(stderr):
 
 
 @contextlib.contextmanager
-def stage(browser):
+def open_demo(browser):
     """A demo with browsers if one really starts here, and otherwise with a scripted pool."""
     config = BROWSERS + (f"executable = {toml_text(browser)}\n" if browser else "")
     with contextlib.closing(Demo(config, "web", "browser")) as demo:
@@ -203,15 +203,19 @@ def main():
     for signum in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(signum, signal.default_int_handler)
     try:
-        with stage(browser) as demo:
+        with open_demo(browser) as demo:
             console.print(f"[bold]Four agents share two {demo.noun}s.[/] Each one runs as\n")
             console.print(
                 f"    simlease run --platform {demo.platform} -- python scripts/demo_agent.py\n"
             )
             demo.play()
         console.print(f"\nEvery agent had a clean {demo.noun} to itself.\n")
-        if obstacle := demo_fleet.obstacle() if demo.noun == "browser" else "It needs a browser.":
-            skipped = f"The second part, with agent-device and a gateway, is left out. {obstacle}"
+        if (
+            reason := demo_fleet.why_unavailable()
+            if demo.noun == "browser"
+            else "It needs a browser."
+        ):
+            skipped = f"The second part, with agent-device and a gateway, is left out. {reason}"
             console.print(skipped, markup=False, style="yellow")
         else:
             console.print("[bold]An agent keeps its browser through two outages.[/]")

@@ -35,7 +35,7 @@ class Page(http.server.BaseHTTPRequestHandler):
         pass
 
 
-def obstacle():
+def why_unavailable():
     """Why agent-device cannot run here, if it cannot."""
     try:
         real_agent_device.find()

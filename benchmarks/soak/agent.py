@@ -16,7 +16,7 @@ import traceback
 from pathlib import Path
 
 import simlease
-from benchmarks.soak.records import Notebook, now
+from benchmarks.soak.records import NoteWriter, now
 from simlease.client.asking import Ask, release
 from simlease.client.calls import Client, Patience
 from simlease.client.choose import choose_endpoint, unique_requester
@@ -33,7 +33,7 @@ _ABOUT_A_LEASE = re.compile(r"/leases/([^/]+)(/renew)?")
 
 
 def note_calls(book):
-    """Every renewal and release of this process, also those that the client makes by itself."""
+    """Record every renewal and release, including those that the client makes by itself."""
     call = Client.call
 
     def noted(client, method, path, *arguments, **options):
@@ -43,7 +43,7 @@ def note_calls(book):
         try:
             answer = call(client, method, path, *arguments, **options)
         except simlease.LeaseLost:
-            raise  # The client's own word, which cut the call short.
+            raise  # The client cut the call short, so there is no answer to record.
         except SimleaseError as error:
             book.write(kind, sent=sent, lease=match[1], **_refusal(error))
             raise
@@ -63,8 +63,8 @@ class Agent:
         self._name = name
         self._notes = records / f"{name}.notes"
         self._rest = records / REST
-        self._book = Notebook(self._notes, name)
-        self._dice = random.Random(seed)
+        self._book = NoteWriter(self._notes, name)
+        self._rng = random.Random(seed)
         self._ttls = ttls
         self._client = Client(choose_endpoint(None, None))
         self._former = collections.deque(maxlen=8)
@@ -79,9 +79,9 @@ class Agent:
                     while self._rest.exists() and os.getppid() == parent:
                         time.sleep(0.1)
                     continue
-                getattr(self, f"_with_{style}")(self._dice.choice(self._ttls))
+                getattr(self, f"_with_{style}")(self._rng.choice(self._ttls))
                 self._try_a_former_lease()
-                time.sleep(self._dice.uniform(0, 0.3))
+                time.sleep(self._rng.uniform(0, 0.3))
         except Exception:
             self._book.write("crashed", reason=traceback.format_exc())
             raise
@@ -103,20 +103,20 @@ class Agent:
             self._book.write("ask", sent=sent, ttl=ttl, **_refusal(error))
 
     def _use_with_python(self, device, ttl):
-        for _ in range(self._dice.randint(1, 2)):
+        for _ in range(self._rng.randint(1, 2)):
             with self._exec(device.lease_id) as arguments:
-                if self._dice.random() < 0.1:
+                if self._rng.random() < 0.1:
                     device.upload(_JOB)
                 _require_success(device.exec("use", *arguments).returncode)
-            pause = ttl if self._dice.random() < 0.02 else self._dice.uniform(0, 0.6)
+            pause = ttl if self._rng.random() < 0.02 else self._rng.uniform(0, 0.6)
             until = now() + pause
             while now() < until and not device.lost and not self._rest.exists():
                 time.sleep(0.1)
 
     def _with_calls(self, ttl):
-        """The layer under it, with nothing in the background, so that a TTL is put to the test."""
+        """Use plain calls with no background renewal, so that the TTL is really tested."""
         body = {"platform": PLATFORM, "ttlMs": round(ttl * 1000), "requesterId": unique_requester()}
-        if self._dice.random() < 0.3:
+        if self._rng.random() < 0.3:
             body["leaseId"] = f"{self._name}-{os.urandom(6).hex()}"
         if timeout := self._timeout():
             body["timeoutMs"] = round(timeout * 1000)
@@ -132,13 +132,13 @@ class Agent:
         self._granted(sent, lease, grant.device["driverDeviceId"], grant.lease["fence"], ttl)
         patience = Patience(2_000, round(ttl * 1000), is_holder=True)
         self._exec_with_calls(lease)
-        for _ in range(self._dice.randint(0, 3)):
+        for _ in range(self._rng.randint(0, 3)):
             with contextlib.suppress(SimleaseError):
                 self._client.call("POST", f"/leases/{lease}/renew", patience=patience)
-            late = self._dice.random() < 0.02 and not self._rest.exists()
-            time.sleep(ttl - 0.3 if late else self._dice.uniform(0, 0.4))
-        if self._dice.random() < 0.02:
-            return  # It walks away, and the lease must expire.
+            late = self._rng.random() < 0.02 and not self._rest.exists()
+            time.sleep(ttl - 0.3 if late else self._rng.uniform(0, 0.4))
+        if self._rng.random() < 0.02:
+            return  # The lease is abandoned, and must expire.
         self._book.write("letting-go", lease=lease)
         with contextlib.suppress(SimleaseError):
             release(self._client, lease, patience)
@@ -161,11 +161,11 @@ class Agent:
         time.sleep(0.5)  # Two programs start for each of its leases, and cores are few.
 
     def _try_a_former_lease(self):
-        """Nothing may come of it once the lease has ended."""
-        if not self._former or self._dice.random() > 0.25:
+        """Use an earlier lease, which must have no effect once that lease has ended."""
+        if not self._former or self._rng.random() > 0.25:
             return
-        lease = self._dice.choice(self._former)
-        if self._dice.random() < 0.5:
+        lease = self._rng.choice(self._former)
+        if self._rng.random() < 0.5:
             self._exec_with_calls(lease, how="once")
             return
         with contextlib.suppress(SimleaseError):
@@ -198,11 +198,11 @@ class Agent:
         self._book.write("lost", sent=asked, ttl=ttl, lease=loss["leaseId"], reason=loss["reason"])
 
     def _how(self):
-        return self._dice.choices(list(_USES), list(_USES.values()))[0]
+        return self._rng.choices(list(_USES), list(_USES.values()))[0]
 
     def _timeout(self):
-        """Now and then so short that it races with the grant."""
-        return self._dice.uniform(0.1, 3) if self._dice.random() < 0.1 else None
+        """A request's timeout, which is sometimes so short that it races with the grant."""
+        return self._rng.uniform(0.1, 3) if self._rng.random() < 0.1 else None
 
 
 def _require_success(exit_code):

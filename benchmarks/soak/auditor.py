@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.soak.agent import note_calls
-from benchmarks.soak.records import Notebook, read_notes
+from benchmarks.soak.records import NoteWriter, read_notes
 from simlease.client.calls import Client, Patience
 from simlease.client.choose import choose_endpoint
 from simlease.contract.errors import SimleaseError
@@ -18,7 +18,7 @@ NAME = "auditor"
 
 def audit(records):
     client = Client(choose_endpoint(None, None))
-    note_calls(Notebook(records / f"{NAME}.notes", NAME))
+    note_calls(NoteWriter(records / f"{NAME}.notes", NAME))
     for note in read_notes(records):
         if note.fence is not None:
             with contextlib.suppress(SimleaseError):

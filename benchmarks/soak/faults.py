@@ -1,6 +1,6 @@
 """The faults, and the loop that lets them overlap.
 
-A fault is a generator: it does its harm, yields, and undoes it when it is resumed.
+A fault is a generator: it injects the fault, yields, and undoes it when it is resumed.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ _AIMED = 0.4
 
 
 def kill(member):
-    """With `simlease run`, if it is an agent's, but not the command under that, nor any tool."""
+    """Kill the process, and an agent's `simlease run`. Commands and tools are left running."""
     children = []
     if member.name.startswith("a"):
         with contextlib.suppress(psutil.Error):
@@ -48,7 +48,7 @@ def terminate(member):
 
 
 def freeze(member):
-    """A daemon's tools have sessions of their own, and go on."""
+    """Stop the process group. A daemon's tools are in sessions of their own, and keep running."""
     process = member.process
     os.killpg(process.pid, signal.SIGSTOP)
     yield
@@ -66,7 +66,7 @@ def cut(relays):
 
 
 def black_hole(relays):
-    """What was held arrives late, as TCP would have it."""
+    """Hold all traffic. It is delivered late, as TCP's retransmissions would deliver it."""
     for relay in relays:
         relay.stall()
     yield
@@ -85,7 +85,7 @@ def lose_replies(relays):
 
 
 def lose_reports(relays):
-    """The same for an uplink, whose answers go up."""
+    """Like `lose_replies`, for an uplink, where the answers travel from worker to gateway."""
     for relay in relays:
         relay.stall("up")
     yield
@@ -122,7 +122,7 @@ def jam(flag):
     flag.unlink()
 
 
-# A victim has one fault at a time in each lane. So it may be killed while frozen on a full disk.
+# A victim has at most one link fault and one disk fault at a time. Other faults can overlap.
 _LANES = dict.fromkeys((cut, black_hole, lose_replies, lose_reports), "link")
 _LANES |= dict.fromkeys((fill_disk, restart_on_full_disk, refuse_writes), "disk")
 
@@ -130,7 +130,7 @@ _LANES |= dict.fromkeys((fill_disk, restart_on_full_disk, refuse_writes), "disk"
 class Kind(NamedTuple):
     label: str
     weight: float
-    harm: Callable
+    inject: Callable
     victims: str
     """A key of `_victims`."""
     seconds: tuple[float, float]
@@ -139,10 +139,10 @@ class Kind(NamedTuple):
 
 KINDS = (
     Kind("kill -9 of a gateway", 6, kill, "gateways", (0, 2.5), True),
-    Kind("kill -9 of a worker", 7, kill, "mortal workers", (0, 1.5)),
-    Kind("kill -9 of an agent", 10, kill, "mortal agents", (0, 1)),
+    Kind("kill -9 of a worker", 7, kill, "killable workers", (0, 1.5)),
+    Kind("kill -9 of an agent", 10, kill, "killable agents", (0, 1)),
     Kind("SIGTERM of a gateway", 2, terminate, "gateways", (0, 0), True),
-    Kind("SIGTERM of a worker", 1.5, terminate, "mortal workers", (0, 0)),
+    Kind("SIGTERM of a worker", 1.5, terminate, "killable workers", (0, 0)),
     Kind("short SIGSTOP of a gateway", 6, freeze, "gateways", _BRIEF),
     Kind("SIGSTOP of a gateway past its TTL", 3, freeze, "gateways", _PAST_THE_NODE_TTL, True),
     Kind("SIGSTOP of a gateway past its TTL", 0.3, freeze, "gateways", _PAST_EVERY_TIMEOUT, True),
@@ -166,9 +166,9 @@ KINDS = (
     Kind("store link black-holed", 2, black_hole, "store links", _BRIEF),
     Kind("store link black-holed", 1.5, black_hole, "store links", _PAST_THE_NODE_TTL, True),
     Kind("store link losing replies", 3, lose_replies, "store links", _BRIEF),
-    Kind("full disk on a worker", 4, fill_disk, "mortal workers", (0.3, 3)),
-    Kind("full disk as a worker restarts", 1.5, restart_on_full_disk, "mortal workers", (1, 3)),
-    Kind("a worker's writes refused", 2, refuse_writes, "mortal workers", _SHORT),
+    Kind("full disk on a worker", 4, fill_disk, "killable workers", (0.3, 3)),
+    Kind("full disk as a worker restarts", 1.5, restart_on_full_disk, "killable workers", (1, 3)),
+    Kind("a worker's writes refused", 2, refuse_writes, "killable workers", _SHORT),
     Kind("reset that fails", 2, jam, "devices", _SHORT),
 )
 
@@ -182,9 +182,9 @@ def _victims(site):
     return {
         "gateways": named(site.gateways),
         "workers": named(site.workers),
-        "mortal workers": named(site.workers[1:]),
+        "killable workers": named(site.workers[1:]),
         "agents": named(site.agents),
-        "mortal agents": named(each for n, each in enumerate(site.agents) if n % 3),
+        "killable agents": named(each for n, each in enumerate(site.agents) if n % 3),
         "uplinks": {f"{worker.name} uplink": worker.links for worker in site.workers},
         "agent links": {f"agent link {n + 1}": links for n, links in enumerate(site.agent_links)},
         "store links": {f"{each.name} store link": [each.store_link] for each in site.gateways},
@@ -192,33 +192,33 @@ def _victims(site):
     }
 
 
-class Storm:
+class FaultInjector:
     """The seed decides which faults are drawn. One whose victim is not there is left out."""
 
-    def __init__(self, site, dice, shape):
+    def __init__(self, site, rng, shape):
         self.counts = Counter()
         self.moments = []
         self.most_at_once = 0
-        self._site, self._dice, self._shape = site, dice, shape
+        self._site, self._rng, self._shape = site, rng, shape
         self._victims = _victims(site)
         self._active = {}
 
-    def strike(self, *, spare_gateways):
+    def inject(self, *, spare_gateways):
         """Wait a moment, then begin one fault."""
-        dice = self._dice
-        at_once = dice.random() < _SEVERAL_AT_ONCE
-        self._pass(dice.expovariate(1 / (0.05 if at_once else self._shape.gap)))
-        kind = dice.choices(KINDS, [kind.weight for kind in KINDS])[0]
-        name, victim = dice.choice(list(self._victims[kind.victims].items()))
-        seconds = min(dice.uniform(*kind.seconds), self._shape.longest_fault)
-        if dice.random() < _AIMED:
-            self._await_a_grant(name, dice.uniform(0, 0.02))
-        lane = name, _LANES.get(kind.harm, kind.harm)
+        rng = self._rng
+        at_once = rng.random() < _SEVERAL_AT_ONCE
+        self._pass(rng.expovariate(1 / (0.05 if at_once else self._shape.gap)))
+        kind = rng.choices(KINDS, [kind.weight for kind in KINDS])[0]
+        name, victim = rng.choice(list(self._victims[kind.victims].items()))
+        seconds = min(rng.uniform(*kind.seconds), self._shape.longest_fault)
+        if rng.random() < _AIMED:
+            self._await_a_grant(name, rng.uniform(0, 0.02))
+        lane = name, _LANES.get(kind.inject, kind.inject)
         if lane in self._active or not getattr(victim, "running", True):
             return
         if spare_gateways and kind.ends_a_gateway:
             return
-        next(fault := kind.harm(victim))
+        next(fault := kind.inject(victim))
         self._active[lane] = now() + seconds, fault
         self.counts[kind.label] += 1
         self.moments.append(now())
@@ -226,7 +226,7 @@ class Storm:
         with (self._site.records / "faults.log").open("a") as log:
             print(f"{now():.2f} to {now() + seconds:.2f} {name}: {kind.label}", file=log)
 
-    def blow_over(self):
+    def wait_until_undone(self):
         while self._active:
             self._pass(0.02)
 
@@ -249,7 +249,7 @@ class Storm:
                 if due <= now():
                     del self._active[lane]
                     next(fault, None)
-            self._site.tend()
+            self._site.supervise()
             if (left := deadline - now()) <= 0:
                 return
             time.sleep(min(left, 0.02))

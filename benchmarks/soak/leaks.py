@@ -1,4 +1,4 @@
-"""What is lying around when the fleet is at rest, and what of that was not there before."""
+"""Finds leaks by comparing the idle fleet's resources before and after the faults."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ _SPARES = "/spares.v1/"
 _TO_THE_STORE = "connection to the store"
 
 
-class Census(NamedTuple):
+class ResourceCount(NamedTuple):
     processes: Counter
     """Besides the daemons and agents themselves, by command line."""
     files: Counter
@@ -34,7 +34,7 @@ class Census(NamedTuple):
     """The store's keys."""
 
 
-def take_census(site):
+def count_resources(site):
     own = {member.pid for member in site.members}
     processes = Counter()
     for process in site.processes():
@@ -49,17 +49,17 @@ def take_census(site):
     )
     ports = {gateway.store_link.port for gateway in site.gateways}
     descriptors = {role: _descriptors(member.pid, ports) for role, member in site.by_role().items()}
-    return Census(processes, files, descriptors, asyncio.run(_keys(site.store_url)))
+    return ResourceCount(processes, files, descriptors, asyncio.run(_keys(site.store_url)))
 
 
 def most_of(first, second):
-    """One baseline from two censuses, which allows whatever either of them had."""
+    """One baseline from two counts, which allows whatever either of them had."""
     descriptors = {
         role: first.descriptors.get(role, Counter()) | second.descriptors.get(role, Counter())
         for role in first.descriptors | second.descriptors
     }
     objects = sorted({*first.objects, *second.objects})
-    return Census(
+    return ResourceCount(
         first.processes | second.processes, first.files | second.files, descriptors, objects
     )
 
@@ -114,7 +114,7 @@ def _listed(counts):
 
 
 def _walk(folder):
-    """Unlike `rglob`, it does not mind what is deleted meanwhile."""
+    """Unlike `rglob`, this tolerates files that are deleted during the walk."""
     for parent, folders, files in os.walk(folder):
         yield from (folder / parent / name for name in folders + files)
 
@@ -127,7 +127,7 @@ def _descriptors(pid, store_ports):
         for fd in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(FileNotFoundError):
                 target = os.readlink(f"/proc/{pid}/fd/{fd}")
-                # With no digits: a socket has its inode there, and a gateway's output its number.
+                # Digits are removed, since a socket's inode and an output file's number vary.
                 kind = re.sub(r"\d", "", os.path.basename(target))
                 kinds[_TO_THE_STORE if int(fd) in to_store else kind] += 1
     return kinds

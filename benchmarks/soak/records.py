@@ -1,4 +1,4 @@
-"""What agents and devices write down. The judge sees nothing else of simlease.
+"""What agents and devices write down. The checks see nothing else of simlease.
 
 Times are seconds since this machine's boot. A shell reads them from /proc/uptime, which rounds
 down to a `TICK`. Each line is one append, so a writer that is killed leaves no half of one.
@@ -49,7 +49,7 @@ class Touch(NamedTuple):
     fence: int | None = None
 
 
-class Notebook:
+class NoteWriter:
     def __init__(self, path, agent):
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._agent = agent

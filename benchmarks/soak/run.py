@@ -1,4 +1,4 @@
-"""One soak: warm up, count what is there, storm, recover, count again, audit and judge."""
+"""One soak: warm up, count resources, inject faults, recover, count again, audit and check."""
 
 import contextlib
 import itertools
@@ -14,8 +14,8 @@ from typing import NamedTuple
 from support.stores import SERVERS
 
 from benchmarks.harness import Figure, Unavailable
-from benchmarks.soak import agent, auditor, judge, leaks
-from benchmarks.soak.faults import Storm
+from benchmarks.soak import agent, auditor, checks, leaks
+from benchmarks.soak.faults import FaultInjector
 from benchmarks.soak.records import TICK, now, read_notes, read_touches
 from benchmarks.soak.site import Site
 from benchmarks.soak.versions import CURRENT
@@ -39,36 +39,36 @@ class Shape(NamedTuple):
 
 
 def soak(records, *, store, faults, seconds, seed, shape, versions=(CURRENT,)):
-    """The figures. Agents and devices write in the folder `records`."""
+    """Run a soak and return its figures. Agents and devices write in the folder `records`."""
     _require(store)
     with _uninterrupted_exit() as stack:
         site = Site(stack, records, versions)
         site.start(stack.enter_context(SERVERS[store]()), shape, seed)
         before = _warm_up(site) if len(versions) == 1 else _warm_up_each_gateway(site)
-        storm, spans, waits = Storm(site, random.Random(seed), shape), [], {}
+        injector, spans, waits = FaultInjector(site, random.Random(seed), shape), [], {}
         for _ in range(_ROUNDS):
             (records / agent.REST).unlink()
             began = now()
             if spans:
-                _rage(storm, _quota(storm) + 2, seconds, spared=1)
+                _inject_faults(injector, _quota(injector) + 2, seconds, spared=1)
             else:
-                _rage(storm, faults, seconds, spared=_SPARED)
-            spans.append((began, calm := now()))
-            waits = {n: max(wait, waits.get(n, 0)) for n, wait in _recover(site, calm).items()}
-            after = _last_census(site, before)
-            worth = [*_progress(site, spans), *_survivors(site, storm)]
+                _inject_faults(injector, faults, seconds, spared=_SPARED)
+            spans.append((began, ended := now()))
+            waits = {n: max(wait, waits.get(n, 0)) for n, wait in _recover(site, ended).items()}
+            after = _final_count(site, before)
+            worth = [*_progress(site, spans), *_survivors(site, injector)]
             if _late(waits) or _leaks(before, after) or all(figure.met for figure in worth):
                 break
         argv = [sys.executable, "-m", auditor.__name__, records]
-        with contextlib.suppress(subprocess.TimeoutExpired):  # The judge sees what it left out.
+        with contextlib.suppress(subprocess.TimeoutExpired):  # The checks report what it missed.
             subprocess.run(
-                argv, env=site.agents_lab.env, timeout=120 + calm - spans[0][0], check=True
+                argv, env=site.agents_lab.env, timeout=120 + ended - spans[0][0], check=True
             )
         history = _history(site)
         return [
-            *_totals(site, storm, history, spans),
+            *_totals(site, injector, history, spans),
             *worth,
-            *(_verdict(label, check(history)) for label, check in judge.CHECKS.items()),
+            *(_verdict(label, check(history)) for label, check in checks.CHECKS.items()),
             _verdict("agents and devices that did not recover", _late(waits)),
             Figure("all served again, after the last fault", max(waits.values()), "s"),
             *(_verdict(label, check(before, after)) for label, check in leaks.CHECKS.items()),
@@ -97,10 +97,10 @@ def _uninterrupted_exit():
 
 
 def _warm_up(site):
-    """Let every agent and device have a lease, and return the census at rest after that."""
+    """Let every agent and device have a lease, and then count the idle fleet's resources."""
     if stuck := _late(_recover(site, now())):
         raise RuntimeError(f"even with no fault, {', '.join(stuck)} had no lease")
-    return _steady_census(site)
+    return _baseline_count(site)
 
 
 def _warm_up_each_gateway(site):
@@ -116,23 +116,23 @@ def _warm_up_each_gateway(site):
     return leaks.most_of(first, _warm_up(site))
 
 
-def _rage(storm, faults, seconds, *, spared):
-    began, earlier = now(), len(storm.moments)
-    while (done := max((len(storm.moments) - earlier) / faults, (now() - began) / seconds)) < 1:
-        storm.strike(spare_gateways=done >= 1 - spared)
-    storm.blow_over()
+def _inject_faults(injector, faults, seconds, *, spared):
+    began, earlier = now(), len(injector.moments)
+    while (done := max((len(injector.moments) - earlier) / faults, (now() - began) / seconds)) < 1:
+        injector.inject(spare_gateways=done >= 1 - spared)
+    injector.wait_until_undone()
 
 
-def _quota(storm):
-    return math.ceil(len(storm.moments) * _SPARED / 2)
+def _quota(injector):
+    return math.ceil(len(injector.moments) * _SPARED / 2)
 
 
-def _lived_through(storm, member):
-    return sum(moment > member.started for moment in storm.moments)
+def _lived_through(injector, member):
+    return sum(moment > member.started for moment in injector.moments)
 
 
-def _survivors(site, storm):
-    """What the count of descriptors is worth."""
+def _survivors(site, injector):
+    """Figures that show whether processes lived long enough for descriptor leaks to add up."""
     roles = {
         "the serving gateway": [site.wait_for(site.serving)],
         "the oldest worker": site.workers,
@@ -141,24 +141,24 @@ def _survivors(site, storm):
     return [
         Figure(
             f"faults that {role} outlived",
-            max(_lived_through(storm, member) for member in members),
-            at_least=_quota(storm),
+            max(_lived_through(injector, member) for member in members),
+            at_least=_quota(injector),
         )
         for role, members in roles.items()
     ]
 
 
 def _history(site):
-    return judge.History(read_notes(site.records), read_touches(site.records))
+    return checks.History(read_notes(site.records), read_touches(site.records))
 
 
-def _recover(site, calm):
+def _recover(site, ended):
     agents = [member.name for member in site.agents]
     while True:
-        waits = judge.recovery(_history(site), calm, agents, site.devices)
-        if not _late(waits) or now() > calm + _RECOVERY_SECONDS:
+        waits = checks.recovery(_history(site), ended, agents, site.devices)
+        if not _late(waits) or now() > ended + _RECOVERY_SECONDS:
             return waits
-        _pause(site, 0.3 + (now() - calm) / 10)
+        _pause(site, 0.3 + (now() - ended) / 10)
 
 
 def _late(waits):
@@ -166,7 +166,7 @@ def _late(waits):
 
 
 def _rest(site):
-    """Until every agent says that it rests. One that never does shows in the census."""
+    """Wait until every agent is idle. One that never is shows up as a leak."""
     (site.records / agent.REST).touch()
     asked = now()
     while now() < asked + _SETTLE_SECONDS:
@@ -177,26 +177,26 @@ def _rest(site):
         _pause(site, 0.3)
 
 
-def _steady_census(site):
-    """With every device's one process and no other, so that no leak can hide in the baseline."""
+def _baseline_count(site):
+    """Count when only each device's own process runs, so that no leak hides in the baseline."""
     _rest(site)
     deadline, last = now() + _SETTLE_SECONDS, None
     while now() < deadline:
-        census = leaks.take_census(site)
-        is_bare = census.processes.total() == len(site.devices) and _all_reset(site)
-        if census == last and is_bare and site.is_whole():
-            return census
-        last = census if site.is_whole() else None
+        counted = leaks.count_resources(site)
+        is_bare = counted.processes.total() == len(site.devices) and _all_reset(site)
+        if counted == last and is_bare and site.is_whole():
+            return counted
+        last = counted if site.is_whole() else None
         _pause(site, 0.3)
     raise RuntimeError(f"even with no fault, the fleet never came to rest: {last}")
 
 
-def _last_census(site, before):
-    """A leak is what stays: leases have yet to expire, and resets to be tried again."""
+def _final_count(site, before):
+    """Count until nothing extra remains, since leases may yet expire and resets be retried."""
     _rest(site)
     deadline = now() + _SETTLE_SECONDS
     while True:
-        after = leaks.take_census(site)
+        after = leaks.count_resources(site)
         is_idle = _all_reset(site) and _all_expired(site)
         if (is_idle and not _leaks(before, after)) or now() > deadline:
             return after
@@ -213,37 +213,37 @@ def _all_reset(site):
 
 
 def _all_expired(site):
-    """Or the auditor would renew a lease that its agent walked away from, and never used."""
+    """Whether all leases have expired. Otherwise the auditor could renew an abandoned one."""
     history = _history(site)
     return all(
-        history.by_device[tenancy.grant.device][-1].at > tenancy.grant.at or tenancy.endings
-        for tenancy in history.tenancies.values()
+        history.by_device[held.grant.device][-1].at > held.grant.at or held.endings
+        for held in history.leases.values()
     )
 
 
 def _pause(site, seconds):
-    site.tend()
+    site.supervise()
     time.sleep(seconds)
 
 
 def _progress(site, spans):
     history = _history(site)
-    grants = [g for g in history.grants if any(began < g.at < calm for began, calm in spans)]
+    grants = [g for g in history.grants if any(began < g.at < ended for began, ended in spans)]
     fewest = min(sum(grant.agent == each.name for grant in grants) for each in site.agents)
     note = f"{len(grants) / _length(spans):.1f} a second; at least {fewest} for each agent"
     yield Figure("grants during the faults", len(grants), at_least=1, note=note)
-    stall = max(judge.longest_stall(history, *span) for span in spans)
+    stall = max(checks.longest_stall(history, *span) for span in spans)
     yield Figure("longest time with no grant", stall, "s")
 
 
 def _length(spans):
-    return sum(calm - began for began, calm in spans)
+    return sum(ended - began for began, ended in spans)
 
 
-def _totals(site, storm, history, spans):
-    note = f"in {_length(spans):.0f} s, up to {storm.most_at_once} at once"
-    yield Figure("faults", len(storm.moments), note=note)
-    for label, count in sorted(storm.counts.items()):
+def _totals(site, injector, history, spans):
+    note = f"in {_length(spans):.0f} s, up to {injector.most_at_once} at once"
+    yield Figure("faults", len(injector.moments), note=note)
+    for label, count in sorted(injector.counts.items()):
         note = site.workers[-1].disk.kind if "disk" in label else ""
         yield Figure(f"  {label}", count, note=note)
     if len(site.versions) > 1:
@@ -257,7 +257,7 @@ def _totals(site, storm, history, spans):
     counts = history.acknowledgements()
     note = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
     yield Figure("acknowledgements checked", counts.total(), note=note)
-    yield Figure("leases held through a fault", judge.exposed(history, storm.moments))
+    yield Figure("leases held through a fault", checks.exposed(history, injector.moments))
 
 
 def _grants_between_versions(site, history, spans):

@@ -30,7 +30,7 @@ _RESTART_PAUSE = 0.2
 _AGENTS_PER_LINK = 8
 
 
-class Member:
+class Supervised:
     """A process that is started again whenever it ends, as under systemd."""
 
     def __init__(self, name, lab, version, argv, output, **env):
@@ -50,12 +50,12 @@ class Member:
     def running(self):
         return self.process is not None and self.process.poll() is None
 
-    def tend(self):
+    def supervise(self):
         if self.process is not None and not self.running:
             self.exits[self.process.returncode] += 1
             self.process, self._due = None, now() + _RESTART_PAUSE
         if self.process is None and not self.held_down and now() >= self._due:
-            # An agent's seed must differ from one life to the next.
+            # An agent's seed must differ after each restart.
             argv = [str(word).replace("{life}", str(self.exits.total())) for word in self._argv]
             with self._output.open("a") as output:
                 self.process = subprocess.Popen(
@@ -110,13 +110,13 @@ class Site:
             argv += [f"{seed}/{name}/{{life}}", *shape.ttls]
             self.agents.append(self._member(name, lab, version, argv, SIMLEASE_URL=urls))
 
-    def tend(self):
+    def supervise(self):
         for member in self.members:
-            member.tend()
+            member.supervise()
 
     def wait_for(self, condition, timeout=90):
         def tended():
-            self.tend()
+            self.supervise()
             return condition()
 
         return until(tended, timeout=timeout)
@@ -145,7 +145,7 @@ class Site:
         return False
 
     def by_role(self):
-        """Gateways go by what they do now, since a standby has less open, and by their version."""
+        """Gateways are keyed by role and version, since a standby has fewer descriptors open."""
         serving = self.serving()
         roles = {
             f"{'serving gateway' if g is serving else 'standby'} of {g.version.number}": g
@@ -212,7 +212,7 @@ class Site:
         self.workers.append(worker)
 
     def _member(self, name, lab, version, argv, **env):
-        member = Member(name, lab, version, argv, self.records / f"{name}.output", **env)
+        member = Supervised(name, lab, version, argv, self.records / f"{name}.output", **env)
         self._stack.callback(_end, member)
         return member
 
@@ -235,7 +235,7 @@ def _urls(scheme, listeners):
 
 
 def _quiet_port():
-    """Below those that the system hands out, so that nothing takes it while its gateway is down."""
+    """A port below the ephemeral range, so that nothing takes it while its gateway is down."""
     while True:
         port = random.randrange(20_000, 32_000)
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
@@ -249,7 +249,7 @@ def _end(member):
 
 
 def _clear(lab):
-    """Not `Lab.close`, which needs a daemon that works."""
+    """Clean up without `Lab.close`, which needs a working daemon."""
 
     def none_left():
         for process in (left := lab.processes()):

@@ -25,7 +25,7 @@ def main():
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in NAMES]:
         parser.error(f"there is no target {unknown[0]!r}; choose from {', '.join(NAMES)}")
-    if options.seconds < 1:  # To libFuzzer, 0 means for ever.
+    if options.seconds < 1:  # libFuzzer takes 0 to mean no limit.
         parser.error("--seconds must be 1 or more")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the engine is ended.
     all_clean = True

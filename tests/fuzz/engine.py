@@ -19,7 +19,7 @@ class Engine:
 
     def run(self, data):
         began = time.monotonic()
-        harness.judge(self._target.check, data)
+        harness.run_timed(self._target.check, data)
         if harness.is_stretched(data):
             self._stretching += time.monotonic() - began
 

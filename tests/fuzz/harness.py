@@ -1,4 +1,4 @@
-"""What a target is, and how one input is judged. Needs no atheris."""
+"""What a target is, and how one input is checked. Needs no atheris."""
 
 import asyncio
 import atexit
@@ -68,8 +68,8 @@ def load(name):
     return importlib.import_module(f"fuzz.targets.{name}").TARGET
 
 
-def judge(check, data, clock=time.thread_time):
-    """Runs `check`, whose time must grow no faster than its input, on any machine."""
+def run_timed(check, data, clock=time.thread_time):
+    """Runs `check`, and fails if its time grows faster than the size of its input."""
 
     def timed(data):
         began = clock()
@@ -81,11 +81,11 @@ def judge(check, data, clock=time.thread_time):
             raise TooSlow(f"{len(data)} bytes took {seconds:.1f} s")
         return
     check(stretch(data, _STRETCHED_BYTES // 32))
-    # Thrice, because a garbage collection or a busy neighbour can slow any one run.
+    # Measure three times, because a garbage collection or a busy neighbour can slow any one run.
     for _ in range(3):
         if (whole := timed(stretch(data, _STRETCHED_BYTES))) < _NOTICEABLE_SECONDS:
             return
-        # At two doublings, because one size may happen to be refused early and the next not.
+        # Compare two doublings, because one size may happen to be refused early and the next not.
         half, quarter = (timed(stretch(data, _STRETCHED_BYTES // n)) for n in (2, 4))
         if whole < _DOUBLED * half or half < _DOUBLED * quarter:
             return
@@ -118,12 +118,12 @@ def lines_of(*documents):
 
 
 def as_text(data):
-    """As Python reads an argument or a variable."""
+    """Decode `data` as Python decodes an argument or an environment variable."""
     return data.decode(errors="surrogateescape")
 
 
 def run_watched(work):
-    """Runs a coroutine. Raises what the product caught as unforeseen, and only logged."""
+    """Runs a coroutine, and raises any unexpected exception that the product only logged."""
     watcher = _Watcher(logging.ERROR)
     logging.getLogger().addHandler(watcher)
     try:

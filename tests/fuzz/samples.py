@@ -7,7 +7,7 @@ _SAMPLES = Path(__file__).parents[3] / "shared" / "tool-outputs"
 
 
 def recorded(*prefixes):
-    """None where the folder is absent. JSON is put on one line, for the mutator."""
+    """Gives no samples if the folder is absent. JSON is put on one line, for the mutator."""
     paths = sorted(path for prefix in prefixes for path in _SAMPLES.glob(f"{prefix}*"))
     return [
         json.dumps(json.loads(path.read_bytes())).encode()

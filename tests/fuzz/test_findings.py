@@ -1,4 +1,4 @@
-"""What each input that was once mishandled must give. test_targets.py holds them to linear time."""
+"""The right result for each input that fuzzing found. test_targets.py checks their run time."""
 
 import json
 

@@ -6,9 +6,9 @@ import math
 
 import pytest
 from support.simulation.agents import Agent, Client
+from support.simulation.checker import CHECKS, Violation
 from support.simulation.devices import CREATED
-from support.simulation.judge import CHECKS, Violation
-from support.simulation.scene import play
+from support.simulation.scripted import run_scenario
 from support.simulation.world import simulate, until
 
 from simlease.authority import Gate, NodeLease
@@ -108,60 +108,60 @@ def test_a_broken_variant_is_caught(monkeypatch, check, owner, name, broken):
 def test_a_gateway_that_answers_a_read_after_its_node_lease_is_caught(monkeypatch):
     """Few seeds show this, since nearly always a write comes first and finds the new owner."""
 
-    async def story(scene):
-        frozen = scene.gateway.process
+    async def scenario(fleet):
+        frozen = fleet.gateway.process
         frozen.freeze(4)
-        scene.gateway.storeless_until = math.inf  # Only its own clock can tell it.
+        fleet.gateway.storeless_until = math.inf  # Only its own clock can tell it.
         await asyncio.sleep(3.5)
         assert frozen.deposed_at
-        its_own = Client(scene.world, "operator", "operator", scene.gateway)
+        its_own = Client(fleet.world, "operator", "operator", fleet.gateway)
         with pytest.raises(SimleaseError):
-            await scene.call("list_leases", client=its_own, tries=1)
+            await fleet.call("list_leases", client=its_own, tries=1)
 
-    play(story, standby=True)
+    run_scenario(scenario, standby=True)
     monkeypatch.setattr(NodeLease, "_expire", lambda self: None)
     with pytest.raises(Violation, match="acknowledged list_leases after it was replaced"):
-        play(story, standby=True)
+        run_scenario(scenario, standby=True)
 
 
 def test_a_gateway_that_trusts_its_clock_and_skips_the_ownership_read_is_caught(monkeypatch):
     """Seeds show this too, but only those that pause the serving gateway, which takes many."""
 
-    async def story(scene):
-        paused, objects = scene.gateway.process, scene.world.bucket.objects
+    async def scenario(fleet):
+        paused, objects = fleet.gateway.process, fleet.world.bucket.objects
         node = next(key for key in objects if key.startswith("nodes/g1"))
         before = objects[node]
         await until(lambda: objects[node] != before)  # So that its next renewal is far off.
         await asyncio.sleep(0.1)
-        scene.world.judge.clocks_are_honest = False
+        fleet.world.judge.clocks_are_accurate = False
         paused.freeze(4, ["monotonic", "elapsed"])
         await until(lambda: paused.deposed_at)
-        agent = Agent(scene.world, "ana", local_to=scene.gateway)
+        agent = Agent(fleet.world, "ana", local_to=fleet.gateway)
         with pytest.raises(SimleaseError):
-            await agent.take(CREATED, *scene.ask(agent), careless=True)
+            await agent.take(CREATED, *fleet.ask(agent), careless=True)
 
     async def prove_nothing(self):
         pass
 
-    play(story, standby=True)
+    run_scenario(scenario, standby=True)
     monkeypatch.setattr(CellLog, "_prove", prove_nothing)
     with pytest.raises(Violation, match="stored and acknowledged request after it was replaced"):
-        play(story, standby=True)
+        run_scenario(scenario, standby=True)
 
 
 def test_a_worker_that_counts_time_asleep_against_a_ttl_is_caught(monkeypatch):
-    async def story(scene):
-        agent = Agent(scene.world, "ana")
-        key, ask = scene.ask(agent)
+    async def scenario(fleet):
+        agent = Agent(fleet.world, "ana")
+        key, ask = fleet.ask(agent)
         ask.ttl = 2
         await agent.take(CREATED, key, ask)
-        scene.worker.process.freeze(4, ["monotonic"])
+        fleet.worker.process.freeze(4, ["monotonic"])
         await until(lambda: ask.held.reason == "expired")
 
-    play(story)
+    run_scenario(scenario)
     monkeypatch.setattr(ListeningClock, "now", count_time_asleep)
     with pytest.raises(Violation, match="before its acknowledged TTL"):
-        play(story)
+        run_scenario(scenario)
 
 
 def test_every_check_has_a_broken_variant():

@@ -34,7 +34,7 @@ class HostingFleet(Fleet):
         return Session(self.url, token or self.gateway.token("agent"), **options)
 
     def opened(self, worker, token=None, **params):
-        """A session with a lease on `worker`, whose record of requests is then empty."""
+        """A session with a lease on `worker`. The requests that set it up are forgotten."""
         session = self.session(token)
         with self.granting(worker):
             assert session.allocate(**params).data["lease"]["leaseId"] == session.id
@@ -94,7 +94,7 @@ class HostingFleet(Fleet):
 
 
 def assert_try_again(answer):
-    """Of an RPC. A stream that has begun has sent its status already."""
+    """Check an RPC's refusal. In a stream the status is 200, because it was sent earlier."""
     assert answer.status == (200 if answer.is_stream else 503), answer
     assert (answer.refusal["message"], answer.reason) == (TRY_AGAIN, "WORKER_UNREACHABLE")
 

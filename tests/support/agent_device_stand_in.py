@@ -81,11 +81,11 @@ class StandIn:
         return [request.key for request in self.received()]
 
     def daemons(self):
-        """Each that was ever started: its `pid`, `httpPort`, `token` and `environment`."""
+        """Every daemon that was ever started: its `pid`, `httpPort`, `token` and `environment`."""
         return self._read("daemons")
 
     def script(self, key, **how):
-        """How every daemon answers this command or method from now on. With no `how`: as usual.
+        """Set how every daemon answers this command or method. No options restores the default.
 
         progress: messages to stream first. block: wait until the key is scripted anew.
         flood: stream progress until then, as fast as it is read. plain: never stream.

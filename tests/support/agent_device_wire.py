@@ -91,7 +91,7 @@ class Session:
         return self.command("devices", flags=flags, leased=False)
 
     def upload(self, content=b"an app"):
-        """In one request, as the CLI does when a preflight fails."""
+        """Upload in one request, as the CLI does when a preflight fails."""
         headers = {"x-artifact-type": "file", "x-artifact-filename": "app.apk"}
         headers["x-artifact-hash"] = hashlib.sha256(content).hexdigest()
         headers["x-artifact-hash-algorithm"] = "sha256"
@@ -122,7 +122,7 @@ class Session:
         return self.http(method, path, body, {"x-agent-device-lease-id": self.id} | (headers or {}))
 
     def http(self, method, path, body=None, headers=None):
-        """A dict goes as JSON, and an iterator in chunks."""
+        """Send a request. A dict body is sent as JSON, and an iterator with chunked encoding."""
         sent = {"authorization": f"Bearer {self.token}", "x-agent-device-token": self.token}
         if isinstance(body, dict):
             body, sent["content-type"] = json.dumps(body), "application/json"
@@ -142,7 +142,7 @@ class Session:
 
     @contextlib.contextmanager
     def never_reading(self):
-        """Calls return None once they are sent, and are hung up on at the end."""
+        """In this block, calls return None without reading a reply. They are closed at its end."""
         with contextlib.ExitStack() as self._unread:
             yield
         self._unread = None

@@ -71,7 +71,7 @@ class Sdk:
         return folder
 
     def fail(self, fault, times=-1):
-        """Switch a fault on for good, for so many calls, or off with 0."""
+        """Switch a fault on, permanently or for a number of calls. 0 switches it off."""
         with self.world as state:
             state["faults"][fault] = times
 

@@ -10,7 +10,7 @@ def ask(lab, token=None, key=None, **body):
 
 
 def outcome(lab, request, token=None):
-    """The request, once it is settled."""
+    """Wait until the request is granted, failed or cancelled, and return it."""
 
     def settled():
         path = f"/v1/lease-requests/{request['id']}?wait=5"

@@ -48,7 +48,10 @@ class Seen:
 
 
 class Canned:
-    """`replies` maps "METHOD /path" to replies in order. The last repeats; others hang up."""
+    """`replies` maps "METHOD /path" to a list of replies, whose last one repeats.
+
+    A request for any other path has its connection closed.
+    """
 
     def __init__(self, replies, *, path=None, tls=None):
         self.seen = []

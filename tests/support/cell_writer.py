@@ -1,4 +1,4 @@
-"""A node that writes to one cell without a pause, and prints all that it was told.
+"""A node that writes to one cell continuously, and prints every acknowledgement.
 
 python cell_writer.py URL NODE TTL_MS
 """
@@ -55,7 +55,7 @@ async def keep_writing(lease, cell, numbers, stopping):
         cell.state.notes.append(note)
         if not isinstance(sync := await cell.sync(), Reached):
             return
-        at = elapsed_ms()  # Before, so that a freeze after the acknowledgement does not date it.
+        at = elapsed_ms()  # Read first, so that a freeze after the write cannot make it late.
         try:
             cell.ack(write.pending, sync.proof, lease)
         except AuthorityLost:

@@ -32,7 +32,7 @@ class Tmpfs:
 
 
 class SizeLimit:
-    """Lets no file of one process grow. Its successor is not limited."""
+    """Stops one process from growing any file. A restarted process is not limited."""
 
     kind = "a file size limit, since mounting is not allowed here"
 

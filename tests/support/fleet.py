@@ -64,7 +64,7 @@ class Fleet:
         return lab
 
     def until_ready(self, *workers):
-        """Connected, and the gateway knows what they lend."""
+        """Wait until the workers are connected and the gateway knows their platforms."""
         for worker in workers:
             self.until_connection(worker, "connected")
             until(lambda: self.view(worker)["platforms"])  # noqa: B023
@@ -103,7 +103,7 @@ class Fleet:
         assert self.gateway.http(method, f"/v1/workers/{worker.label}/drain").status == 200
 
     def clear(self, *workers):
-        """Bring a fleet that tests share back to rest."""
+        """Reconnect, undrain and empty a fleet that several tests share."""
         for worker in workers:
             self.restore(worker)
         assert self.gateway.http("POST", "/v1/nuke", {}).status == 200

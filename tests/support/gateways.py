@@ -20,7 +20,7 @@ class Gateways:
         return self.run(lab) if start else lab
 
     def run(self, lab):
-        """In the foreground, as a supervisor would, so that `job` has its exit code."""
+        """Run the gateway in the foreground, so that `lab.job` has its exit code."""
         lab.job = lab.spawn("daemon", "run")
         until(lambda: not lab.job.running or _answers(lab, "healthz"))
         assert lab.job.running, lab.job.stderr

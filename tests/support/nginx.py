@@ -1,4 +1,4 @@
-"""A real nginx on loopback, set up as one of the examples says, less its certificate."""
+"""A real nginx on loopback, configured from one of the examples but without TLS."""
 
 import contextlib
 import re

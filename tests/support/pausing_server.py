@@ -16,7 +16,7 @@ TRIGGER = Path(sys.argv[1], "freeze-at")
 def reach(point):
     if TRIGGER.exists() and TRIGGER.read_text() == point:
         TRIGGER.unlink()
-        if point == "a hang on the way out":  # Which SIGCONT does not end.
+        if point == "a hang on the way out":  # SIGCONT does not end this one.
             threading.Event().wait(120)
         signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
 

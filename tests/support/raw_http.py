@@ -40,7 +40,7 @@ def reply_on(sock):
 
 
 def readable(sockets):
-    """Those that have been answered or closed."""
+    """The sockets that the daemon has answered or closed."""
     poll = select.poll()
     for sock in sockets:
         poll.register(sock, select.POLLIN)

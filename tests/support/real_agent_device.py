@@ -46,7 +46,7 @@ def sample_apk():
 
 
 class Agent:
-    """One user of the real CLI, at home in a folder of `lab`, which ends what it leaves behind."""
+    """One user of the real CLI. Its HOME is inside `lab`, so the lab cleans up after it."""
 
     def __init__(self, lab, session="agent"):
         found = installation()
@@ -66,7 +66,7 @@ class Agent:
         self._jobs = 0
 
     def connect(self, url, token, platform, *flags):
-        """`url` is simlease's own. Unconnected, the CLI would act on this machine instead."""
+        """Connect to simlease at `url`. Without this, the CLI would act on this machine."""
         self.env["AGENT_DEVICE_DAEMON_AUTH_TOKEN"] = token
         if platform == "web":
             flags = ("--lease-backend", "ios-simulator", *flags)

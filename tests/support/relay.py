@@ -96,7 +96,7 @@ class Relay:
         try:
             while data := await reader.read(self.rate // 50 if self.rate else 1 << 18):
                 if self.rate:
-                    # Up to 20 ms of a sleep that ran over is made up for.
+                    # If a sleep ran over, catch up by at most 20 ms.
                     free_at = max(free_at, time.monotonic() - 0.02) + len(data) / self.rate
                     await asyncio.sleep(free_at - time.monotonic())
                 if self.idle_limit and last[0] and time.monotonic() - last[0] > self.idle_limit:

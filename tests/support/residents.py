@@ -39,7 +39,7 @@ class Site:
         return self.run(sys.executable, PAUSING_SERVER, self.home.directory, *options)
 
     def serve(self, *options):
-        """A server that answers. `.began` is its first line."""
+        """Start a server and wait until it answers. `.began` is its first line of output."""
         server = self.start(*options)
         server.began = server.stdout.readline()
         assert "Beginning" in server.began, server.began + server.stdout.read()

@@ -1,6 +1,6 @@
 """Scripted devices and holders that write what they do, in order, to one file.
 
-Whatever must not outlive its turn writes a line every 20 ms, so the file shows any overlap.
+A running command or a blocked hook writes a line every 20 ms, so the file shows any overlap.
 """
 
 import http.client
@@ -124,7 +124,7 @@ def findings(lab):
 
 
 def complaints(lab):
-    """The lines of the daemon's log that are more than information."""
+    """The lines of the daemon's log above the info level."""
     return [line for line in lab.lines("daemon.log") if '"level": "info"' not in line]
 
 

@@ -153,7 +153,7 @@ class Postgres(Server):
 
 
 class PgBouncer(Server):
-    """With its defaults, except that transactions take turns on its server connections."""
+    """PgBouncer with its defaults, except that it uses its server connections round-robin."""
 
     missing = None if PGBOUNCER else "PgBouncer is not installed"
     _stop_signal = signal.SIGKILL  # Which other signal ends it at once depends on its version.
@@ -185,7 +185,7 @@ class Sqlite(Server):
         return f"sqlite://{self.folder}/{name}.db"
 
     def _start(self):
-        """It is a file."""
+        """SQLite has no server to start."""
 
 
 SERVERS = {"sqlite": Sqlite, "minio": Minio, "postgres": Postgres}

@@ -39,7 +39,7 @@ class Toy:
 
     async def create(self, device):
         (self.root / device.id).mkdir(parents=True, exist_ok=True)
-        await asyncio.sleep(0.05)  # Room for a cancellation.
+        await asyncio.sleep(0.05)  # Gives a test time to cancel.
         self.disk(device).touch()
         return replace(device, name=device.id)
 

@@ -29,7 +29,7 @@ def check(data):
         assert not name.startswith("SIMLEASE_")
         assert "\0" not in value
     written = "".join(f"{name}={value}\n" for name, value in device.environment.items()).encode()
-    if len(written) <= len(data) + 1:  # Or it grew, by bytes that were not UTF-8.
+    if len(written) <= len(data) + 1:  # Invalid UTF-8 can make it longer.
         assert len(written) > 64 << 10 or read(written).environment == device.environment
 
 

@@ -1,4 +1,4 @@
-"""The kernel's account of this very process, under any name that a process can give itself."""
+"""This process's entry in /proc, under any name that a process can give itself."""
 
 import os
 import sys

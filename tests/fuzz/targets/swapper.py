@@ -1,4 +1,4 @@
-"""A daemon's reply is swapped alike however it is cut up, and a whole line is never held back."""
+"""A daemon's reply is edited the same however it is split, and no whole line is held back."""
 
 from fuzz.harness import Target, pieces
 from fuzz.hosting import DAEMON_TOKEN, translator

@@ -28,7 +28,7 @@ def check(data):
         edited = request.edit(reply) if request.edit else reply
         shown = Swapper(request.swaps).feed(edited, last=True)
         assert DAEMON_TOKEN.encode() not in shown or DAEMON_TOKEN.encode() in first
-        # What a reply taught it must not loosen the next request.
+        # Nothing that it learned from a reply may weaken its checks of the next request.
         judge_request("a1", host.request(SNAPSHOT, has_body=False).data)
 
 

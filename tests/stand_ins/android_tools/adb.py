@@ -41,7 +41,7 @@ def main(args):
 
 
 def _emu(world, serial, words):
-    """It dials the console, whatever the server knows."""
+    """`adb emu` connects to the console directly, even if the server lists no such device."""
     with world as state:
         if not world.runs(serial):
             return fail(f"error: could not connect to TCP port {serial[9:]}: Connection refused")

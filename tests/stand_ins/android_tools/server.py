@@ -43,7 +43,8 @@ def start_in_background(world, port):
         os.setsid()
         for fd in range(3):
             os.dup2(os.open(os.devnull, os.O_RDWR), fd)
-        # Without HOME: it is the user's, and a lab must not count it as left behind.
+        # The server belongs to the user. It gets no HOME, so that a lab does not count it as a
+        # leak.
         env = {name: value for name, value in os.environ.items() if name != "HOME"}
         adb = f"{world.sdk}/platform-tools/adb"
         os.execve(adb, [adb, "-P", str(port), "nodaemon", "server"], env)

@@ -46,7 +46,7 @@ def _summary(seed):
     began = time.process_time()
     try:
         violation, counts, faults, paths, _ = simulate(seed)
-    except Exception:  # As text, since what it refers to may not cross to the parent.
+    except Exception:  # Sent as text, because the exception may not be picklable.
         violation = f"seed {seed} breaks the simulator:\n{traceback.format_exc()}"
         counts, faults, paths = Counter(seeds=1), Counter(), Counter()
     counts["cpu"] = time.process_time() - began

@@ -6,8 +6,8 @@ import functools
 import itertools
 import json
 
+from support.simulation.checker import Ask
 from support.simulation.devices import CREATED
-from support.simulation.judge import Ask
 from support.simulation.network import NO_ANSWER, Call
 
 from simlease.contract import messages as m
@@ -32,13 +32,13 @@ class Client:
         self.rng.shuffle(self._servers)
         self._asks, self._open = 0, []
 
-    async def call(self, name, operate, witness, *, patience=2.0, tries=None):
-        """Tries again through an outage, for ever unless `tries` is given."""
+    async def call(self, name, operate, on_answer, *, within=2.0, tries=None):
+        """Retries during an outage, without limit unless `tries` is given."""
         self.doing = name
         while True:
             try:
-                call = Call(self.world, self.name, self._servers[0], name, operate, witness)
-                return await call.result(patience)
+                call = Call(self.world, self.name, self._servers[0], name, operate, on_answer)
+                return await call.result(within)
             except SimleaseError as error:
                 if error.code not in _OUTAGES:
                     raise
@@ -49,10 +49,10 @@ class Client:
             await asyncio.sleep(self.rng.uniform(0.05, 0.7))
 
     def about(self, ask, on_success=lambda answer: None):
-        def witness(answer):
+        def on_answer(answer):
             self.judge.refused(ask, answer) if answer.error else on_success(answer)
 
-        return witness
+        return on_answer
 
     def new_ask(self, requester=None):
         self._asks += 1
@@ -64,17 +64,17 @@ class Client:
 
     async def live(self):
         await asyncio.sleep(self.rng.uniform(0, 0.6))
-        while not self.world.calm:
+        while not self.world.faults_over:
             with contextlib.suppress(SimleaseError):
                 await self.visit()
             while self._open:
                 self._open.pop().left = True
             await asyncio.sleep(self.rng.uniform(0, 1))
 
-    def while_stormy(self, most):
-        """A few turns. With the faults over, it gives its device back and makes way."""
+    def while_faults_last(self, most):
+        """Up to `most` iterations. They stop when the faults do, so that the device is released."""
         turns = range(self.rng.randint(0, most))
-        return itertools.takewhile(lambda _: not self.world.calm, turns)
+        return itertools.takewhile(lambda _: not self.world.faults_over, turns)
 
     async def at_once(self, acts, ask):
         for result in await asyncio.gather(*(act(ask) for act in acts), return_exceptions=True):
@@ -93,33 +93,33 @@ class Agent(Client):
         platform = self.rng.choice(self.world.platforms(self.local_to))
         key, ask = self.new_ask(self.name if self.rng.random() < 0.5 else None)
         ask.chosen_id = key if self.rng.random() < 0.3 else None
-        impatience = self.rng.choice([{}, {}, {}, {"no_wait": True}, {"timeout_ms": 1_500}])
-        if lease := await self.take(platform, key, ask, careless=True, **impatience):
+        wait_options = self.rng.choice([{}, {}, {}, {"no_wait": True}, {"timeout_ms": 1_500}])
+        if lease := await self.take(platform, key, ask, careless=True, **wait_options):
             await self._hold(ask, lease)
 
-    async def take(self, platform, key, ask, *, careless=False, **impatience):
+    async def take(self, platform, key, ask, *, careless=False, **wait_options):
         params = m.AskForLease(
             platform,
             ttl_ms=ask.ttl * 1000,
             lease_id=ask.chosen_id,
             requester_id=ask.requester,
             idempotency_key=key,
-            **impatience,
+            **wait_options,
         )
         request = await self._submit(ask, params, tries=2 if careless else None)
-        whim = self.rng.random() if careless and not self.world.calm else 1
-        if whim < 0.1:
+        roll = self.rng.random() if careless and not self.world.faults_over else 1
+        if roll < 0.1:
             self.world.paths["caller vanished"] += 1
             return None
-        if whim < 0.2 and request.state not in SETTLED_STATES:
+        if roll < 0.2 and request.state not in SETTLED_STATES:
             await asyncio.sleep(self.rng.choice([0, 0.02, 0.5]))
             await self._cancel(ask)
-        elif whim < 0.3:
-            await asyncio.sleep(self.rng.uniform(0, 5))  # Perhaps for so long that it is given up.
+        elif roll < 0.3:
+            await asyncio.sleep(self.rng.uniform(0, 5))  # The request may be abandoned meanwhile.
             request = await self._submit(ask, params)
         while request.state not in SETTLED_STATES:
-            request = await self._follow(ask, hang_up=whim < 0.4)
-            whim = 1
+            request = await self._follow(ask, hang_up=roll < 0.4)
+            roll = 1
         return request.lease
 
     async def release(self, ask, lease):
@@ -140,12 +140,12 @@ class Agent(Client):
             arrivals.append(api)
             return api.service.request_lease(self.caller, params)
 
-        def witness(answer):
+        def on_answer(answer):
             if not answer.error and ask.request_id is None and len(arrivals) == 1:
                 self.judge.wrote(answer)
             shown(answer)
 
-        return (await self.call("request", operate, witness, tries=tries)).request
+        return (await self.call("request", operate, on_answer, tries=tries)).request
 
     async def _follow(self, ask, *, hang_up):
         async def poll(api):
@@ -157,10 +157,10 @@ class Agent(Client):
 
         if hang_up:
             with contextlib.suppress(SimleaseError):
-                await self.call("watch", watch, self._shown(ask), patience=0.3, tries=1)
+                await self.call("watch", watch, self._shown(ask), within=0.3, tries=1)
             await asyncio.sleep(self.rng.uniform(0, 3))
         name, operate = self.rng.choice([("poll", poll), ("watch", watch)])
-        return (await self.call(name, operate, self._shown(ask), patience=4)).request
+        return (await self.call(name, operate, self._shown(ask), within=4)).request
 
     async def _cancel(self, ask):
         with contextlib.suppress(SimleaseError):
@@ -173,11 +173,11 @@ class Agent(Client):
     async def _hold(self, ask, lease):
         acts = [self._exec, self._exec, self._renew, self._renew, self._watch, self._ask_again]
         try:
-            for _ in self.while_stormy(3):
+            for _ in self.while_faults_last(3):
                 await self.rng.choice(acts)(ask, lease)
                 await asyncio.sleep(self.rng.uniform(0, 0.5))
             if self.rng.random() < 0.15:
-                return  # Its TTL is left to run.
+                return  # The lease is left to expire.
             await self.release(ask, lease)
         except SimleaseError as error:
             if error.code != "LEASE_ENDED":
@@ -200,7 +200,7 @@ class Agent(Client):
             return [frame.name async for frame in frames]
 
         with contextlib.suppress(SimleaseError):
-            await self.call("exec", operate, self.about(ask), patience=1.5, tries=1)
+            await self.call("exec", operate, self.about(ask), within=1.5, tries=1)
 
     async def _watch(self, ask, lease):
         async def operate(api):
@@ -209,10 +209,10 @@ class Agent(Client):
 
         ended = self.about(ask, lambda answer: self.judge.called_ended(ask, lease.id))
         with contextlib.suppress(SimleaseError):
-            await self.call("watch lease", operate, ended, patience=1.2, tries=1)
+            await self.call("watch lease", operate, ended, within=1.2, tries=1)
 
     async def _ask_again(self, ask, lease):
-        """As the same requester or for the same id, which is refused while the lease lasts."""
+        """Ask as the same requester or for the same id, which is refused while the lease lasts."""
         same_id = ask.chosen_id and self.rng.random() < 0.5
         key, second = self.new_ask(None if same_id else ask.requester)
         second.chosen_id = ask.chosen_id if same_id else None
@@ -229,7 +229,7 @@ class HostedAgent(Client):
         await self.allocate(ask, retained, careless=True)
         acts = [self._command, self._command, self.heartbeat, self._devices]
         acts += [self.close] * 2 * retained
-        for _ in self.while_stormy(4):
+        for _ in self.while_faults_last(4):
             await self.at_once(self.rng.choices(acts, k=self.rng.choice([1, 1, 2])), ask)
             await asyncio.sleep(self.rng.uniform(0, 0.6))
         if self.rng.random() < 0.15:
@@ -251,20 +251,20 @@ class HostedAgent(Client):
             self.judge.granted(ask, lease["udid"], lease["fence"])
 
         params = {"platform": CREATED, "ttlMs": ask.ttl * 1000, "retainOnClose": retained}
-        patience = self.rng.choice([0.05, 0.3, 5, 5, 5]) if careless else 5
-        witness = self.about(ask, granted)
-        await self._rpc("allocate", ask, params, witness, patience=patience, tries=3)
+        within = self.rng.choice([0.05, 0.3, 5, 5, 5]) if careless else 5
+        on_answer = self.about(ask, granted)
+        await self._rpc("allocate", ask, params, on_answer, within=within, tries=3)
 
     async def release(self, ask):
         ask.given_up = True
         ended = self.about(ask, lambda answer: self.judge.called_ended(ask, ask.chosen_id))
         await self._rpc("release", ask, {}, ended)
 
-    async def _rpc(self, name, ask, params, witness, **options):
+    async def _rpc(self, name, ask, params, on_answer, **options):
         method = "command" if "command" in params else f"lease.{name}"
         params = {"leaseId": ask.chosen_id, "meta": {"leaseId": ask.chosen_id}, **params}
         operate = lambda api: api.rpc(self.caller, method, params)  # noqa: E731
-        return await self.call(name, operate, witness, **options)
+        return await self.call(name, operate, on_answer, **options)
 
     def _flags(self, seconds, **more):
         return {"sent": self.world.timeline.now, "seconds": seconds, **more}
@@ -272,7 +272,7 @@ class HostedAgent(Client):
     async def _command(self, ask):
         command = self.rng.choice(["click", "click", "record"])
         params = {"command": command, "flags": self._flags(self.rng.choice([0.01, 0.2, 2]))}
-        await self._rpc("command", ask, params, self.about(ask), patience=3)
+        await self._rpc("command", ask, params, self.about(ask), within=3)
 
     async def close(self, ask, artifacts=()):
         def closed(answer):

@@ -44,7 +44,7 @@ class Program:
             self.machine.programs.remove(self)
 
     def keep_touching(self, device, fence, sent):
-        """As a recording or a log stream does, until something ends it."""
+        """Use the device repeatedly until ended, as a recording or a log stream does."""
         self.machine.world.judge.touched(self.machine, device, fence, sent)
         self.after(
             self.machine.world.rng.uniform(0.05, 0.5), self.keep_touching, device, fence, sent
@@ -81,7 +81,7 @@ class Scope:
 
     @contextlib.asynccontextmanager
     async def stream(self, argv, *, env, **options):
-        """A holder's command: how long it takes, when it was sent, and if it leaves a child."""
+        """Run a holder's command, given its duration, send time and whether it leaves a child."""
         machine, (seconds, sent, detaches) = self._machine, json.loads(argv[1])
         use = machine.devices.get(env["SIMLEASE_DEVICE"]), int(env["SIMLEASE_FENCE"]), sent
         if detaches:
@@ -198,12 +198,12 @@ class Driver:
         device.running, device.used_by = True, None
 
     async def _step(self, step, name, change, *args):
-        """Its tool goes on if the daemon dies, until the next daemon ends it."""
+        """Run a step's tool. If the daemon dies, the tool runs on until the next daemon ends it."""
         world, loop = self._world, self._process.loop
         self._process.did(f"runs {step}", name)
         kind = step if step in ("reset", "start") else "step"
-        hangs = world.faults.strikes(f"hanging {kind}")
-        fails = world.faults.strikes(f"failed {kind}") or (hangs and world.rng.random() < 0.5)
+        hangs = world.faults.occurs(f"hanging {kind}")
+        fails = world.faults.occurs(f"failed {kind}") or (hangs and world.rng.random() < 0.5)
         tool, done = Program(self._machine, name, "tool"), loop.create_future()
 
         def finish():
@@ -249,7 +249,7 @@ class _HostedDaemon:
             self._program = Program(machine, self._scope.name, "daemon")
             self._program.crash = self._crash
             await asyncio.sleep(world.rng.uniform(0.005, 0.3))
-            if world.faults.strikes("failed hosted start"):
+            if world.faults.occurs("failed hosted start"):
                 raise SimleaseError("TOOL_FAILED", "The agent-device daemon exited as it started.")
         if not self._program.alive:
             raise SimleaseError("TOOL_FAILED", "This lease's agent-device daemon did not answer.")

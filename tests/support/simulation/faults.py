@@ -1,9 +1,9 @@
-"""What goes wrong, and when. Each seed has a mix of its own, so that some get far."""
+"""What goes wrong, and when. Each seed picks only some kinds, so that runs still make progress."""
 
 import functools
 from collections import Counter
 
-# The chance of each at every opportunity, in a seed that has it at all.
+# The probability of each fault at every opportunity, if the seed has enabled it.
 _CHANCES = {
     "lost request": 0.03,
     "lost reply": 0.05,
@@ -17,8 +17,8 @@ _CHANCES = {
     "hanging step": 0.05,
     "failed hosted start": 0.15,
 }
-# A blow waits for its victim to do one of these, and then for a few more steps of its loop.
-_CUES = (
+# A fault is injected a few event loop steps after its target does one of these.
+_TRIGGERS = (
     "",
     "is called",
     "answers",
@@ -35,7 +35,7 @@ _CUES = (
     "dials",
     "serves",
 )
-_CUE_PATIENCE = 1.5
+_TRIGGER_TIMEOUT = 1.5
 _HOUR = 3600
 
 
@@ -46,14 +46,14 @@ class Faults:
         self._chances = {}
         self._waiting = []
         self._half_open = []
-        self._blows = {
+        self._injectors = {
             "crash": self._crash,
             "power cut": self._power_cut,
             "stop": self._stop,
             "freeze": self._freeze,
             "sleep": self._sleep,
             "pause": self._pause,
-            "hiccup": self._hiccup,
+            "brief freeze": self._brief_freeze,
             "cut link": self._cut,
             "half-open link": self._half_open_link,
             "stalled link": self._stall_link,
@@ -67,29 +67,29 @@ class Faults:
         }
 
     def kinds(self):
-        return [*_CHANCES, *self._blows, "clock skew", "twin"]
+        return [*_CHANCES, *self._injectors, "clock skew", "twin"]
 
     def plan(self, seconds, *, gentle):
-        """`gentle`: nothing that keeps a worker from answering its gateway."""
+        """Schedule faults. With `gentle`, none keeps a worker from answering its gateway."""
         rng = self._rng
         self._chances = {kind: chance for kind, chance in _CHANCES.items() if rng.random() < 0.5}
         kinds = ["device crash", "hosted daemon crash"]
         if not gentle:
-            kinds = [kind for kind in self._blows if rng.random() < 0.5]
+            kinds = [kind for kind in self._injectors if rng.random() < 0.5]
             kinds += ["crash", "crash", "freeze", "cut link"]
         for _ in range(rng.randint(2, 10)):
-            self._world.timeline.later(rng.uniform(0, seconds), self._aim, rng.choice(kinds))
+            self._world.timeline.later(rng.uniform(0, seconds), self._schedule, rng.choice(kinds))
         if len(self._world.gateways) > 1 and rng.random() < 0.6:
-            self._world.timeline.later(rng.uniform(0.5, seconds - 2), self._unseat)
+            self._world.timeline.later(rng.uniform(0.5, seconds - 2), self._force_takeover)
 
     def end(self):
         self._chances, self._waiting = {}, []
-        # Some are left for the heartbeat to find, which takes long.
+        # Half-open links are usually reset here, because the heartbeat is slow to find them.
         if self._rng.random() < 0.75:
             for socket in self._half_open:
                 socket.reset()
 
-    def strikes(self, kind):
+    def occurs(self, kind):
         if kind in self._chances and self._rng.random() < self._chances[kind]:
             self.count("world", kind)
             return True
@@ -100,12 +100,12 @@ class Faults:
         self._world.note(where, f"FAULT {kind}", *details)
 
     def noticed(self, process, what):
-        for aimed in self._waiting:
-            if aimed[0] is process.machine and what.startswith(aimed[1]):
-                self._light(aimed)
+        for pending in self._waiting:
+            if pending[0] is process.machine and what.startswith(pending[1]):
+                self._trigger(pending)
                 return
 
-    def _aim(self, kind):
+    def _schedule(self, kind):
         world, rng = self._world, self._rng
         if kind == "store outage":
             machines = [machine for machine in world.gateways if machine.settings.gateway.store]
@@ -116,31 +116,31 @@ class Faults:
             serving = [machine for machine in machines if machine.process and machine.process.api]
             machines = serving + machines
         if machines:
-            aimed = rng.choice(machines), rng.choice(_CUES), kind
-            self._waiting.append(aimed)
-            world.timeline.later(_CUE_PATIENCE, self._light, aimed)
+            pending = rng.choice(machines), rng.choice(_TRIGGERS), kind
+            self._waiting.append(pending)
+            world.timeline.later(_TRIGGER_TIMEOUT, self._trigger, pending)
 
-    def _unseat(self):
-        """The gateway that serves is out for longer than its node lease, and then comes back."""
+    def _force_takeover(self):
+        """Take the serving gateway out for longer than its node lease, to force a takeover."""
         kind = self._rng.choice(["freeze", "sleep", "pause", "store outage"])
         for process in [machine.process for machine in self._world.gateways]:
             if process and process.api:
-                strike = functools.partial(self._strike, process, kind, self._rng.uniform(2.5, 4))
-                process.loop.after_steps(self._rng.randint(1, 100), strike)
+                inject = functools.partial(self._inject, process, kind, self._rng.uniform(2.5, 4))
+                process.loop.after_steps(self._rng.randint(1, 100), inject)
 
-    def _light(self, aimed):
-        if aimed in self._waiting:
-            self._waiting.remove(aimed)
-            machine, _, kind = aimed
+    def _trigger(self, pending):
+        if pending in self._waiting:
+            self._waiting.remove(pending)
+            machine, _, kind = pending
             if process := machine.process:
                 steps = self._rng.choice([1, 2, 3, 4, 6, 9, 14, 20])
                 seconds = self._rng.choice([0.05, 0.3, 1, 2, 3.5]) * self._rng.uniform(0.8, 1.2)
-                process.loop.after_steps(steps, lambda: self._strike(process, kind, seconds))
+                process.loop.after_steps(steps, lambda: self._inject(process, kind, seconds))
 
-    def _strike(self, process, kind, seconds):
-        if process.loop.alive and not self._world.calm:
+    def _inject(self, process, kind, seconds):
+        if process.loop.alive and not self._world.faults_over:
             busy = process.loop.is_busy
-            if self._blows[kind](process, seconds) is not False:
+            if self._injectors[kind](process, seconds) is not False:
                 self.count(process.machine.name, kind, f"{seconds:.2f} s")
                 self._world.paths[f"{kind} in mid-step"] += busy and kind in ("crash", "freeze")
 
@@ -171,24 +171,24 @@ class Faults:
         self._freeze(process, seconds, "monotonic")
 
     def _pause(self, process, seconds):
-        """Of a virtual machine, after which no clock shows that time has passed."""
-        self._mislead(process)
+        """Pause a virtual machine. Afterwards none of its clocks shows that time has passed."""
+        self._note_wrong_clock(process)
         self._freeze(process, seconds, "monotonic", "elapsed", "wall")
 
-    def _hiccup(self, process, seconds):
-        """So short that it only brings inputs and timers together in one pass of the loop."""
+    def _brief_freeze(self, process, seconds):
+        """A freeze so short that it only makes inputs and timers run in one pass of the loop."""
         self._freeze(process, seconds / 20)
 
     def _jump_clock(self, process, seconds):
         clock = process.machine.clock
         clock.wall += self._rng.choice([-24 * _HOUR, -_HOUR, -seconds, seconds, _HOUR])
         if self._rng.random() < 0.3:
-            self._mislead(process)
+            self._note_wrong_clock(process)
             clock.elapsed += 2 + seconds
 
-    def _mislead(self, process):
+    def _note_wrong_clock(self, process):
         if process.machine.lends is None:
-            self._world.judge.clocks_are_honest = False
+            self._world.judge.clocks_are_accurate = False
 
     def _cut(self, process, seconds):
         if not process.sockets:

@@ -114,7 +114,7 @@ class Socket:
 
 
 class _Frames:
-    """Put into words only if the trace is read."""
+    """Frames for the trace, which are formatted only if the trace is printed."""
 
     def __init__(self, data):
         self._data = data
@@ -166,7 +166,7 @@ class Session:
 
 @dataclass(slots=True)
 class Answer:
-    """As it leaves its server, whether or not the caller ever gets it."""
+    """An answer at the moment it leaves its server. The caller may never get it."""
 
     name: str
     process: object
@@ -177,22 +177,22 @@ class Answer:
 
 
 class Call:
-    """One HTTP request. `operate(api)` runs in the server, and `witness` sees its answer leave."""
+    """One HTTP request. `operate(api)` runs in the server; `on_answer` sees its answer leave."""
 
-    def __init__(self, world, who, machine, name, operate, witness):
+    def __init__(self, world, who, machine, name, operate, on_answer):
         self._world, self._who, self._machine = world, who, machine
-        self._name, self._operate, self._witness = name, operate, witness
+        self._name, self._operate, self._on_answer = name, operate, on_answer
         self._sent = world.timeline.now
         self._reply = world.callers.create_future()
         self._process = self._handler = None
         self._hung_up = False
 
-    async def result(self, patience):
+    async def result(self, within):
         world = self._world
         world.counts["calls"] += 1
-        if not world.faults.strikes("lost request"):
+        if not world.faults.occurs("lost request"):
             world.timeline.later(self._delay(), self._arrive)
-        timer = world.callers.call_later(patience, self.reset)
+        timer = world.callers.call_later(within, self.reset)
         try:
             value, error = await self._reply
         finally:
@@ -209,7 +209,7 @@ class Call:
 
     def _delay(self):
         world = self._world
-        slow = world.faults.strikes("delayed call")
+        slow = world.faults.occurs("delayed call")
         return world.rng.uniform(0.2, 2) if slow else world.latency()
 
     def _arrive(self):
@@ -249,7 +249,7 @@ class Call:
             return
         process.did("answers", self._who, self._name, answer.error.code if answer.error else "ok")
         world.judge.answered(answer)
-        self._witness(answer)
-        if not world.faults.strikes("lost reply"):
+        self._on_answer(answer)
+        if not world.faults.occurs("lost reply"):
             reply = answer.value, answer.error
             world.timeline.later(self._delay(), resolve, self._reply, reply)

@@ -14,7 +14,7 @@ class Operator(Client):
     def __init__(self, world):
         super().__init__(world, "operator", "operator")
         self._drained = {}
-        """By label, for as long as no call that would change it is in doubt."""
+        """Whether each worker is drained, by label. None while a call's outcome is unknown."""
 
     async def live(self):
         await super().live()
@@ -64,7 +64,7 @@ class Operator(Client):
                     self.judge.fail("lost", f"the drain mark of {worker.label} was acknowledged")
 
         workers = (await self._ask("list_workers", listed)).workers
-        if workers and not self.world.calm:
+        if workers and not self.world.faults_over:
             worker = self.rng.choice(workers)
             await self._drain(worker.label, not worker.drained and self.rng.random() < 0.5)
 
@@ -74,27 +74,27 @@ class Operator(Client):
         self._drained[label] = drained
 
 
-async def evict_the_forgotten(world):
-    """Stands in for a long TTL, where nothing but its TTL is meant to end a lease."""
+async def evict_abandoned_leases(world):
+    """Release the leases that only expiry would end, so that a run need not wait a long TTL."""
     while True:
         await asyncio.sleep(0.5)
         for held in world.judge.live():
-            if _is_forgotten(world, held):
+            if _is_abandoned(world, held):
                 with contextlib.suppress(SimleaseError):
-                    await _evict(Client(world, "janitor", "operator", held.machine), held)
+                    await _evict(Client(world, "evictor", "operator", held.machine), held)
 
 
-def _is_forgotten(world, held):
+def _is_abandoned(world, held):
     """Its holder has left it, or a restart has hidden whether its caller ever heard of it."""
     if held.ask is not None:
         return held.ask.left and held.ask.closed_at == math.inf
-    lenders = [machine.process for machine in ([held.machine] if held.local else world.gateways)]
-    return any(each and each.api and each.serving_since > held.stored_at for each in lenders)
+    owners = [machine.process for machine in ([held.machine] if held.local else world.gateways)]
+    return any(each and each.api and each.serving_since > held.stored_at for each in owners)
 
 
-async def _evict(janitor, held):
+async def _evict(evictor, held):
     def operate(api):
-        return api.service.release(janitor.caller, m.ById(held.id))
+        return api.service.release(evictor.caller, m.ById(held.id))
 
     held.evicted = True
-    await janitor.call("evict", operate, lambda answer: None, tries=1)
+    await evictor.call("evict", operate, lambda answer: None, tries=1)

@@ -74,7 +74,7 @@ class Disk:
             raise DiskFull("the disk is full")
 
     def interrupt(self):
-        """Its writer is gone, and a commit that was under way is there whole or not at all."""
+        """The writer has died. A commit that was under way is applied whole or not at all."""
         writing, self._writing = self._writing, None
         if writing is not None:
             process, statements, _ = writing.args
@@ -192,7 +192,7 @@ class BucketClient:
         if process.machine.storeless_until > world.timeline.now:
             if world.rng.random() < 0.5:
                 later(world.latency(), process.loop.deliver, resolve, reply, _FAILED)
-        elif writes and world.faults.strikes("unknown store outcome"):
+        elif writes and world.faults.occurs("unknown store outcome"):
             fate = world.rng.choice(["lost", "applied", "late"])
             if fate != "lost":
                 later(0 if fate == "applied" else world.rng.uniform(0, 4), act, *args)

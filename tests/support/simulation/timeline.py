@@ -117,7 +117,7 @@ class Loop(asyncio.AbstractEventLoop):
         self._ready = deque()
         self._listed = False
         self._arrived, self._overdue = [], []
-        self._fuse, self._trap = 0, None
+        self._steps_to_trap, self._trap = 0, None
         timeline.loops.append(self)
 
     @property
@@ -125,7 +125,7 @@ class Loop(asyncio.AbstractEventLoop):
         return bool(self._ready)
 
     def after_steps(self, steps, trap):
-        self._fuse, self._trap = steps, trap
+        self._steps_to_trap, self._trap = steps, trap
 
     def deliver(self, callback, *args):
         """Input from outside."""
@@ -169,8 +169,8 @@ class Loop(asyncio.AbstractEventLoop):
             if steps > _STEPS_WITHOUT_TIME:
                 timeline.on_error("a process spins without waiting", None)
             if self._trap is not None:
-                self._fuse -= 1
-                if self._fuse <= 0:
+                self._steps_to_trap -= 1
+                if self._steps_to_trap <= 0:
                     trap, self._trap = self._trap, None
                     trap()
         self._listed = False

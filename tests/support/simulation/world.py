@@ -1,4 +1,4 @@
-"""One seed's fleet: what it is made of, and its life from the first fault to the last check."""
+"""One seed's fleet: its machines, and its run from the first fault to the last check."""
 
 import asyncio
 import contextlib
@@ -10,23 +10,23 @@ from typing import NamedTuple
 
 import msgspec
 from support.simulation.agents import LONG_TTL, Agent, HostedAgent
+from support.simulation.checker import Checker, Violation
 from support.simulation.devices import CREATED, FIXED, RIVAL
 from support.simulation.edges import simulated
 from support.simulation.faults import Faults
-from support.simulation.judge import Judge, Violation
 from support.simulation.leftovers import leftovers, tasks_of
 from support.simulation.machines import Machine
-from support.simulation.operators import Operator, evict_the_forgotten
+from support.simulation.operators import Operator, evict_abandoned_leases
 from support.simulation.storage import Bucket
 from support.simulation.timeline import Clock, Loop, Timeline
 
 from simlease.config.settings import Settings
 from simlease.contract.errors import SimleaseError
 
-_STORMY_SECONDS = 5
-# Each is several times the longest wait in the product: a shunned worker's 30 s.
+_FAULT_SECONDS = 5
+# Each is several times the longest wait in the product: a worker's 30 s cooldown.
 _SERVED_SECONDS = 150
-_TIDY_SECONDS = 90
+_CLEANUP_SECONDS = 90
 _TODAY = 1_800_000_000
 # A worker alone; one gateway; two on a store; one that moves into a store; a worker with a twin.
 _SHAPES = ["single", "shared"] * 7 + ["alone", "single", "moving", "single", "moving", "twin"]
@@ -45,10 +45,10 @@ class World:
         self.seed, self.rng = seed, random.Random(seed)
         self.timeline = Timeline(self.crashed)
         self.counts, self.paths, self.trace = Counter(), Counter(), []
-        self.judge, self.faults, self.bucket = Judge(self), Faults(self), Bucket()
+        self.judge, self.faults, self.bucket = Checker(self), Faults(self), Bucket()
         self.callers = Loop(self.timeline, Clock())
         self.machines, self.gateways, self.workers = {}, [], []
-        self.calm = False
+        self.faults_over = False
         self._slowness = self.rng.choice([0.002, 0.01, 0.04])
 
     def latency(self):
@@ -104,21 +104,21 @@ class World:
     def _clock(self, name):
         rng = self.rng
         clock = Clock(1.0, rng.uniform(10, 1e6), _TODAY)
-        if not self.calm and rng.random() < 0.5:
+        if not self.faults_over and rng.random() < 0.5:
             clock.wall += rng.choice([-1, 1]) * rng.choice([2, 3_600, 400 * 86_400])
             clock.rate = rng.choice([1.0, 1.0, 1.0, 0.7, 1.4])
             self.faults.count(name, "clock skew", clock.rate)
-            self.judge.clocks_are_honest &= clock.rate == 1 or not name.startswith("g")
+            self.judge.clocks_are_accurate &= clock.rate == 1 or not name.startswith("g")
         return clock
 
-    def run(self, story):
-        """Runs the coroutine function `story` among the callers, until it ends or a check fails."""
+    def run(self, scenario):
+        """Runs `scenario` on the callers' event loop, until it ends or a check fails."""
 
         async def tell():
             try:
-                await story(self)
+                await scenario(self)
             except Exception as error:
-                self.crashed("the story failed", error)
+                self.crashed("the scenario failed", error)
             self.timeline.running = False
 
         with simulated(self):
@@ -131,18 +131,18 @@ class World:
 
 
 def simulate(seed):
-    # Now, since one world cannot run inside another.
+    # Fill the cache first, because one simulation cannot run inside another.
     for gateways in range(3):
         for workers in range(1, 4):
             _idle_tasks(gateways, workers)
-    return World(seed).run(_storm)
+    return World(seed).run(_run_with_faults)
 
 
 def describe(trace):
     return "\n".join(f"{at:9.4f} {who:8} {' '.join(map(str, what))}" for at, who, *what in trace)
 
 
-async def _storm(world):
+async def _run_with_faults(world):
     rng, later = world.rng, world.timeline.later
     shape = _SHAPES[world.seed % len(_SHAPES)]
     world.note("world", "is", shape)
@@ -154,19 +154,19 @@ async def _storm(world):
         world.add_worker({p: rng.randint(1, 2) for p in chances if rng.random() < chances[p]})
     for machine in world.machines.values():
         later(rng.uniform(0, 0.2), machine.start)
-    subplot = {"moving": _move, "twin": _copy_a_worker}.get(shape)
-    extras = [asyncio.create_task(subplot(world))] if subplot else []
-    world.faults.plan(_STORMY_SECONDS, gentle=shape == "twin")
+    extra_scenario = {"moving": _move, "twin": _copy_a_worker}.get(shape)
+    extras = [asyncio.create_task(extra_scenario(world))] if extra_scenario else []
+    world.faults.plan(_FAULT_SECONDS, gentle=shape == "twin")
     clients = _clients(world)
     living = {asyncio.create_task(client.live()): client for client in clients}
-    await asyncio.sleep(_STORMY_SECONDS)
-    world.note("world", "is calm")
-    world.calm = True
+    await asyncio.sleep(_FAULT_SECONDS)
+    world.note("world", "has no more faults")
+    world.faults_over = True
     world.faults.end()
-    janitor = asyncio.create_task(evict_the_forgotten(world))
+    evictor = asyncio.create_task(evict_abandoned_leases(world))
     await _all_are_served(world, living, extras)
     await _nothing_is_left(world)
-    janitor.cancel()
+    evictor.cancel()
 
 
 def _clients(world):
@@ -187,7 +187,7 @@ async def _move(world):
     """A gateway carries its own state into a shared store, and only then is given a standby."""
     first, second = world.gateways
     second.supervised = False
-    await asyncio.sleep(world.rng.uniform(1, _STORMY_SECONDS - 2))
+    await asyncio.sleep(world.rng.uniform(1, _FAULT_SECONDS - 2))
     first.settings, before = second.settings, first.process
     if before:
         before.stop()
@@ -200,7 +200,7 @@ async def _move(world):
 async def _copy_a_worker(world):
     """A machine is made from an image of a worker's home, while that worker answers."""
     original = world.workers[0]
-    await asyncio.sleep(world.rng.uniform(1.5, _STORMY_SECONDS - 2))
+    await asyncio.sleep(world.rng.uniform(1.5, _FAULT_SECONDS - 2))
     twin = Machine(world, "twin", original.settings, Clock(wall=_TODAY), lends={}, copy_of=original)
     world.faults.count("twin", "twin")
     twin.start()
@@ -210,7 +210,7 @@ async def _copy_a_worker(world):
 
 
 async def _all_are_served(world, living, extras):
-    """First those who were there through the faults, and then a newcomer for each kind."""
+    """Check that the existing clients finish, and then that a new one gets each platform."""
     done, stuck = await asyncio.wait([*living, *extras], timeout=_SERVED_SECONDS)
     for task in done:
         task.result()
@@ -229,7 +229,7 @@ async def _all_are_served(world, living, extras):
 
 
 async def _lease(agent, platform):
-    """A refusal is no service. It may come while the last fault wears off, so it asks again."""
+    """Take and release a lease. Refusals are retried, as the last fault may still cause them."""
     while True:
         key, ask = agent.new_ask()
         with contextlib.suppress(SimleaseError):
@@ -244,10 +244,10 @@ async def _lease(agent, platform):
 
 async def _nothing_is_left(world):
     idle = _idle_tasks(len(world.gateways), len(world.workers))
-    deadline = world.timeline.now + _TIDY_SECONDS
+    deadline = world.timeline.now + _CLEANUP_SECONDS
     while left := leftovers(world, idle):
         if world.timeline.now > deadline:
-            world.judge.fail("left", f"{_TIDY_SECONDS} s after the last caller: {left}")
+            world.judge.fail("left", f"{_CLEANUP_SECONDS} s after the last caller: {left}")
         await asyncio.sleep(0.37)
 
 
@@ -256,7 +256,7 @@ def _idle_tasks(gateways, workers):
     samples = []
 
     async def idle(world):
-        world.calm = True
+        world.faults_over = True
         for _ in range(gateways):
             world.add_gateway(shared=gateways > 1).start()
         for _ in range(workers):

@@ -1,8 +1,8 @@
-"""The neighbour benchmark's judge can fail."""
+"""The neighbour benchmark's checks can fail."""
 
 import pytest
 
-from benchmarks.neighbours import judge
+from benchmarks.neighbours import evaluate
 from benchmarks.neighbours_holder import Renewal
 
 QUIET, QUICK = Renewal(1, 3), Renewal(11, 11.9)
@@ -23,5 +23,5 @@ QUIET, QUICK = Renewal(1, 3), Renewal(11, 11.9)
 def test_a_slow_renewal_a_lost_lease_and_too_much_memory_are_each_a_miss(
     renewals, peak_mib, missed
 ):
-    figures = judge("load", renewals, 10, peak_mib=peak_mib, seconds=1)
+    figures = evaluate("load", renewals, 10, peak_mib=peak_mib, seconds=1)
     assert [figure.label.strip() for figure in figures if not figure.met] == missed

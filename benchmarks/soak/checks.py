@@ -1,4 +1,4 @@
-"""Verdicts from the agents' notes and the devices' touches. Each check returns what it found."""
+"""Checks of what the agents and devices recorded. Each returns the violations that it found."""
 
 import bisect
 import itertools
@@ -29,7 +29,7 @@ _EXCUSED = {
 
 
 @dataclass
-class Tenancy:
+class LeaseHistory:
     """All that was written about one lease."""
 
     grant: Note
@@ -45,7 +45,7 @@ class Tenancy:
         return min(moments, default=math.inf)
 
     def promised(self, known_by=math.inf):
-        """Until when the grant and the acknowledged renewals make it the holder's."""
+        """The time until which the grant and the acknowledged renewals guarantee the lease."""
         renewals = [n.sent for n in self.acknowledged("renew") if n.at <= known_by]
         return max([self.not_before, *renewals]) + self.grant.ttl
 
@@ -55,7 +55,7 @@ class Tenancy:
 
     @property
     def endings(self):
-        """What its worker said. `unreachable` is the holder's own word."""
+        """The endings that its worker reported. `unreachable` comes from the client instead."""
         told = (n for n in self.notes if n.error == "LEASE_ENDED" or n.kind == "lost")
         return [note for note in told if note.reason != "unreachable"]
 
@@ -76,13 +76,13 @@ class History:
                 ready_for.setdefault(touch.lease, ready.get(touch.device, 0))
             else:
                 ready[touch.device] = touch.at
-        self.tenancies = {
-            grant.lease: Tenancy(grant, max(grant.sent, ready_for.get(grant.lease, 0)))
+        self.leases = {
+            grant.lease: LeaseHistory(grant, max(grant.sent, ready_for.get(grant.lease, 0)))
             for grant in self.grants
         }
         for note in self.notes:
-            if note.lease in self.tenancies:
-                self.tenancies[note.lease].notes.append(note)
+            if note.lease in self.leases:
+                self.leases[note.lease].notes.append(note)
 
     def acknowledgements(self):
         """How many of each kind there are to check."""
@@ -98,7 +98,7 @@ def two_holders(history):
     for grants in by_device.values():
         grants.sort(key=lambda grant: grant.fence)
         for earlier, later in itertools.pairwise(grants):
-            until = history.tenancies[earlier.lease].held_until
+            until = history.leases[earlier.lease].held_until
             if later.fence == earlier.fence or later.at < until:
                 found.append(f"{later} while {earlier} was held until {until:.2f}")
     return found
@@ -137,8 +137,8 @@ def wrong_uses(history):
             if leases != [note.lease] and (leases or note.error is None):
                 found.append(f"{note} reached a device as {leases}")
     for use in history.uses:
-        tenancy = history.tenancies.get(use.lease)
-        if not tenancy or (tenancy.grant.device, tenancy.grant.fence) != (use.device, use.fence):
+        held = history.leases.get(use.lease)
+        if not held or (held.grant.device, held.grant.fence) != (use.device, use.fence):
             found.append(f"{use} matches no grant")
     return found
 
@@ -150,11 +150,11 @@ def taken_from_holder(history):
         for device, touches in history.by_device.items()
     }
     found = []
-    for tenancy in history.tenancies.values():
-        grant, ran = tenancy.grant, hooks.get(tenancy.grant.device, [])
+    for held in history.leases.values():
+        grant, ran = held.grant, hooks.get(held.grant.device, [])
         first = bisect.bisect(ran, grant.at + TICK, key=lambda touch: touch.at)
-        if first < len(ran) and ran[first].at < tenancy.held_until:
-            found.append(f"{ran[first]} though {grant} was held until {tenancy.held_until:.2f}")
+        if first < len(ran) and ran[first].at < held.held_until:
+            found.append(f"{ran[first]} though {grant} was held until {held.held_until:.2f}")
     return found
 
 
@@ -168,20 +168,20 @@ def told_lost_too_soon(history):
         and (note.kind == "lost" or note.error == "LEASE_ENDED")
         and note.at + _SLACK < note.sent + note.ttl
     ]
-    for tenancy in history.tenancies.values():
-        for note in tenancy.notes:
+    for held in history.leases.values():
+        for note in held.notes:
             if note.kind == "lost" and note.reason in ("unreachable", "expired"):
                 # A client must not report a loss if the work was done in time.
-                moment = min(note.at, tenancy.let_go)
-                is_due = moment + _SLACK >= tenancy.promised(known_by=moment - _IN_FLIGHT)
+                moment = min(note.at, held.let_go)
+                is_due = moment + _SLACK >= held.promised(known_by=moment - _IN_FLIGHT)
             elif note.error == "LEASE_ENDED" and note.reason == "expired":
-                is_due = note.at + _SLACK >= tenancy.promised()
+                is_due = note.at + _SLACK >= held.promised()
             elif note.kind == "lost" or note.error == "LEASE_ENDED":
-                is_due = note.reason == "released" and note.at >= tenancy.let_go
+                is_due = note.reason == "released" and note.at >= held.let_go
             else:
                 is_due = note.error != "UNKNOWN_LEASE"
             if not is_due:
-                found.append(f"{note} though promised until {tenancy.promised():.2f}")
+                found.append(f"{note} though promised until {held.promised():.2f}")
     return found
 
 
@@ -189,22 +189,22 @@ def came_back(history):
     """A lease worked again after it was said to be over, or its reason changed."""
     reached = {use.mark for use in history.uses}
     found = []
-    for tenancy in history.tenancies.values():
-        released, endings = tenancy.acknowledged("release"), tenancy.endings
+    for held in history.leases.values():
+        released, endings = held.acknowledged("release"), held.endings
         over = min((note.at for note in released + endings), default=math.inf)
-        for note in tenancy.notes:
+        for note in held.notes:
             worked = note.error is None or note.mark in reached
             if note.kind in ("renew", "exec") and note.sent > over and worked:
                 found.append(f"{note} though it was over at {over:.2f}")
         reasons = {note.reason for note in endings} | {"released" for _ in released}
         if len(reasons) > 1:
-            found.append(f"{tenancy.grant.lease} ended as each of {sorted(map(str, reasons))}")
+            found.append(f"{held.grant.lease} ended as each of {sorted(map(str, reasons))}")
     return found
 
 
 def never_ended(history):
     """The auditor asks about each lease at the end, when none should be left."""
-    return [lease for lease, tenancy in history.tenancies.items() if not tenancy.endings]
+    return [lease for lease, held in history.leases.items() if not held.endings]
 
 
 def strange_failures(history):
@@ -229,14 +229,14 @@ CHECKS = {
 }
 
 
-def recovery(history, calm, agents, devices):
-    """The seconds from `calm` until each agent and device was part of a new lease that worked."""
+def recovery(history, faults_ended, agents, devices):
+    """The seconds from `faults_ended` until each agent and device had a new, working lease."""
     waits = dict.fromkeys([*agents, *devices], math.inf)
     for use in history.uses:
-        tenancy = history.tenancies.get(use.lease)
-        if tenancy and tenancy.grant.at > calm:
-            for name in (tenancy.grant.agent, use.device):
-                waits[name] = min(waits[name], use.at - calm)
+        held = history.leases.get(use.lease)
+        if held and held.grant.at > faults_ended:
+            for name in (held.grant.agent, use.device):
+                waits[name] = min(waits[name], use.at - faults_ended)
     return waits
 
 
@@ -248,6 +248,6 @@ def longest_stall(history, began, ended):
 def exposed(history, moments):
     """How many leases were held when a fault began."""
     return sum(
-        bisect.bisect(moments, tenancy.grant.at) < bisect.bisect(moments, tenancy.held_until)
-        for tenancy in history.tenancies.values()
+        bisect.bisect(moments, held.grant.at) < bisect.bisect(moments, held.held_until)
+        for held in history.leases.values()
     )

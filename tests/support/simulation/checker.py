@@ -34,7 +34,7 @@ class Violation(AssertionError):
 
 @dataclass(eq=False)
 class Ask:
-    """One caller's wish for one lease, and what has been acknowledged of it."""
+    """One caller's request for one lease, and what has been acknowledged of it."""
 
     caller: object
     requester: str
@@ -83,14 +83,14 @@ class Held:
         return f"lease {self.id} (fence {self.fence} on {self.device.name})"
 
 
-class Judge:
+class Checker:
     def __init__(self, world):
         self.verdict = None
         self.leases = {}
         """By machine and fence."""
         self.sweeps = 0
         """How often an operator has asked to release everything."""
-        self.clocks_are_honest = True
+        self.clocks_are_accurate = True
         """No gateway's clock has stopped, jumped or drifted by enough to outlast a node lease."""
         self._world = world
         self._devices = {}
@@ -149,9 +149,9 @@ class Judge:
         self._world.paths[f"lease {reason}"] += 1
         if held.ask is None and reason == "released":
             self._world.paths["grant taken back"] += 1
-        self._weigh_ending(held)
+        self._check_ending(held)
 
-    def _weigh_ending(self, held):
+    def _check_ending(self, held):
         if held.ask is None or held.reason is None:
             return
         if held.reason == "expired":
@@ -191,13 +191,13 @@ class Judge:
         if answer.error is not None:
             return
         moment = answer.arrived if answer.name in _RELAYED else self._world.timeline.now
-        deposed_at = process.deposed_at if self.clocks_are_honest else None
+        deposed_at = process.deposed_at if self.clocks_are_accurate else None
         for how, at in (("its disk failed", process.fenced_at), ("it was replaced", deposed_at)):
             if at is not None and at < moment:
                 self.fail("fence", f"{process.machine.name} acknowledged {answer.name} after {how}")
 
     def wrote(self, answer):
-        """The answer acknowledges a change, which no clock may let a replaced gateway do."""
+        """A replaced gateway must never acknowledge a write, even if its clock is wrong."""
         process = answer.process
         if process.deposed_at is not None and process.deposed_at < answer.arrived:
             name = process.machine.name
@@ -207,7 +207,7 @@ class Judge:
 
     def is_stale(self, answer):
         """A replaced gateway whose clock is wrong cannot know it, and reads what it last knew."""
-        return answer.process.deposed_at is not None and not self.clocks_are_honest
+        return answer.process.deposed_at is not None and not self.clocks_are_accurate
 
     def shown(self, ask, request, answer):
         if ask.request_id not in (None, request.id):
@@ -250,7 +250,7 @@ class Judge:
         held.promised = max(held.promised, listened + ask.ttl / held.machine.clock.rate)
         if answer is not None and answer.sent > held.ended_at:
             self.fail("lost", f"{held} was renewed after its ending was stored")
-        self._weigh_ending(held)
+        self._check_ending(held)
 
     def refused(self, ask, answer):
         code, held = answer.error.code, ask.held
@@ -265,7 +265,7 @@ class Judge:
             self.fail("lost", f"{held} was acknowledged, and is now answered with {code}")
 
     def _past_grace(self, held, answer):
-        """The front then refuses the leases of a worker that this process has never read."""
+        """After the grace period, the front refuses the leases of workers that never reported."""
         process, gateway = answer.process, answer.process.machine
         if held is None or gateway.lends is not None or held.machine in process.has_read:
             return False
@@ -296,7 +296,7 @@ class Judge:
         return held.reason is None and not (held.ask and held.ask.closing)
 
     def listed(self, lease_ids, answer, among=lambda held: True):
-        """An answer that passes for all of a gateway's live leases."""
+        """Check an answer that claims to list all of a gateway's live leases."""
         for held in () if self.is_stale(answer) else self.live():
             known = held.told_at < answer.sent and held.ask.local_to is None
             if known and self._counts_as_held(held) and among(held) and held.id not in lease_ids:

@@ -9,9 +9,9 @@ from support.simulation.world import World, until
 from simlease.contract import messages as m
 
 
-class Scene:
+class ScriptedFleet:
     def __init__(self, world, standby):
-        self.world, world.calm = world, True
+        self.world, world.faults_over = world, True
         self.gateway = world.add_gateway(shared=standby)
         if standby:
             world.timeline.later(0.5, world.add_gateway(shared=True).start)
@@ -46,15 +46,15 @@ class Scene:
         return key, ask
 
 
-def play(story, *, standby=False):
-    """Runs the coroutine function `story` under the judge, once the worker has joined."""
+def run_scenario(scenario, *, standby=False):
+    """Runs the coroutine function `scenario` under the checker, once the worker has joined."""
 
     async def tell(world):
-        scene = Scene(world, standby)
+        fleet = ScriptedFleet(world, standby)
         async with asyncio.timeout(100):
-            await scene.until_linked()
+            await fleet.until_linked()
             await asyncio.sleep(1)
-            await story(scene)
+            await scenario(fleet)
 
     if violation := World(1).run(tell).violation:
         raise violation

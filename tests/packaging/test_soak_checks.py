@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.soak import judge, leaks
-from benchmarks.soak.judge import History
-from benchmarks.soak.leaks import Census
-from benchmarks.soak.records import Note, Notebook, Touch, read_notes, read_touches
+from benchmarks.soak import checks, leaks
+from benchmarks.soak.checks import History
+from benchmarks.soak.leaks import ResourceCount
+from benchmarks.soak.records import Note, NoteWriter, Touch, read_notes, read_touches
 
 
 def ended(agent, at, lease, reason):
@@ -51,13 +51,13 @@ def history(*added, without=(), changed=None):
 
 
 DOCTORED = {
-    judge.two_holders: {
+    checks.two_holders: {
         "granted before the release": history(changed={"bo's grant": {"at": 13}}),
         "the same fence twice": history(changed={"bo's grant": {"fence": 1}}),
         "a fence that shrank": history(changed={"bo's grant": {"fence": 0}}),
         "within a renewal's TTL": history(without=["ana lets go", "ana's release"]),
     },
-    judge.no_reset_between: {
+    checks.no_reset_between: {
         "no reset": history(without=["wipe", "wiped"]),
         "a reset that failed": history(without=["wiped"]),
         "a reset that began too early": history(changed={"wipe": {"at": 10.5}}),
@@ -67,21 +67,21 @@ DOCTORED = {
         "a leftover beside the next holder": history(changed={"ana's leftover": {"at": 16}}),
         "an old fence": history(changed={"bo's use": {"fence": 1}}),
     },
-    judge.wrong_uses: {
+    checks.wrong_uses: {
         "acknowledged and never run": history(without=["bo's use"]),
         "run twice": history(TOUCHES["bo's use"]),
         "run under another lease": history(changed={"ana's exec": {"lease": "B"}}),
         "run on another device": history(changed={"bo's use": {"device": "d2"}}),
         "run with no grant": history(without=["bo's grant"]),
     },
-    judge.taken_from_holder: {
+    checks.taken_from_holder: {
         "reset before the renewal ran out": history(changed={"last wipe": {"at": 20.8}}),
         "reset before the grant ran out": history(
             without=["bo's renewal"], changed={"last wipe": {"at": 19.7}}
         ),
         "restarted under its holder": history(Touch("d1", 13, "stop", "103")),
     },
-    judge.told_lost_too_soon: {
+    checks.told_lost_too_soon: {
         "expired early": history(ended("bo", 20.8, "B", "expired")),
         "gave up early": history(changed={"bo gives up": {"at": 20.8}}),
         "released by someone else": history(changed={"audit of B": {"reason": "released"}}),
@@ -91,7 +91,7 @@ DOCTORED = {
         "forgotten": history(changed={"bo's outage": {"error": "UNKNOWN_LEASE"}}),
         "lost though done in time": history(Note("ana", "lost", 25, lease="A", reason="expired")),
     },
-    judge.came_back: {
+    checks.came_back: {
         "renewed after its release": history(Note("ana", "renew", 14.3, 14.2, "A")),
         "renewed after its end": history(Note("bo", "renew", 33, 32, "B")),
         "a refused exec that ran": history(
@@ -100,8 +100,8 @@ DOCTORED = {
         ),
         "a release that was forgotten": history(changed={"audit of A": {"reason": "expired"}}),
     },
-    judge.never_ended: {"no answer to the audit": history(without=["audit of B"])},
-    judge.strange_failures: {
+    checks.never_ended: {"no answer to the audit": history(without=["audit of B"])},
+    checks.strange_failures: {
         "a crash": history(Note("bo", "crashed", 17, reason="Traceback")),
         "an internal error": history(changed={"bo's outage": {"error": "INTERNAL"}}),
         "a forgotten waiter": history(Note("cy", "ask", 9, 8, error="UNKNOWN_LEASE_REQUEST")),
@@ -109,32 +109,32 @@ DOCTORED = {
 }
 
 
-@pytest.mark.parametrize("check", judge.CHECKS.values())
+@pytest.mark.parametrize("check", checks.CHECKS.values())
 def test_a_check_passes_the_clean_record_and_finds_each_doctoring(check):
     assert check(history()) == []
     assert [name for name, doctored in DOCTORED[check].items() if not check(doctored)] == []
 
 
 def test_an_answer_that_crossed_with_giving_up_is_not_held_against_the_holder():
-    assert judge.told_lost_too_soon(history(Note("bo", "renew", 21, 20.9, "B"))) == []
-    assert judge.told_lost_too_soon(history(Note("bo", "renew", 20.1, 20, "B")))
+    assert checks.told_lost_too_soon(history(Note("bo", "renew", 21, 20.9, "B"))) == []
+    assert checks.told_lost_too_soon(history(Note("bo", "renew", 20.1, 20, "B")))
 
 
 def test_only_a_new_lease_that_reached_its_device_counts_as_recovery():
     names = ["ana", "bo"], ["d1", "d2"]
     waits = {"ana": math.inf, "bo": 5, "d1": 5, "d2": math.inf}
-    assert judge.recovery(history(), 10.5, *names) == waits
-    assert min(judge.recovery(history(without=["bo's use"]), 10.5, *names).values()) == math.inf
+    assert checks.recovery(history(), 10.5, *names) == waits
+    assert min(checks.recovery(history(without=["bo's use"]), 10.5, *names).values()) == math.inf
 
 
 def test_progress_is_measured_from_the_grants():
-    assert judge.longest_stall(history(), 9, 22) == 7
-    assert judge.exposed(history(), [5, 13, 14.5]) == 1
+    assert checks.longest_stall(history(), 9, 22) == 7
+    assert checks.exposed(history(), [5, 13, 14.5]) == 1
     assert history().acknowledgements() == {"ask": 2, "exec": 2, "renew": 2, "release": 1}
 
 
 def test_records_read_back_as_written_and_a_line_in_progress_is_left_out(tmp_path):
-    Notebook(tmp_path / "ana.notes", "ana").write("renew", sent=1.5, lease="A")
+    NoteWriter(tmp_path / "ana.notes", "ana").write("renew", sent=1.5, lease="A")
     (tmp_path / "d1.touches").write_text("9.90 start 100\n11.00 use a1 A 1\n12.0")
     assert read_notes(tmp_path)[0]._replace(at=2) == Note("ana", "renew", 2, 1.5, "A")
     assert read_touches(tmp_path) == [TOUCHES["start"], TOUCHES["ana's use"]]
@@ -148,7 +148,7 @@ def spares(count):
     return Counter(f"w1/home/spares.v1/{number}" for number in range(count))
 
 
-BEFORE = Census(
+BEFORE = ResourceCount(
     Counter({"sleep 86400": 2}),
     Counter(["w1/home/simlease.db"]),
     {"w1": Counter(socket=3)},
