@@ -1,12 +1,13 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 from support.fleet_world import FleetWorld
 from support.world import created, fixed
 
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import AskForLease
-from simlease.contract.policy import FleetPolicy
+from simlease.contract.policy import FleetPolicy, LeasePolicy
 
 
 @pytest.fixture
@@ -153,3 +154,24 @@ def test_what_a_gateway_stores_is_format_version_1(world):
             "reason": "released",
         },
     }
+
+
+def test_workers_that_report_the_same_request_id_cannot_break_the_gateway():
+    world = FleetWorld()
+    machines = [world.add(name, board=fixed("b1")) for name in ("wrk_a", "wrk_b")]
+    world.ask("board"), world.ask("board")
+    world.settle()
+    fleet = world.fleet
+    for machine in machines:
+        report = machine.reports.everything(machine.now)
+        leases = [replace(x, lease=replace(x.lease, request_id="same")) for x in report.leases]
+        with world.transaction() as now:
+            fleet.reported(machine.id, machine.link.number, replace(report, leases=leases), now)
+    assert len(fleet.leases) == 2
+    world.wait(LeasePolicy().abandon_after_ms)
+    with world.transaction():
+        fleet.abandon_confirmed("same")
+    for machine in machines:
+        world.cut(machine)
+    world.wait(FleetPolicy().redispatch_ms)
+    assert not fleet.leases

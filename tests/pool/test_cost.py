@@ -88,3 +88,16 @@ def test_a_request_that_would_not_wait_keeps_no_capacity_from_the_next():
         world.ask("sim", no_wait=True)
     world.ask("web")
     assert world.running() == ["create"]
+
+
+def test_a_waiter_that_is_away_survives_its_device_being_unlisted_for_a_while():
+    world = World(board=fixed("b1", "b2"))
+    held = world.take("board", device="b2")
+    waiter = world.ask("board", device="b2")
+    world.poll(waiter, hang_up=True)
+    world.offer("board", fixed("b1"))
+    world.offer("board", fixed("b1", "b2"))
+    world.poll(waiter)
+    world.release(held.id)
+    world.settle()
+    assert world.lease(waiter)

@@ -77,7 +77,7 @@ BROKEN = [
     ("store differs", {}, (Outcome, "store", stores_no_lease)),
     ("ended early", {}, (Leases, "grant", shortens)),
     ("starved", MEMORY, (Plan, "serve", serves_only_at_first)),
-    ("left over", {}, (Lifecycle, "idle_action", lambda *_: None)),
+    ("left over", {}, (Lifecycle, "idle_deadline", lambda *_: None)),
 ]
 
 

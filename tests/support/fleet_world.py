@@ -18,7 +18,6 @@ from simlease.contract.messages import AskForLease
 from simlease.contract.policy import FleetPolicy, LeasePolicy, Policy
 from simlease.contract.records import SETTLED_STATES, Caller
 from simlease.core.outcome import Moment
-from simlease.core.placement import Refusal
 from simlease.core.state import DriverKey, StoredRequest
 from simlease.gateway.fleet import state
 from simlease.gateway.fleet.fleet import Fleet
@@ -288,7 +287,8 @@ class FleetWorld:
         try:
             with self.transaction() as now:
                 request = requests.find(asker.request_id) or self._submit(asker, now)
-                self.fleet.watch(request.id)
+                self.fleet.watch(request.id, now)
+                request = requests.find(request.id)
                 shown = self.view(request, now)
         except SimleaseError as error:
             code = error.code
@@ -407,7 +407,7 @@ class FleetWorld:
             fleet._dispatches.progress,
         ]
         left += [fleet.leases, fleet.requests.in_order(), len(fleet._requests.queue)]
-        left += [w.unanswered or w.lease_ids or w.dispatch_ids for w in fleet.workers.values()]
+        left += [w.in_flight or w.lease_ids or w.dispatch_ids for w in fleet.workers.values()]
         left += [machine.pool.requests.in_order() for machine in self.machines.values()]
         assert not any(left), f"left over: {left}"
 
@@ -441,8 +441,7 @@ class FleetWorld:
         chosen = asker.ask.lease_id
         former = chosen and former_location(self.fleet, self.store, chosen)
         taken = chosen and self.fleet.views.why_id_is_taken(chosen, former)
-        refusal = taken and Refusal("lease-id-taken", taken)
-        return self.fleet.ask(AGENT.principal, asker.ask, now, refusal)
+        return self.fleet.ask(AGENT.principal, asker.ask, now, id_taken=taken)
 
     def _tell(self, asker, shown):
         assert asker.request_id in (None, shown.id), "one key, two requests"

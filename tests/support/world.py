@@ -16,7 +16,6 @@ from simlease.contract.messages import AskForLease
 from simlease.contract.policy import Policy
 from simlease.contract.records import Spec
 from simlease.core.outcome import Moment
-from simlease.core.placement import Refusal
 from simlease.core.state import DriverKey, StoredRequest
 from simlease.worker.pool import state
 from simlease.worker.pool.pool import Pool
@@ -123,8 +122,8 @@ class World:
         ask = shape(platform, physical=platform == "phone", **more)
         with self.transaction() as now:
             ended = self.find("ended", ask.lease_id)
-            refusal = ended and Refusal("lease-id-taken", id_was_used(ended.id, ended.reason))
-            request = self.pool.ask(owner, ask, now, refusal)
+            taken = ended and id_was_used(ended.id, ended.reason)
+            request = self.pool.ask(owner, ask, now, id_taken=taken)
             if request.id not in self.seen:
                 self.waiting[request.id], self.seen[request.id] = request, self.ms
         return request.id
@@ -138,7 +137,7 @@ class World:
 
     def poll(self, request_id, hang_up=False):
         with self.transaction() as now:
-            self.pool.watch(request_id)
+            self.pool.watch(request_id, now)
             if not hang_up and self.lease(request_id):
                 self.pool.collect(request_id)
                 self.collected.add(request_id)

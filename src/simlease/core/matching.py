@@ -1,6 +1,5 @@
 """Which of a driver's kinds satisfy a request, or why none can."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import AskForHostedLease
 from simlease.contract.messages import AskForLease
 from simlease.contract.records import Spec, Want
+from simlease.contract.text import fold_name
 from simlease.contract.versions import parse_os_range, version_key
 
 _LISTED = 30
@@ -87,10 +87,10 @@ def _by_model(
             )
         raise _runtime_missing(want, (), offer)
     if want.model is not None:
-        model = _fold(want.model)
+        model = fold_name(want.model)
         if handle := (named or by_name(offer)).get(want.model):
             return [kind for kind in offer.kinds if kind.spec == handle.spec], handle.name
-        kinds = [k for k in offer.kinds if model in map(_fold, (k.spec.model, *k.aliases))]
+        kinds = [k for k in offer.kinds if model in map(fold_name, (k.spec.model, *k.aliases))]
     else:
         wanted = want.device_class or offer.default_class
         kinds = [kind for kind in offer.kinds if wanted in (None, kind.device_class)]
@@ -110,7 +110,7 @@ def _by_model(
 
 
 def _has_runtime(want: Want, spec: Spec) -> bool:
-    if want.image_tag is not None and _fold(want.image_tag) != _fold(spec.image_tag or ""):
+    if want.image_tag is not None and fold_name(want.image_tag) != fold_name(spec.image_tag or ""):
         return False
     return want.os_version is None or parse_os_range(want.os_version).admits(spec.os_version)
 
@@ -132,10 +132,6 @@ def _runtime_missing(want: Want, kinds: Sequence[Kind], offer: Offer) -> Simleas
         hint=hint,
         runtimes=runtimes,
     )
-
-
-def _fold(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _listing(names: Sequence[str]) -> str:

@@ -11,7 +11,10 @@ from simlease.core.state import DriverKey, StoredRequest
 A = TypeVar("A")
 
 ChangeLog = list[object]
-"""What has changed since the last plan. Each table that a plan reads appends its own changes."""
+"""What has changed since the last plan. Each table that a plan reads appends its own changes.
+
+Only a few kinds of entry are looked at. Any other, whatever it is, just calls for a new plan.
+"""
 
 
 class Admitted(NamedTuple):
@@ -64,7 +67,7 @@ class Placement(Protocol[A]):
     ) -> list[tuple[StoredRequest, A]] | None:
         """The actions that bring the last plan up to date, or None if it takes a new plan."""
 
-    def without_device(self, request_ids: set[str]) -> Iterable[str]:
+    def unplaced(self, request_ids: set[str]) -> Iterable[str]:
         """Those of the queued requests for which the plan has found nothing."""
 
     def withdraw(self, request: StoredRequest) -> None:

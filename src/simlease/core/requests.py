@@ -89,11 +89,12 @@ class Requests:
         self._enqueue(request)
         self._changes.append(Admitted(request))
 
-    def update(self, request: StoredRequest, **to: Any) -> None:
+    def update(self, request: StoredRequest, **to: Any) -> StoredRequest:
         """Change a request that goes on waiting."""
         self._store(request := replace(request, **to))
         if request in self.queue:
             self.enqueue(request.id)
+        return request
 
     def enqueue(self, request_id: str) -> None:
         """Put a request back at its place in the queue, if it is still waiting."""

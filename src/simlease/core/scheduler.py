@@ -37,7 +37,7 @@ class Scheduler(ABC, Generic[E, L]):
     _placement: Placement[Any]
 
     def __init__(self, policy: LeasePolicy, new_id: Callable[[str], str]) -> None:
-        self._lease_policy = policy
+        self._limits = policy
         self._new_id = new_id
         self._outcome = Outcome[E]()
         self._timers = Timers()
@@ -46,7 +46,7 @@ class Scheduler(ABC, Generic[E, L]):
         self._index = LeaseIndex[L]()
         self._watchers: Counter[str] = Counter()
         self._blocked: set[Want | DriverKey] = set()
-        self._refused: deque[tuple[StoredRequest, Refusal]] = deque()
+        self._to_refuse: deque[tuple[StoredRequest, Refusal]] = deque()
         self._planned_at = 0
 
     @property
@@ -61,7 +61,7 @@ class Scheduler(ABC, Generic[E, L]):
         return self._index.hosted_by(owner)
 
     def check_ttl(self, ttl_ms: int) -> int:
-        return admission.check_ttl(ttl_ms, self._lease_policy)
+        return admission.check_ttl(ttl_ms, self._limits)
 
     def advance(self, now: Moment) -> None:
         self._timers.fire(now)
@@ -71,16 +71,21 @@ class Scheduler(ABC, Generic[E, L]):
         return self._outcome.take()
 
     def ask(
-        self, owner: str, ask: AskForLease, now: Moment, refusal: Refusal | None = None
+        self,
+        owner: str,
+        ask: AskForLease,
+        now: Moment,
+        unserved: SimleaseError | None = None,
+        id_taken: SimleaseError | None = None,
     ) -> StoredRequest:
-        """Queue a request, or raise why not. `refusal` is one that it took I/O to find."""
+        """Queue a request, or raise why not. The last two are refusals that took I/O to find."""
         new = StoredRequest(
             id=self._new_id("req"),
             arrival=self._requests.last_arrival + 1,
             owner=owner,
             requester=ask.requester_id or owner,
             want=want_of(ask),
-            ttl_ms=self.check_ttl(ask.ttl_ms or self._lease_policy.default_ttl_ms),
+            ttl_ms=self.check_ttl(ask.ttl_ms or self._limits.default_ttl_ms),
             created_at=now.wall,
             asked=now.ms,
             timeout_ms=ask.timeout_ms,
@@ -92,7 +97,10 @@ class Scheduler(ABC, Generic[E, L]):
         if earlier := self._requests.with_same_key(new):
             admission.check_replay(earlier, new)
             return earlier
-        return self._admit(new, refusal, now)
+        if unserved:
+            self._emit_rejected(new, "unresolvable-spec")
+            raise unserved
+        return self._admit(new, id_taken, now)
 
     def cancel(self, request_id: str, now: Moment, reason: str = "cancelled") -> None:
         request = self._requests.by_id[request_id]
@@ -110,12 +118,15 @@ class Scheduler(ABC, Generic[E, L]):
         for request in self._requests.in_order():
             self.cancel(request.id, now, "killed")
 
-    def watch(self, request_id: str) -> None:
+    def watch(self, request_id: str, now: Moment) -> None:
         """The request's caller is polling or streaming it, until `unwatch`."""
         self._watchers[request_id] += 1
-        self._timers.clear(self._abandon, request_id)
+        self._timers.clear(self._caller_gone, request_id)
         if request_id in self._requests.waiting and self._requests.by_id[request_id].away:
-            self._requests.update(self._requests.by_id[request_id], away=False)
+            request = self._requests.update(self._requests.by_id[request_id], away=False)
+            queued = request in self._requests.queue
+            if queued and (refusal := self._placement.unsatisfiable(request.want, now)):
+                self._fail(request, refusal, now)
 
     def unwatch(self, request_id: str, now: Moment, *, hung_up: bool) -> None:
         """A caller that hung up keeps its place, and is passed over until it is back."""
@@ -125,14 +136,14 @@ class Scheduler(ABC, Generic[E, L]):
         del self._watchers[request_id]
         waiting = request_id in self._requests.waiting
         if waiting or request_id in self._requests.uncollected:
-            self._abandon_later(request_id, now)
+            self._expect_caller(request_id, now)
         if waiting and hung_up:
             self._requests.update(self._requests.by_id[request_id], away=True)
 
     def collect(self, request_id: str) -> None:
         """The caller has shown that it knows of its lease, so the grant is not taken back."""
         if request_id in self._requests.uncollected:
-            self._timers.clear(self._abandon, request_id)
+            self._timers.clear(self._caller_gone, request_id)
             self._requests.collect(request_id)
 
     @abstractmethod
@@ -146,17 +157,19 @@ class Scheduler(ABC, Generic[E, L]):
         waiting = self._requests.restore(requests, now)
         time_outs = {r.id: r.asked + r.timeout_ms for r in waiting if r.timeout_ms is not None}
         self._timers.set_all(self._time_out, time_outs)
-        due = now.ms + self._lease_policy.abandon_after_ms
-        self._timers.set_all(self._abandon, {r.id: due for r in waiting if not r.dispatched})
+        due = now.ms + self._limits.abandon_after_ms
+        self._timers.set_all(self._caller_gone, {r.id: due for r in waiting if not r.dispatched})
         # The agent-device calls that waited for these ended with the last process.
         for request in [request for request in waiting if request.want.hosted]:
             self.cancel(request.id, now, "daemon-restarted")
 
-    def _admit(self, new: StoredRequest, refusal: Refusal | None, now: Moment) -> StoredRequest:
+    def _admit(
+        self, new: StoredRequest, id_taken: SimleaseError | None, now: Moment
+    ) -> StoredRequest:
         verdict = (
             self._placement.unsatisfiable(new.want, now)
-            or refusal
-            or admission.admit(new, self._requests, self._index, self._lease_policy)
+            or (Refusal("lease-id-taken", id_taken) if id_taken else None)
+            or admission.admit(new, self._requests, self._index, self._limits)
         )
         if isinstance(verdict, Refusal):
             self._emit_rejected(new, verdict.reason)
@@ -167,7 +180,7 @@ class Scheduler(ABC, Generic[E, L]):
         if new.timeout_ms is not None:
             self._timers.set(self._time_out, new.id, new.asked + new.timeout_ms)
         if not new.dispatched:
-            self._abandon_later(new.id, now)
+            self._expect_caller(new.id, now)
             self._outcome.emit(
                 "lease.requested",
                 requestId=new.id,
@@ -187,7 +200,7 @@ class Scheduler(ABC, Generic[E, L]):
         return request
 
     def _plan(self, now: Moment) -> None:
-        """The one rule: plan when the change log has entries, or the plan is a second old."""
+        """Plan if the change log has entries, or if the last plan is a second old."""
         expired = now.ms - self._planned_at >= _PLAN_LIFETIME_MS and self._has_work()
         while self._changes or expired:
             changes = list(self._changes)
@@ -199,9 +212,9 @@ class Scheduler(ABC, Generic[E, L]):
                 self._placement.end_plan(self._blocked, now)
             self._changes.clear()  # The plan knows of the changes that it made itself.
             # These come last and cause another plan, since this one may have kept room for them.
-            while self._refused:
-                self._fail(*self._refused.popleft(), now)
-            for request_id in sorted(self._placement.without_device(self._requests.no_wait)):
+            while self._to_refuse:
+                self._fail(*self._to_refuse.popleft(), now)
+            for request_id in sorted(self._placement.unplaced(self._requests.no_wait)):
                 request = self._requests.by_id[request_id]
                 why = self._placement.why_waiting(request)
                 self._fail(request, _no_wait(request, why), now)
@@ -231,7 +244,7 @@ class Scheduler(ABC, Generic[E, L]):
                 if park:
                     self._requests.queue.park(request.want)
             case Refusal():
-                self._refused.append((request, answer))
+                self._to_refuse.append((request, answer))
             case _:
                 self._apply(request, answer, now)
 
@@ -250,10 +263,10 @@ class Scheduler(ABC, Generic[E, L]):
         request = self._requests.by_id[request_id]
         self._fail(request, _timed_out(request, self._placement.why_waiting(request)), now)
 
-    def _abandon_later(self, request_id: str, now: Moment) -> None:
-        self._timers.set(self._abandon, request_id, now.ms + self._lease_policy.abandon_after_ms)
+    def _expect_caller(self, request_id: str, now: Moment) -> None:
+        self._timers.set(self._caller_gone, request_id, now.ms + self._limits.abandon_after_ms)
 
-    def _abandon(self, request_id: str, now: Moment) -> None:
+    def _caller_gone(self, request_id: str, now: Moment) -> None:
         if request_id in self._requests.uncollected:
             self._take_back(self._requests.by_id[request_id], now)
             self._requests.collect(request_id)
@@ -262,7 +275,7 @@ class Scheduler(ABC, Generic[E, L]):
 
     def _reject(self, request: StoredRequest, reason: str, now: Moment, **to: Any) -> None:
         self._emit_rejected(request, reason)
-        self._timers.clear(self._abandon, request.id)
+        self._timers.clear(self._caller_gone, request.id)
         self._timers.clear(self._time_out, request.id)
         self._requests.settle(request, now, **to)
         self._placement.withdraw(request)

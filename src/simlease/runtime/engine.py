@@ -69,23 +69,15 @@ class Engine(Generic[E]):
 
     async def __aenter__(self) -> Moment:
         self._journal.admit()
-        try:
-            now = self._advance()
-            self._commit(now)
-        except Exception as error:
-            self._fence_if_unexpected(error)
-            raise
+        self._commit(now := self._advance())
         return now
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self._fence_if_unexpected(error):
-            return
-        try:
+        if error is None or isinstance(error, SimleaseError):
             self._commit(self._latest)
-        except Exception as failure:
-            self._fence_if_unexpected(failure)
-            raise
-        await self._journal.settled()
+            await self._journal.settled()
+        else:
+            self._fence(error)
 
     @contextlib.contextmanager
     def deferred(self) -> Iterator[Moment]:
@@ -101,8 +93,10 @@ class Engine(Generic[E]):
         """For an input that needs no time, and can be stored with the next transaction."""
         try:
             yield
+        except SimleaseError:
+            raise
         except Exception as error:
-            self._fence_if_unexpected(error)
+            self._fence(error)
             raise
 
     def now(self) -> Moment:
@@ -128,33 +122,36 @@ class Engine(Generic[E]):
         while True:
             self._clock.mark_responsive()
             await asyncio.sleep(_TICK_SECONDS)
-            with self.guard():
-                self._commit(self._advance())
+            self._commit(self._advance())
             # A holder waits for its renewal to be stored, so a slow disk is a stall too.
             with contextlib.suppress(SimleaseError):
                 await self._journal.settled()
 
-    def _fence_if_unexpected(self, error: BaseException | None) -> bool:
-        if error is None or isinstance(error, SimleaseError):
-            return False
+    def _fence(self, error: BaseException) -> None:
         self._journal.fence(RuntimeError(f"a decision failed midway: {error!r}"))
-        return True
 
     def _advance(self) -> Moment:
         now = self._latest = self.now()
         if (gap := self._clock.take_skipped()) >= _WAKE_MS:
             self._journal.commit((), [PendingEvent("daemon.woke", {"gapMs": gap})])
-        self._scheduler.advance(now)
+        try:
+            self._scheduler.advance(now)
+        except Exception as error:
+            self._fence(error)
+            raise
         return now
 
     def _flush(self) -> None:
         self._flush_due = False
-        with self.guard():
-            self._commit(self.now())
+        self._commit(self.now())
 
     def _commit(self, now: Moment) -> None:
-        outcome = self._scheduler.conclude(now)
-        report = self.observer(outcome, now) if self.observer else None
+        try:
+            outcome = self._scheduler.conclude(now)
+            report = self.observer(outcome, now) if self.observer else None
+        except Exception as error:
+            self._fence(error)
+            raise
         if outcome.effects or report:
             then = functools.partial(self._after_commit, outcome.effects, report)
             self._journal.commit(outcome.changes.values(), outcome.events, then)

@@ -10,7 +10,6 @@ from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import SETTLED_STATES, Caller, LeaseRequest
 from simlease.core.outcome import Moment
-from simlease.core.placement import Refusal
 from simlease.core.scheduler import Scheduler
 from simlease.core.state import StoredRequest
 from simlease.runtime.engine import ChangeWaiter, Engine
@@ -66,15 +65,14 @@ class RequestService(ABC):
             self._scheduler.cancel(params.id, now)
 
     async def _submit(
-        self, caller: Caller, params: m.AskForLease, refusal: Refusal | None = None
+        self, caller: Caller, params: m.AskForLease, unserved: SimleaseError | None = None
     ) -> m.OneRequest:
         with contextlib.ExitStack() as until_answered:
             async with self._engine.transaction() as now:
-                if params.lease_id and (taken := self._why_id_is_taken(params.lease_id)):
-                    refusal = refusal or Refusal("lease-id-taken", taken)
-                request = self._scheduler.ask(caller.principal, params, now, refusal)
+                taken = self._why_id_is_taken(params.lease_id) if params.lease_id else None
+                request = self._scheduler.ask(caller.principal, params, now, unserved, taken)
                 until_answered.enter_context(self._caller_present(request.id))
-                shown = self._view(request, now)
+                shown = self._view(self._scheduler.requests.find(request.id) or request, now)
             return m.OneRequest(self._collected(shown))
 
     def _interval(self) -> float:
@@ -123,7 +121,7 @@ class RequestService(ABC):
     @contextlib.contextmanager
     def _caller_present(self, request_id: str) -> Iterator[None]:
         with self._engine.guard():
-            self._scheduler.watch(request_id)
+            self._scheduler.watch(request_id, self._engine.now())
         answered = False
         try:
             yield

@@ -24,7 +24,6 @@ from simlease.contract.records import (
 from simlease.contract.service import DaemonReport
 from simlease.core.matching import want_of
 from simlease.core.outcome import Moment
-from simlease.core.placement import Refusal
 from simlease.core.state import DriverKey
 from simlease.core.views import catalog_view
 from simlease.runtime.host import this_host
@@ -89,9 +88,7 @@ class Worker(RequestService):
             )
 
     async def request_lease(self, caller: Caller, params: m.AskForLease) -> m.OneRequest:
-        unserved = await self._drivers.prepare(want_of(params))
-        refusal = Refusal("unresolvable-spec", unserved) if unserved else None
-        return await self._submit(caller, params, refusal)
+        return await self._submit(caller, params, await self._drivers.prepare(want_of(params)))
 
     async def list_leases(self, caller: Caller, params: m.Params) -> m.Leases:
         async with self._engine.transaction() as now:

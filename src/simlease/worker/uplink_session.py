@@ -13,7 +13,6 @@ from simlease.contract.hosting import HostCall, HostLink
 from simlease.contract.records import Caller, Uplink
 from simlease.contract.service import LeaseService
 from simlease.core.outcome import Moment, Outcome
-from simlease.core.placement import Refusal
 from simlease.system.tasks import Tasks
 from simlease.worker.pool.state import Effect
 from simlease.worker.reports import Reports
@@ -100,10 +99,10 @@ class UplinkHandlers:
             if unserved:
                 raise unserved
             # The gateway itself refuses the ids of its own ended leases, but not of local ones.
-            ended, refusal = self._runtime.ended(params.lease_id), None
+            ended, taken = self._runtime.ended(params.lease_id), None
             if ended and not ended.owner.startswith(self._prefix):
-                refusal = Refusal("lease-id-taken", id_was_used(ended.id, ended.reason))
-            self._runtime.pool.dispatched(caller.principal, params, now, refusal)
+                taken = id_was_used(ended.id, ended.reason)
+            self._runtime.pool.dispatched(caller.principal, params, now, taken)
 
     async def abandon(self, caller: Caller, params: fleet.Abandon) -> None:
         pool = self._runtime.pool

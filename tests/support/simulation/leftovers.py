@@ -1,4 +1,7 @@
-"""What must be gone once faults have stopped and callers have left. Only this looks inside."""
+"""What must be gone once faults have stopped and callers have left.
+
+Unlike the checker, this reads the daemons' memory.
+"""
 
 from collections import Counter
 
@@ -13,7 +16,7 @@ def tasks_of(world):
 
 
 def leftovers(world, idle_tasks):
-    """`idle_tasks` are those of such a fleet that nobody has ever called."""
+    """`idle_tasks` are the tasks of a fleet of the same size that has had no callers."""
     found = {"leases": [held.id for held in world.judge.live()]}
     if found["leases"]:
         return found
@@ -48,7 +51,7 @@ def _of_gateway(service):
             row for kind in ("dispatch", "placed", "held") for row in journal.load(kind, dict)
         ],
         "index entries": [*fleet.leases, *fleet.views.locations],
-        "workers' marks": [x for w in workers for x in (*w.unanswered, *w.lease_ids)],
+        "workers' marks": [x for w in workers for x in (*w.in_flight, *w.lease_ids)],
         "workers that are away": [w.stored.label for w in workers if not w.reachable],
     }
 

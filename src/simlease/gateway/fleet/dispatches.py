@@ -59,7 +59,7 @@ class Dispatches:
         )
         self._put(dispatch)
         self.sent[dispatch.id] = now
-        worker.unanswered[dispatch.id] = dispatch.driver
+        worker.in_flight[dispatch.id] = dispatch.driver
         self._candidates.room_changed(worker)
         message = fleet.Dispatch(
             id=dispatch.id,
@@ -106,7 +106,7 @@ class Dispatches:
 
     def _answered(self, dispatch: StoredDispatch) -> None:
         worker = self._workers[dispatch.worker_id]
-        if worker.unanswered.pop(dispatch.id, None):
+        if worker.in_flight.pop(dispatch.id, None):
             self._candidates.room_changed(worker)
 
     def _put(self, dispatch: StoredDispatch) -> None:

@@ -173,7 +173,8 @@ class Fleet(Scheduler[Effect, FleetLease]):
                 # An abandoned dispatch takes no room, so it does not matter which driver this is.
                 driver=DriverKey(lease.report.lease.platform, physical=False),
             )
-            self._dispatches.abandon(dispatch)
+            if dispatch.id not in self._dispatches.by_id:  # A faulty worker may report any id.
+                self._dispatches.abandon(dispatch)
             self._leases.drop(self.workers[lease.worker_id], lease.id, "released", now)
 
     def _on_link(self, worker_id: str, link: int) -> KnownWorker | None:

@@ -95,7 +95,7 @@ class WorkerPlacement:
     def continue_plan(self, changes: Sequence[object], blocked: set[Want | DriverKey]) -> None:
         """Never: dispatched requests have left the queue, so a new plan is cheap."""
 
-    def without_device(self, request_ids: set[str]) -> Iterable[str]:
+    def unplaced(self, request_ids: set[str]) -> Iterable[str]:
         return request_ids
 
     def withdraw(self, request: StoredRequest) -> None:

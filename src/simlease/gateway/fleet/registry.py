@@ -67,7 +67,7 @@ class WorkerRegistry:
             self.update(worker, seen_at=now.wall)
             self._outcome.emit("worker.disconnected", workerId=worker.id, reason=why)
         worker.connection = "disconnected"
-        worker.unanswered.clear()
+        worker.in_flight.clear()
         self.candidates.room_changed(worker)
         self._outcome.touched.add(worker.id)
 

@@ -68,7 +68,7 @@ class KnownWorker:
     devices: dict[str, Device] = field(default_factory=dict)
     lease_ids: set[str] = field(default_factory=set)
     dispatch_ids: set[str] = field(default_factory=set)
-    unanswered: dict[str, DriverKey] = field(default_factory=dict)
+    in_flight: dict[str, DriverKey] = field(default_factory=dict)
     """Dispatches that the worker's reports of `rooms` and `devices` do not count yet."""
     full: set[DriverKey] = field(default_factory=set)
     """Drivers that refused a dispatch for lack of room, and have reported no change since."""
@@ -127,7 +127,7 @@ class KnownWorker:
             return None
         fitting = self.fitting(fit)
         states = Counter(device.state for device in fitting)
-        taken = sum(other == driver for other in self.unanswered.values())
+        taken = sum(other == driver for other in self.in_flight.values())
         creates = self.offers[driver].fixed is None
         if room.slots > taken:
             if states["ready"] > taken:

@@ -40,23 +40,18 @@ class Lifecycle:
 
     def begin(
         self, device: StoredDevice, state: DeviceState, step: Step, now: Moment, **to: Any
-    ) -> StoredDevice:
+    ) -> None:
         up = device.up or step not in ("stop", "destroy")
-        return self.move(device, state, now, step=step, up=up, **to)
+        self.move(device, state, now, step=step, up=up, **to)
 
-    def create(self, device: StoredDevice, now: Moment) -> StoredDevice:
-        return self.begin(device, "provisioning", "create", now, origin="provisioned")
-
-    def start(self, device: StoredDevice, now: Moment) -> StoredDevice:
-        step: Step = "start" if device.dirty is None else "repair"
-        return self.begin(device, "provisioning", step, now, origin="booted")
-
-    def verify(self, device: StoredDevice, now: Moment) -> StoredDevice:
-        return self.begin(device, "provisioning", "verify", now, origin="warm")
-
-    def restart(self, device: StoredDevice, now: Moment) -> StoredDevice:
-        step: Step = "verify" if device.driver.physical else "restart"
-        return self.begin(device, "provisioning", step, now, origin="booted")
+    def boot(self, device: StoredDevice, step: Step, now: Moment) -> None:
+        """Make a device ready with `create`, `start`, `verify` or `restart`."""
+        if step == "start" and device.dirty is not None:
+            step = "repair"
+        elif step == "restart" and device.driver.physical:
+            step = "verify"  # simlease does not restart phones.
+        origin = {"create": "provisioned", "verify": "warm"}.get(step, "booted")
+        self.begin(device, "provisioning", step, now, origin=origin)
 
     def observed(self, device: StoredDevice, health: Health, now: Moment) -> None:
         """The result of a health check of a device that nobody holds."""
@@ -64,7 +59,7 @@ class Lifecycle:
         if device.state == "absent" and health.state == "running":
             self.returned(device, now)
             if device.dirty is not None or device.driver.physical:
-                self.start(self._inventory.by_id[device.id], now)
+                self.boot(self._inventory.by_id[device.id], "start", now)
         elif device.state == "absent" or health.state in ("running", "unknown"):
             silent = device.state == "ready" and health.state == "unknown"
             self._inventory.set_unanswered(device.id, "failed" if silent else None)
@@ -73,7 +68,7 @@ class Lifecycle:
             self.went_absent(device, health.reason, now)
         else:
             self._outcome.emit("device.crash-detected", deviceId=device.id, reason=health.reason)
-            self.verify(device, now)
+            self.boot(device, "verify", now)
 
     def stop(self, device: StoredDevice, now: Moment) -> None:
         self.begin(device, "shutdown", "stop", now)
@@ -101,7 +96,7 @@ class Lifecycle:
             step: Step = "restart" if device.step == "start" else device.step
             self.begin(device, device.state, step, now)
         elif device.state == "ready":
-            self.verify(device, now)
+            self.boot(device, "verify", now)
         else:
             self._schedule(device, now)
 
@@ -198,15 +193,18 @@ class Lifecycle:
     def is_kept_warm(self, device_id: str) -> bool:
         return device_id in self._kept_warm
 
-    def idle_action(self, device: StoredDevice) -> tuple[Step, int] | None:
-        """What idling will do to the device, and when."""
+    def evict(self, device: StoredDevice, now: Moment, *, destroy: bool) -> None:
+        (self.destroy if destroy else self.stop)(device, now)
+
+    def idle_deadline(self, device: StoredDevice) -> int | None:
+        """When idling will stop a ready device, or destroy a stopped one."""
         idle = self._policy.idle
         if device.step or device.driver.physical:
             return None
         if device.state == "ready":
-            return "stop", device.since + idle.shutdown_after_ms
+            return device.since + idle.shutdown_after_ms
         if device.state == "shutdown" and not device.fixed:
-            return "destroy", device.since + max(idle.delete_after_ms - idle.shutdown_after_ms, 0)
+            return device.since + max(idle.delete_after_ms - idle.shutdown_after_ms, 0)
         return None
 
     def _worth_retrying(self, device: StoredDevice) -> bool:
@@ -230,9 +228,9 @@ class Lifecycle:
             device.state == "absent" and not device.retired
         ):
             self.probe_later(device, now)
-        if idle := self.idle_action(device):
+        if (idle := self.idle_deadline(device)) is not None:
             # At least 1 ms later, so that the next plan can first give it to a request.
-            self._timers.set(self._idle, device.id, max(idle[1], now.ms + 1))
+            self._timers.set(self._idle, device.id, max(idle, now.ms + 1))
 
     def _clear_timers(self, device_id: str) -> None:
         for action in (self.retry, self._probe, self._probe_overdue, self._idle):
@@ -253,7 +251,5 @@ class Lifecycle:
         if device_id in self._kept_warm:
             again = now.ms + max(self._policy.idle.shutdown_after_ms, 1_000)
             self._timers.set(self._idle, device_id, again)
-        elif device.state == "ready":
-            self.stop(device, now)
         else:
-            self.destroy(device, now)
+            self.evict(device, now, destroy=device.state != "ready")

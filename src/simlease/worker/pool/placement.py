@@ -63,8 +63,9 @@ class DevicePlacement:
         self._pending_counts: Counter[DriverKey] = Counter()
         self._awaited_by: dict[str | None, str] = {}
         self._making_room: Counter[DriverKey] = Counter()
-        self._warm_after: dict[DriverKey, int] = {}
-        self._warm_after_arrival = -1
+        self._warming_paused_until: dict[DriverKey, int] = {}
+        self._no_warming_through = -1
+        """Warming is off until a request with a higher arrival number has been admitted."""
         self._stopping = False
 
     def fit(self, want: Want) -> Fit | None:
@@ -95,12 +96,11 @@ class DevicePlacement:
         return {want: refusal for want in wants if (refusal := self.unsatisfiable(want, now))}
 
     def stop_warming(self) -> None:
-        """Until the next request is admitted."""
-        self._warm_after_arrival = self._requests.last_arrival
+        self._no_warming_through = self._requests.last_arrival
         self._lifecycle.keep_warm(())
 
     def pause_warming(self, driver: DriverKey, now: Moment) -> None:
-        self._warm_after[driver] = now.ms + _WARM_BACKOFF_MS
+        self._warming_paused_until[driver] = now.ms + _WARM_BACKOFF_MS
 
     def stop_granting(self) -> None:
         """From the next plan on, idle devices are shut down instead."""
@@ -170,7 +170,7 @@ class DevicePlacement:
             for driver in self._inventory.drivers.values():
                 for device in [] if driver.key.physical else list(driver.groups["ready"].values()):
                     self._lifecycle.stop(device, now)
-        elif self._policy.enabled and self._requests.last_arrival > self._warm_after_arrival:
+        elif self._policy.enabled and self._requests.last_arrival > self._no_warming_through:
             kept = [key for each in self._policy.targets for key in self._keep_warm(each, now)]
             self._lifecycle.keep_warm(kept)
 
@@ -179,30 +179,30 @@ class DevicePlacement:
     ) -> list[tuple[StoredRequest, Grant | Prepare]] | None:
         """Possible when awaited devices have booted, and nothing else has changed.
 
-        They go to the earliest requests. A request that loses its device in this way inherits the
-        one that an earlier request was waiting for.
+        Say that A waits for device 1 and the later B for device 2, and device 2 boots first. Then
+        A is granted device 2, and B waits for device 1.
         """
         booted = _booted(changes)
         # Warm targets claim whatever a plan leaves over.
         if booted is None or self._policy.targets or self._stopping:
             return None
-        waiters = [self._awaited_by.get(device.id) for device in booted]
-        earliest = list(itertools.islice(self._pending, len(booted)))
-        if None in waiters:
+        if not all(device.id in self._awaited_by for device in booted):
             return None
         by_id = self._requests.by_id
-        displaced = [by_id[key] for key in waiters if key and key not in earliest]
-        for want in (wants := {by_id[key].want for key in [*earliest, *filter(None, waiters)]}):
-            # A blocked request for something else might use what the earliest ones leave.
-            others_wait = displaced and not blocked <= {want, DriverKey.of(want)}
-            if len(wants) > 1 or want.hosted or others_wait:
-                return None
-        left = [self._pending[key].device_id for key in earliest if key not in waiters]
-        devices = [Prepare(self._inventory.by_id.get(device_id or "")) for device_id in left]
-        grants = zip(map(by_id.__getitem__, earliest), map(Grant, booted), strict=True)
-        return [*zip(displaced, devices, strict=True), *grants]
+        expecting = [by_id[self._awaited_by[device.id]] for device in booted]
+        earliest = [by_id[key] for key in itertools.islice(self._pending, len(booted))]
+        displaced = [request for request in expecting if request not in earliest]
+        wants = {request.want for request in (*expecting, *earliest)}
+        if len(wants) > 1 or any(want.hosted for want in wants):
+            return None
+        if displaced and not blocked <= {*wants, *map(DriverKey.of, wants)}:
+            return None  # A blocked request for something else might use what the earliest leave.
+        left = [self._pending[each.id].device_id for each in earliest if each not in expecting]
+        inherited = [Prepare(self._inventory.by_id.get(device_id or "")) for device_id in left]
+        grants = zip(earliest, map(Grant, booted), strict=True)
+        return [*zip(displaced, inherited, strict=True), *grants]
 
-    def without_device(self, request_ids: set[str]) -> Iterable[str]:
+    def unplaced(self, request_ids: set[str]) -> Iterable[str]:
         """A request is not refused before its driver has said what it has."""
         left = [] if self._stopping else request_ids - self._pending.keys()
         by_id = self._requests.by_id
@@ -255,18 +255,17 @@ class DevicePlacement:
         self._making_room[pending.driver] += more if pending.device_id is None else 0
 
     def _prepare(self, action: Prepare, now: Moment) -> None:
-        lifecycle = self._lifecycle
         for device, destroy in action.evictions:
-            (lifecycle.destroy if destroy else lifecycle.stop)(device, now)
+            self._lifecycle.evict(device, now, destroy=destroy)
         if action.device and action.begin:
-            getattr(lifecycle, action.begin)(action.device, now)
+            self._lifecycle.boot(action.device, action.begin, now)
 
     def _keep_warm(self, target: WarmTarget, now: Moment) -> Iterable[str]:
         want = warm_want(target)
         if self.unsatisfiable(want, now) or (fit := self.fit(want)) is None:
             return  # `doctor` reports it.
         driver = self._inventory.drivers[DriverKey.of(want)]
-        may_start = now.ms >= self._warm_after.get(driver.key, 0)
+        may_start = now.ms >= self._warming_paused_until.get(driver.key, 0)
         for _ in range(target.count):
             action = self._plan.keep_warm(driver, fit, may_start=may_start)
             if action is None or action.device is None:
@@ -287,15 +286,14 @@ class DevicePlacement:
     def _only_stranded(self, driver: DriverInventory, fit: Fit) -> StoredDevice | None:
         """One of the devices that a request waits for, if all of them are out of retries."""
         assert driver.offer is not None
-        devices = [
-            device
-            for device in driver.devices()
-            if not device.fixed or fit.admits(device.kind.spec, device.handle.name)
-        ]
-        if not (devices and all(map(self._lifecycle.stranded, devices))):
-            return None
+        devices = []
+        for device in itertools.chain.from_iterable(map(dict.values, driver.groups.values())):
+            if not device.fixed or fit.admits(device.kind.spec, device.handle.name):
+                if not self._lifecycle.stranded(device):
+                    return None
+                devices.append(device)
         room = min(driver.offer.max_running, driver.offer.max_devices) > len(devices)
-        return None if room and driver.offer.fixed is None else devices[0]
+        return None if room and driver.offer.fixed is None else next(iter(devices), None)
 
 
 def _booted(changes: Sequence[object]) -> list[StoredDevice] | None:

@@ -78,7 +78,7 @@ class Pool(Scheduler[Effect, StoredLease]):
         self._leases.end_hosted(now)
 
     def dispatched(
-        self, owner: str, dispatch: Dispatch, now: Moment, refusal: Refusal | None = None
+        self, owner: str, dispatch: Dispatch, now: Moment, id_taken: SimleaseError | None = None
     ) -> None:
         """A gateway's request. It comes after local ones, and is refused if it would wait."""
         if dispatch.id not in self._requests.by_id:
@@ -96,7 +96,7 @@ class Pool(Scheduler[Effect, StoredLease]):
                 label=dispatch.label,
                 dispatched=True,
             )
-            self._admit(request, refusal, now)
+            self._admit(request, id_taken, now)
 
     def renew(self, lease_id: str, ttl_ms: int | None, now: Moment) -> StoredLease:
         lease = self._index.by_id[lease_id]
@@ -171,7 +171,7 @@ class Pool(Scheduler[Effect, StoredLease]):
         if device is None or not device.at_rest:
             return
         if device.state == "ready":
-            self._lifecycle.verify(device, now)
+            self._lifecycle.boot(device, "verify", now)
         elif device.state == "leased" and self._policy.health.enabled:
             self._alerted[device_id] = device.revision
             self._lifecycle.probe_at(device_id, now.ms)
@@ -193,20 +193,17 @@ class Pool(Scheduler[Effect, StoredLease]):
         """Do at once what idling would do later."""
         actions = []
         for device in list(self.devices.values()):
-            idle = self._lifecycle.idle_action(device)
-            if idle is None or self._lifecycle.is_kept_warm(device.id):
+            idle = self._lifecycle.idle_deadline(device) is not None
+            if not idle or self._lifecycle.is_kept_warm(device.id):
                 continue
-            if idle[0] == "stop":
+            if device.state == "ready":
                 action = CleanupAction("idle-shutdown", "shutdown", device.id, "running and idle")
             else:
                 action = CleanupAction("idle-destroy", "destroy", device.id, "shut down and idle")
-            if rule not in (None, action.rule):
-                continue
-            actions.append(action)
-            if not dry_run:
-                (self._lifecycle.stop if idle[0] == "stop" else self._lifecycle.destroy)(
-                    device, now
-                )
+            if rule in (None, action.rule):
+                actions.append(action)
+                if not dry_run:
+                    self._lifecycle.evict(device, now, destroy=action.action == "destroy")
         if actions and not dry_run:
             self._outcome.emit("cleanup.executed", actions=actions)
         return actions
@@ -242,7 +239,7 @@ class Pool(Scheduler[Effect, StoredLease]):
     def _offer_changed(self, now: Moment) -> None:
         if refusals := self._placement.offer_changed(now):
             for request in self._requests.in_order():
-                if request.want in refusals:
+                if request.want in refusals and not request.away:
                     self._fail(request, refusals[request.want], now)
 
     def _start_failed(self, device: StoredDevice, error: SimleaseError, now: Moment) -> None:
