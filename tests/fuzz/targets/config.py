@@ -85,7 +85,10 @@ more = [1, { a = 1.5 }]
 EXAMPLES = re.findall(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL)
 TARGET = Target(
     check,
-    covers=[f"config.{name}" for name in ("file", "check", "values", "rules", "unknown", "redact")],
+    covers=[
+        f"config.{name}"
+        for name in ("file", "check", "values", "constraints", "unknown_keys", "redact")
+    ],
     seeds=[
         *(text.encode() for text in (WORKER, *EXAMPLES)),
         *(lines_of(tomllib.loads(text)) for text in (WORKER, *EXAMPLES)),

@@ -97,7 +97,7 @@ class Checker:
 
     def fail(self, check, what):
         if self._world.timeline.running:
-            self._world.note("judge", "FAILS", what)
+            self._world.note("checker", "FAILS", what)
             self.verdict = Violation(check, what, self._world.seed)
             self._world.timeline.running = False
 
