@@ -51,7 +51,7 @@ async def test_a_call_that_waits_too_long_is_refused(monkeypatch):
     calls = Calls()
     running = calls.make(ANA, 2)
     await eventually(lambda: len(calls.started) == 2)
-    monkeypatch.setattr(limits, "TURN_SECONDS", 0.01)
+    monkeypatch.setattr(limits, "QUEUED_CALL_SECONDS", 0.01)
     with pytest.raises(SimleaseError, match="kept this one waiting"):
         await calls.make(ANA)[0]
     calls.may_end.set()

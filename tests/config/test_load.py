@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simlease.config import schema
-from simlease.config.check import check
+from simlease.config.decode import check
 from simlease.config.load import load_settings
 from simlease.config.settings import Settings
 from simlease.contract.errors import SimleaseError

@@ -133,7 +133,7 @@ def test_a_gateway_that_trusts_its_clock_and_skips_the_ownership_read_is_caught(
         before = objects[node]
         await until(lambda: objects[node] != before)  # So that its next renewal is far off.
         await asyncio.sleep(0.1)
-        fleet.world.judge.clocks_are_accurate = False
+        fleet.world.checker.clocks_are_accurate = False
         paused.freeze(4, ["monotonic", "elapsed"])
         await until(lambda: paused.deposed_at)
         agent = Agent(fleet.world, "ana", local_to=fleet.gateway)

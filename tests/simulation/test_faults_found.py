@@ -77,10 +77,10 @@ def test_a_grant_that_is_taken_back_is_not_called_ended_before_its_worker_says_s
         assert (await fleet.call("poll_request", poll, agent)).request.state == "cancelled"
         with pytest.raises(SimleaseError, match="is in use"):
             await fleet.call("request_lease", params, agent)
-        assert fleet.world.judge.live()
+        assert fleet.world.checker.live()
 
         await until(lambda: not fleet.gateway.disk.keys("dispatch"))
-        assert not fleet.world.judge.live()
+        assert not fleet.world.checker.live()
         ended = (await fleet.call("poll_request", poll, agent)).request
         assert ended.error["code"] == "LEASE_ENDED"
 
@@ -105,7 +105,7 @@ def test_a_close_that_was_answered_before_its_release_is_not_undone_by_a_restart
         agent = HostedAgent(fleet.world, "ana")
         _, ask = fleet.ask(agent)
         await agent.allocate(ask)
-        fleet.world.judge.closing(ask)
+        fleet.world.checker.closing(ask)
         await agent.close(ask, ["video"])
         assert ask.held.reason is None
         await fleet.restart_gateway()
@@ -133,7 +133,7 @@ def test_the_front_forgets_a_lease_that_expired_with_no_word_from_its_holder():
 def test_a_gateway_that_was_replaced_while_its_clock_stood_still_lets_go_of_its_workers():
     async def scenario(fleet):
         paused = fleet.gateway.process
-        fleet.world.judge.clocks_are_accurate = False
+        fleet.world.checker.clocks_are_accurate = False
         paused.freeze(4, ["monotonic", "elapsed"])
         await until(lambda: paused.deposed_at)
 
@@ -162,7 +162,7 @@ def test_a_thawed_gateway_that_was_replaced_passes_no_admin_call_to_its_workers(
         with pytest.raises(SimleaseError, match="cannot serve"):
             await fleet.call(name, params, its_own, tries=1)
         await asyncio.sleep(1)
-        assert fleet.world.judge.live()
+        assert fleet.world.checker.live()
 
     run_scenario(scenario, standby=True)
 

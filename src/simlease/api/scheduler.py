@@ -120,7 +120,7 @@ class Scheduler:
         self._start_waiting_calls()
         try:
             with _counted(self._waiting, 1, call.client):
-                async with asyncio.timeout(limits.TURN_SECONDS):
+                async with asyncio.timeout(limits.QUEUED_CALL_SECONDS):
                     # Shielded, so that a future is done only if its call was counted as running.
                     await asyncio.shield(started)
         except BaseException as error:
@@ -131,7 +131,7 @@ class Scheduler:
                 self._forget_if_empty(call)
             if isinstance(error, TimeoutError):
                 raise _too_many(
-                    f"calls that kept this one waiting {limits.TURN_SECONDS} s"
+                    f"calls that kept this one waiting {limits.QUEUED_CALL_SECONDS} s"
                 ) from None
             raise
 

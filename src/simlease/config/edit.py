@@ -17,7 +17,7 @@ from msgspec import inspect
 from tomlkit.exceptions import TOMLKitError
 
 from simlease.config import schema
-from simlease.config.check import Checked, check
+from simlease.config.decode import Checked, check
 from simlease.config.file import DEPTH, FILE_BYTES, ConfigFile, file_error, read_file
 from simlease.config.home import CONFIG_FILE
 from simlease.config.keys import Problem, dotted, fold_pool_name, lookup, parse_key

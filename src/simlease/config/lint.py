@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 from importlib.metadata import entry_points
 from typing import Any, get_args
 
-from simlease.config.check import check
+from simlease.config.decode import check
 from simlease.config.file import file_error, read_file
 from simlease.config.home import CONFIG_FILE, from_home
 from simlease.config.keys import Key, Problem, lookup, quote

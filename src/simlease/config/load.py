@@ -2,7 +2,7 @@
 
 import os
 
-from simlease.config.check import check
+from simlease.config.decode import check
 from simlease.config.file import read_file
 from simlease.config.home import CONFIG_FILE
 from simlease.config.settings import Settings

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from fuzz.harness import Target, lines_of, scratch
 
-from simlease.config.check import check as check_tables
+from simlease.config.decode import check as check_tables
 from simlease.config.file import read_file
 from simlease.config.load import load_settings
 from simlease.config.view import as_shown
@@ -87,7 +87,7 @@ TARGET = Target(
     check,
     covers=[
         f"config.{name}"
-        for name in ("file", "check", "values", "constraints", "unknown_keys", "redact")
+        for name in ("file", "decode", "values", "constraints", "unknown_keys", "redact")
     ],
     seeds=[
         *(text.encode() for text in (WORKER, *EXAMPLES)),

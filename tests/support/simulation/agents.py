@@ -25,7 +25,7 @@ class Client:
 
     def __init__(self, world, name, role="agent", local_to=None):
         self.world, self.name, self.local_to = world, name, local_to
-        self.rng, self.judge = world.rng, world.judge
+        self.rng, self.checker = world.rng, world.checker
         self.caller = Caller(f"tok_{name}", name, role, "token")
         self.doing = "nothing"
         self._servers = [local_to] if local_to else list(world.gateways)
@@ -50,7 +50,7 @@ class Client:
 
     def about(self, ask, on_success=lambda answer: None):
         def on_answer(answer):
-            self.judge.refused(ask, answer) if answer.error else on_success(answer)
+            self.checker.refused(ask, answer) if answer.error else on_success(answer)
 
         return on_answer
 
@@ -83,7 +83,7 @@ class Client:
 
     def _renewal(self, ask):
         listened = ask.held.machine.listened
-        return self.about(ask, lambda answer: self.judge.renewed(ask, listened, answer))
+        return self.about(ask, lambda answer: self.checker.renewed(ask, listened, answer))
 
 
 class Agent(Client):
@@ -127,11 +127,11 @@ class Agent(Client):
         await self.call(
             "release",
             lambda api: api.service.release(self.caller, m.ById(lease.id)),
-            self.about(ask, lambda answer: self.judge.called_ended(ask, lease.id)),
+            self.about(ask, lambda answer: self.checker.called_ended(ask, lease.id)),
         )
 
     def _shown(self, ask):
-        return self.about(ask, lambda answer: self.judge.shown(ask, answer.value.request, answer))
+        return self.about(ask, lambda answer: self.checker.shown(ask, answer.value.request, answer))
 
     async def _submit(self, ask, params, tries=None):
         shown, arrivals = self._shown(ask), []
@@ -142,7 +142,7 @@ class Agent(Client):
 
         def on_answer(answer):
             if not answer.error and ask.request_id is None and len(arrivals) == 1:
-                self.judge.wrote(answer)
+                self.checker.wrote(answer)
             shown(answer)
 
         return (await self.call("request", operate, on_answer, tries=tries)).request
@@ -207,7 +207,7 @@ class Agent(Client):
             frames = api.service.watch_lease(self.caller, m.ById(lease.id))
             return [frame.name async for frame in frames]
 
-        ended = self.about(ask, lambda answer: self.judge.called_ended(ask, lease.id))
+        ended = self.about(ask, lambda answer: self.checker.called_ended(ask, lease.id))
         with contextlib.suppress(SimleaseError):
             await self.call("watch lease", operate, ended, within=1.2, tries=1)
 
@@ -237,7 +237,7 @@ class HostedAgent(Client):
         if retained or self.rng.random() < 0.4:
             await self.release(ask)
         else:
-            self.judge.closing(ask)
+            self.checker.closing(ask)
             close = functools.partial(self.close, artifacts=["video"] * (self.rng.random() < 0.1))
             beside = self.rng.choice([[], [], [self._command], [self.allocate], [self.close]])
             await self.at_once([close, *beside], ask)
@@ -248,7 +248,7 @@ class HostedAgent(Client):
     async def allocate(self, ask, retained=False, *, careless=False):
         def granted(answer):
             lease = answer.value["lease"]
-            self.judge.granted(ask, lease["udid"], lease["fence"])
+            self.checker.granted(ask, lease["udid"], lease["fence"])
 
         params = {"platform": CREATED, "ttlMs": ask.ttl * 1000, "retainOnClose": retained}
         within = self.rng.choice([0.05, 0.3, 5, 5, 5]) if careless else 5
@@ -257,7 +257,7 @@ class HostedAgent(Client):
 
     async def release(self, ask):
         ask.given_up = True
-        ended = self.about(ask, lambda answer: self.judge.called_ended(ask, ask.chosen_id))
+        ended = self.about(ask, lambda answer: self.checker.called_ended(ask, ask.chosen_id))
         await self._rpc("release", ask, {}, ended)
 
     async def _rpc(self, name, ask, params, on_answer, **options):
@@ -277,7 +277,7 @@ class HostedAgent(Client):
     async def close(self, ask, artifacts=()):
         def closed(answer):
             if answer.value.get("endedLeases"):
-                self.judge.closed(ask)
+                self.checker.closed(ask)
 
         params = {"command": "close", "flags": self._flags(0.01, artifacts=artifacts)}
         await self._rpc("close", ask, params, self.about(ask, closed))
@@ -289,6 +289,6 @@ class HostedAgent(Client):
         def listed(answer):
             if ask.held.device.name in [device["id"] for device in answer.value["devices"]]:
                 return
-            self.judge.listed([], answer, lambda held: held is ask.held)
+            self.checker.listed([], answer, lambda held: held is ask.held)
 
         await self._rpc("devices", ask, {"command": "devices"}, self.about(ask, listed))

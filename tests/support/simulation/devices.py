@@ -45,7 +45,7 @@ class Program:
 
     def keep_touching(self, device, fence, sent):
         """Use the device repeatedly until ended, as a recording or a log stream does."""
-        self.machine.world.judge.touched(self.machine, device, fence, sent)
+        self.machine.world.checker.touched(self.machine, device, fence, sent)
         self.after(
             self.machine.world.rng.uniform(0.05, 0.5), self.keep_touching, device, fence, sent
         )
@@ -166,13 +166,13 @@ class Driver:
 
     async def reset(self, handle):
         device = self._device(handle)
-        self._world.judge.wiping(self._machine, device)
+        self._world.checker.wiping(self._machine, device)
         await self._step("reset", device.name, self._wipe, device)
         return handle
 
     async def destroy(self, handle):
         if device := self._machine.devices.get(self._name(handle)):
-            self._world.judge.wiping(self._machine, device)
+            self._world.checker.wiping(self._machine, device)
             await self._step("destroy", device.name, self._machine.devices.pop, device.name, None)
 
     async def check(self, handle):
@@ -194,7 +194,7 @@ class Driver:
         raise SimleaseError("TOOL_FAILED", f"There is no device {handle.name}.")
 
     def _wipe(self, device):
-        self._world.judge.wiping(self._machine, device)
+        self._world.checker.wiping(self._machine, device)
         device.running, device.used_by = True, None
 
     async def _step(self, step, name, change, *args):
@@ -259,7 +259,7 @@ class _HostedDaemon:
             if params["command"] == "record":
                 self._program.keep_touching(*use, flags["sent"])
             else:
-                world.judge.touched(machine, *use, flags["sent"])
+                world.checker.touched(machine, *use, flags["sent"])
             await asyncio.sleep(flags["seconds"])
             data["artifacts"] = [{"artifactId": name} for name in flags.get("artifacts", ())]
         reply = {"jsonrpc": "2.0", "id": call.rpc["id"], "result": {"ok": True, "data": data}}
@@ -272,5 +272,5 @@ class _HostedDaemon:
 
     def _crash(self):
         self._program.end()
-        self._process.world.judge.lost_its_daemon(self._process.machine, self._lease.fence)
+        self._process.world.checker.lost_its_daemon(self._process.machine, self._lease.fence)
         self._process.loop.deliver(self._died)

@@ -188,7 +188,7 @@ class Faults:
 
     def _note_wrong_clock(self, process):
         if process.machine.lends is None:
-            self._world.judge.clocks_are_accurate = False
+            self._world.checker.clocks_are_accurate = False
 
     def _cut(self, process, seconds):
         if not process.sockets:

@@ -17,7 +17,7 @@ def tasks_of(world):
 
 def leftovers(world, idle_tasks):
     """`idle_tasks` are the tasks of a fleet of the same size that has had no callers."""
-    found = {"leases": [held.id for held in world.judge.live()]}
+    found = {"leases": [held.id for held in world.checker.live()]}
     if found["leases"]:
         return found
     found["tasks"] = list(tasks_of(world) - idle_tasks)

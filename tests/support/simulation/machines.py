@@ -140,7 +140,9 @@ class Process:
         while isinstance(cause, BaseException):
             refused = getattr(cause, "code", "") == "DAEMON_STARTUP_FAILED"
             if refused or isinstance(cause, StoreDamaged | DatabaseDamaged):
-                self.world.judge.fail("lost", f"{self.machine.name} cannot use its state: {cause}")
+                self.world.checker.fail(
+                    "lost", f"{self.machine.name} cannot use its state: {cause}"
+                )
             cause = cause.__cause__
         self.die()
 

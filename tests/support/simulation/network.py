@@ -248,7 +248,7 @@ class Call:
         if not world.timeline.running:
             return
         process.did("answers", self._who, self._name, answer.error.code if answer.error else "ok")
-        world.judge.answered(answer)
+        world.checker.answered(answer)
         self._on_answer(answer)
         if not world.faults.occurs("lost reply"):
             reply = answer.value, answer.error

@@ -39,29 +39,29 @@ class Operator(Client):
 
     async def _list_leases(self):
         def listed(answer):
-            self.judge.listed([lease.id for lease in answer.value.leases], answer)
+            self.checker.listed([lease.id for lease in answer.value.leases], answer)
 
         await self._ask("list_leases", listed)
 
     async def _release_all(self):
-        self.judge.sweeps += 1
+        self.checker.sweeps += 1
         await self._ask("release_all", self._swept, tries=2)
 
     async def _nuke(self):
-        self.judge.sweeps += 1
+        self.checker.sweeps += 1
         await self._ask("nuke", self._swept, m.Nuke(delete_devices=True), tries=1)
 
     def _swept(self, answer):
-        self.judge.listed(answer.value.unreachable, answer)
+        self.checker.listed(answer.value.unreachable, answer)
 
     async def _clean_up(self):
         await self._ask("cleanup", lambda answer: None, m.CleanUp(), tries=1)
 
     async def _list_workers(self):
         def listed(answer):
-            for worker in () if self.judge.is_stale(answer) else answer.value.workers:
+            for worker in () if self.checker.is_stale(answer) else answer.value.workers:
                 if self._drained.get(worker.label) not in (None, worker.drained):
-                    self.judge.fail("lost", f"the drain mark of {worker.label} was acknowledged")
+                    self.checker.fail("lost", f"the drain mark of {worker.label} was acknowledged")
 
         workers = (await self._ask("list_workers", listed)).workers
         if workers and not self.world.faults_over:
@@ -78,7 +78,7 @@ async def evict_abandoned_leases(world):
     """Release the leases that only expiry would end, so that a run need not wait a long TTL."""
     while True:
         await asyncio.sleep(0.5)
-        for held in world.judge.live():
+        for held in world.checker.live():
             if _is_abandoned(world, held):
                 with contextlib.suppress(SimleaseError):
                     await _evict(Client(world, "evictor", "operator", held.machine), held)

@@ -95,7 +95,7 @@ class Disk:
         rows, self._rows = self._rows, []
         for kind, key, value in rows:
             process.did(f"stores {kind}", key)
-            process.world.judge.stored(self._machine, kind, value)
+            process.world.checker.stored(self._machine, kind, value)
 
 
 class _Log:

@@ -45,7 +45,7 @@ class World:
         self.seed, self.rng = seed, random.Random(seed)
         self.timeline = Timeline(self.crashed)
         self.counts, self.paths, self.trace = Counter(), Counter(), []
-        self.judge, self.faults, self.bucket = Checker(self), Faults(self), Bucket()
+        self.checker, self.faults, self.bucket = Checker(self), Faults(self), Bucket()
         self.callers = Loop(self.timeline, Clock())
         self.machines, self.gateways, self.workers = {}, [], []
         self.faults_over = False
@@ -60,7 +60,7 @@ class World:
 
     def crashed(self, message, error):
         told = "".join(traceback.format_exception(error)) if error else ""
-        self.judge.fail("error", f"{message}\n{told}")
+        self.checker.fail("error", f"{message}\n{told}")
 
     def platforms(self, worker=None):
         return sorted(
@@ -108,7 +108,7 @@ class World:
             clock.wall += rng.choice([-1, 1]) * rng.choice([2, 3_600, 400 * 86_400])
             clock.rate = rng.choice([1.0, 1.0, 1.0, 0.7, 1.4])
             self.faults.count(name, "clock skew", clock.rate)
-            self.judge.clocks_are_accurate &= clock.rate == 1 or not name.startswith("g")
+            self.checker.clocks_are_accurate &= clock.rate == 1 or not name.startswith("g")
         return clock
 
     def run(self, scenario):
@@ -127,7 +127,9 @@ class World:
         for machine in self.machines.values():
             machine.disk.database.close()
         self.counts.update(seeds=1, steps=self.timeline.steps, seconds=self.timeline.now)
-        return Result(self.judge.verdict, self.counts, self.faults.counts, +self.paths, self.trace)
+        return Result(
+            self.checker.verdict, self.counts, self.faults.counts, +self.paths, self.trace
+        )
 
 
 def simulate(seed):
@@ -217,7 +219,7 @@ async def _all_are_served(world, living, extras):
     for task in sorted(stuck, key=hash):
         client = living.get(task)
         what = f"{client.name} is still at '{client.doing}'" if client else "a gateway is not back"
-        world.judge.fail("served", f"{what}, {_SERVED_SECONDS} s after the last fault")
+        world.checker.fail("served", f"{what}, {_SERVED_SECONDS} s after the last fault")
     local_to = None if world.gateways else world.workers[0]
     newcomers = [_lease(Agent(world, p, local_to=local_to), p) for p in world.platforms()]
     newcomers.append(_lease(HostedAgent(world, "hosted", local_to=local_to), None))
@@ -225,7 +227,7 @@ async def _all_are_served(world, living, extras):
         async with asyncio.timeout(_SERVED_SECONDS):
             await asyncio.gather(*newcomers)
     except TimeoutError:
-        world.judge.fail("served", f"a newcomer got no device within {_SERVED_SECONDS} s")
+        world.checker.fail("served", f"a newcomer got no device within {_SERVED_SECONDS} s")
 
 
 async def _lease(agent, platform):
@@ -247,7 +249,7 @@ async def _nothing_is_left(world):
     deadline = world.timeline.now + _CLEANUP_SECONDS
     while left := leftovers(world, idle):
         if world.timeline.now > deadline:
-            world.judge.fail("left", f"{_CLEANUP_SECONDS} s after the last caller: {left}")
+            world.checker.fail("left", f"{_CLEANUP_SECONDS} s after the last caller: {left}")
         await asyncio.sleep(0.37)
 
 
