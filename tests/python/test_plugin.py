@@ -67,7 +67,9 @@ import sys, pytest
 def test_theirs(device, request):
     assert (device, request.node.get_closest_marker("device").args) == ("theirs", ("cuda",))
     loaded = {name for name in sys.modules if name.startswith("simlease")}
-    assert loaded == {"simlease", "simlease.testing", "simlease.testing._plugin"}
+    assert loaded == {
+        "simlease", "simlease._version", "simlease.testing", "simlease.testing._plugin"
+    }
 
 @pytest.mark.device("cuda")
 def test_their_marker_chooses_nothing(simlease_device): ...
