@@ -15,7 +15,7 @@ from support.lab import OFFLINE_BROWSER
 from benchmarks.harness import SETTLE_SECONDS, interleave, one_browser, side_by_side, timing
 from scripts.demo_agent import cdp
 from simlease.drivers.web.browser import _FLAGS
-from simlease.drivers.web.finding import find_browser
+from simlease.drivers.web.executable import find_browser
 
 
 def run(quick):

@@ -40,7 +40,7 @@ PROGRAMS = {
 # Debian starts these when it installs them. The tests run copies of their own.
 SERVICES = {"nginx": "nginx", "pgbouncer": "pgbouncer", "postgres": "postgresql"}
 
-FIND_BROWSER = "from simlease.drivers.web.finding import find_browser; find_browser(None, None)"
+FIND_BROWSER = "from simlease.drivers.web.executable import find_browser; find_browser(None, None)"
 
 
 def main():

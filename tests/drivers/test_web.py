@@ -15,8 +15,9 @@ from support.waiting import eventually
 
 from simlease.config.settings import Web
 from simlease.drivers import Handle, SimleaseError
-from simlease.drivers.web import browser, finding
+from simlease.drivers.web import browser
 from simlease.drivers.web import driver as web
+from simlease.drivers.web import executable as executable_search
 from simlease.system.identity import identify
 from simlease.system.ledger import Ledger
 
@@ -197,18 +198,18 @@ async def test_a_browser_that_cannot_start_says_why(host, monkeypatch, body, tim
 
 
 def test_a_snap_is_passed_over_for_playwrights_newest_build(tmp_path, monkeypatch):
-    monkeypatch.setattr(finding, "_PLACES", ())
-    monkeypatch.setattr(finding, "_APPS", ())
+    monkeypatch.setattr(executable_search, "_PLACES", ())
+    monkeypatch.setattr(executable_search, "_APPS", ())
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("PLAYWRIGHT_BROWSERS_PATH", raising=False)
     with pytest.raises(SimleaseError, match="No Chrome or Chromium"):
-        finding.find_browser(None, tmp_path)
+        executable_search.find_browser(None, tmp_path)
     with pytest.raises(SimleaseError, match=r"web\.executable is '\./nope'"):
-        finding.find_browser("./nope", tmp_path)
+        executable_search.find_browser("./nope", tmp_path)
     script(tmp_path / "chromium-browser", 'exec /snap/bin/chromium "$@"')
     with pytest.raises(SimleaseError, match="is a snap"):
-        finding.find_browser(None, tmp_path)
+        executable_search.find_browser(None, tmp_path)
     cache = Path(tmp_path, ".cache/ms-playwright")
     builds = [script(cache / f"chromium-{n}/chrome-linux/chrome", "") for n in (999, 1200)]
-    assert finding.find_browser(None, tmp_path) == builds[1]
+    assert executable_search.find_browser(None, tmp_path) == builds[1]

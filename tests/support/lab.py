@@ -20,7 +20,7 @@ from support.waiting import until
 
 from simlease.client.local import LocalEndpoint
 from simlease.contract.errors import SimleaseError
-from simlease.drivers.web.finding import find_browser
+from simlease.drivers.web.executable import find_browser
 from simlease.system.identity import identify
 
 SIMLEASE = str(Path(sys.executable).with_name("simlease"))

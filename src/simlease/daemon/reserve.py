@@ -11,7 +11,7 @@ from pathlib import Path
 
 from simlease.authority import AuthorityLost, LocalClaim
 from simlease.resident import Home
-from simlease.system import disk, spares
+from simlease.system import disk, preallocated
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ async def keep_reserve(claim: LocalClaim, home: Home) -> None:
 
 
 def _refill(home: Home) -> None:
-    spares.refill(Path(home.directory))
+    preallocated.refill(Path(home.directory))
     disk.allocate_past_end(home.log, _LOG_BYTES)
     # A client needs this file to start the next daemon, even if no client started this one.
     disk.grow_file(os.path.join(home.directory, f"{home.name}.start"), _START_FILE_BYTES)
@@ -51,7 +51,7 @@ def _refill(home: Home) -> None:
 
 async def _make_room_for_events(claim: LocalClaim, home: Home) -> None:
     """Drop the oldest events. Each renewal adds one, so no reserve would last otherwise."""
-    if not os.path.isdir(os.path.join(home.directory, spares.FOLDER)):
+    if not os.path.isdir(os.path.join(home.directory, preallocated.FOLDER)):
         return  # This disk never had room for a reserve, so having few free pages is normal.
     drop = "DELETE FROM events WHERE seq IN (SELECT seq FROM events ORDER BY seq LIMIT ?)"
     more = "SELECT 1 FROM events LIMIT 1 OFFSET ?"

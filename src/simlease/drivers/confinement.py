@@ -1,7 +1,7 @@
 """Keeps a token holder's arguments inside its lease's folder.
 
-A token is for a device, not for the worker's files. A tool's grammar is unknown here, so every
-part of an argument that a tool could take for a path is treated as one.
+A token grants access to a device, not to the worker's files. Each tool has its own syntax, so
+every part of an argument that a tool could read as a path is checked as one.
 """
 
 import os
@@ -63,7 +63,7 @@ def _is_inside(path: str, root: str) -> bool:
         return False
     joined = os.path.join(root, path)
     if len(path) > _MAX_PATH_CHARS:
-        # Too long to open as it stands, and slow to resolve; but a tool may shorten it first.
+        # Such a path cannot be opened and is slow to resolve, but a tool may normalise it first.
         joined = os.path.normpath(joined)
     if len(joined) <= len(root) + 1 + _MAX_PATH_CHARS:
         joined = os.path.realpath(joined)

@@ -1,4 +1,4 @@
-"""Making and removing a device's files."""
+"""File helpers that several drivers use."""
 
 import contextlib
 import os
@@ -6,9 +6,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
 
 def temp_folder() -> str:
-    """Python remembers its first answer, but that folder may have been removed since."""
+    """`gettempdir` caches its answer, and that folder may have been removed since."""
     folder = tempfile.gettempdir()
     return folder if os.path.isdir(folder) else "/tmp"
 

@@ -1,4 +1,4 @@
-"""What a worker lends to its drivers."""
+"""What a worker provides to its drivers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

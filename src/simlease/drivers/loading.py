@@ -9,6 +9,7 @@ from simlease.config.settings import Settings
 from simlease.contract.driver import Driver, Handle, Health
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding
+from simlease.drivers.findings import finding
 from simlease.drivers.host import DriverHost
 
 _log = logging.getLogger(__name__)
@@ -18,7 +19,7 @@ _METHODS = [name for name, member in vars(Driver).items() if name[0] != "_" and 
 
 
 def load_drivers(settings: Settings, host: DriverHost) -> list[Driver]:
-    """A driver for each platform, then those for phones. Starts nothing; imports what is used."""
+    """A driver for each platform, then those for phones. Only enabled drivers are imported."""
     drivers: dict[str, Driver] = {}
     phones: list[Driver] = []
     if settings.web.enabled:
@@ -54,7 +55,7 @@ def load_drivers(settings: Settings, host: DriverHost) -> list[Driver]:
             drivers[name] = _load_plugin(name, installed[name], table, host)
         else:
             hint = f"Install its package beside simlease, or remove [drivers.{name}]."
-            drivers[name] = _Broken(name, "is not installed", hint)
+            drivers[name] = _UnavailableDriver(name, "is not installed", hint)
     return [*drivers.values(), *phones]
 
 
@@ -70,12 +71,12 @@ def _load_plugin(
     except (Exception, SystemExit) as error:
         _log.exception("the %s plug-in failed to load", name)
         hint = f"Fix it, or set drivers.{name}.enabled to false; then restart the daemon."
-        return _Broken(name, f"failed to load ({type(error).__name__}: {error})", hint)
+        return _UnavailableDriver(name, f"failed to load ({type(error).__name__}: {error})", hint)
     return cast(Driver, driver)
 
 
-class _Broken:
-    """Stands in for a plug-in, so that its fault is reported where its platform is asked for."""
+class _UnavailableDriver:
+    """Replaces a plug-in that did not load, so that requests for its platform get the cause."""
 
     def __init__(self, platform: str, fault: str, hint: str) -> None:
         self.platform = platform
@@ -94,15 +95,7 @@ class _Broken:
         return Health("unknown", self._message)
 
     async def diagnose(self) -> list[Finding]:
-        return [
-            Finding(
-                kind="driver",
-                severity="error",
-                message=self._message,
-                hint=self._hint,
-                platform=self.platform,
-            )
-        ]
+        return [finding(self.platform, "error", self._message, self._hint)]
 
     async def close(self) -> None:
         """It has no tasks."""

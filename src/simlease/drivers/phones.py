@@ -4,7 +4,7 @@ from simlease.contract.driver import Handle, Offer
 
 
 class Phones:
-    """A phone stays on, and simlease keeps nothing of it but its handle."""
+    """A phone is never switched off, and simlease stores only its handle."""
 
     @staticmethod
     def _offer(tool: str) -> Offer:
@@ -23,7 +23,7 @@ class Phones:
         return device
 
     async def destroy(self, device: Handle) -> None:
-        """A phone is only forgotten."""
+        """A phone has no files or processes here to remove."""
 
     async def inventory(self) -> list[Handle]:
         return []

@@ -1,4 +1,4 @@
-"""Runs a driver's tools, and words their failures."""
+"""Runs a driver's tools, and turns their failures into errors."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
 
 
 def inherited_environment() -> dict[str, str]:
-    """The daemon's, less the token and lease of whichever caller happened to start it."""
+    """The daemon's environment, without the token and lease of the caller that started it."""
     return {k: v for k, v in os.environ.items() if not k.startswith(("SIMLEASE_", "SIMLOCK_"))}
 
 
@@ -42,8 +42,8 @@ def describe_failure(what: str, done: Completed, timeout_ms: int) -> str:
         outcome = f"{what} did not finish within {format_duration(timeout_ms)}"
     else:
         outcome = f"{what} exited with code {done.code}"
-    said = tail(done.stderr) or tail(done.stdout)
-    return f"{outcome}: {said}" if said else f"{outcome}."
+    printed = tail(done.stderr) or tail(done.stdout)
+    return f"{outcome}: {printed}" if printed else f"{outcome}."
 
 
 def tail(output: bytes) -> str:

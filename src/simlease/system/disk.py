@@ -1,4 +1,4 @@
-"""How full a disk is, what fills it, and allocating blocks before they are needed."""
+"""How full a disk is and what fills it; allocating blocks in advance, and syncing them."""
 
 import contextlib
 import errno
@@ -41,6 +41,15 @@ def grow_file(path: str, size: int) -> None:
                 os.posix_fallocate(file.fileno(), file.tell(), missing)
             else:
                 file.write(bytes(missing))
+
+
+def fsync_path(path: str | os.PathLike[str]) -> None:
+    """Make a file's content, or a folder's list of names, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _open_private(path: str, flags: int) -> int:

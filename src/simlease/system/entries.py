@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
-from simlease.system import spares
+from simlease.system import preallocated
 from simlease.system.identity import ProcessId
 
 _VERSION = 1
@@ -48,9 +48,9 @@ class Entry(NamedTuple):
             "session": self.session,
         }
         try:
-            spares.replace_file(self.path, json.dumps(fields).encode())
+            preallocated.replace_file(self.path, json.dumps(fields).encode())
         except OSError:
-            spares.remove_folder_if_empty(self.folder)
+            preallocated.remove_folder_if_empty(self.folder)
             raise
 
     def update(self) -> None:
@@ -100,5 +100,5 @@ def _listing(folder: Path) -> list[str]:
 
 
 def _remove(path: Path) -> None:
-    spares.remove_file(path)
-    spares.remove_folder_if_empty(path.parent)
+    preallocated.remove_file(path)
+    preallocated.remove_folder_if_empty(path.parent)

@@ -20,14 +20,14 @@ from simlease.drivers.android.ports import EMULATOR_PORTS, LOOPBACK
 from simlease.drivers.android.private_server import PrivateServer
 from simlease.drivers.android.sdk import Sdk, find_sdk
 from simlease.drivers.android.toolbox import Toolbox
+from simlease.drivers.exit_watchers import ExitWatchers
 from simlease.drivers.files import remove_tree
+from simlease.drivers.findings import unavailable
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import failing_as
 from simlease.system import machine
 from simlease.system.clocks import ListeningClock
-from simlease.system.exits import exited
 from simlease.system.identity import ProcessId
-from simlease.system.tasks import Tasks
 
 _MEMORY_BYTES = 4 << 30
 _CORES = 4
@@ -46,8 +46,7 @@ class EmulatorDriver:
             self._folder, host.ledger.scope("android-adb"), settings.adb_server_port
         )
         self._busy: Counter[str] = Counter()
-        self._tasks = Tasks()
-        self._watchers: dict[str, asyncio.Task[None]] = {}
+        self._watchers = ExitWatchers(host.alert)
         self._silences: dict[str, ListeningClock] = {}
         self._adopted = False
 
@@ -152,22 +151,20 @@ class EmulatorDriver:
         try:
             return await diagnosis.examine(self._sdk(), self._toolbox, self._settings, self._avds())
         except SimleaseError as error:
-            return [diagnosis.unavailable(error, self._settings)]
+            return [unavailable(self.platform, error, configured=self._settings.sdk is not None)]
 
     async def inventory(self) -> list[Handle]:
         spec = Spec(self.platform, "", "", False)
         return [Handle(id=avd.home.name, name=avd.name, spec=spec) for avd in self._avds()]
 
     async def close(self) -> None:
-        self._watchers.clear()
-        await self._tasks.close()
+        await self._watchers.close()
         await self._server.end_unless(self._needs_server)
 
     @contextlib.asynccontextmanager
     async def _step(self, device: Handle, doing: str) -> AsyncIterator[None]:
         """An exit during a step is no crash, and the server outlasts the step only if needed."""
-        if watcher := self._watchers.pop(device.id, None):
-            watcher.cancel()
+        self._watchers.cancel(device.id)
         self._silences.pop(device.id, None)
         self._busy[device.id] += 1
         with failing_as(f"{doing} emulator {device.id}"):
@@ -231,10 +228,6 @@ class EmulatorDriver:
         return bool(self._busy) or any(self._process(avd.home.name) for avd in self._avds())
 
     def _watch(self, device_id: str) -> ProcessId | None:
-        async def alert_on_exit(process: ProcessId) -> None:
-            await exited(process)
-            self._host.alert(device_id)
-
-        if (process := self._process(device_id)) and device_id not in self._watchers:
-            self._watchers[device_id] = self._tasks.start(alert_on_exit(process))
+        if process := self._process(device_id):
+            self._watchers.watch(device_id, process)
         return process

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from simlease.drivers.files import PNG_SIGNATURE
+
 _STATES = (
     "device|offline|unauthorized|authorizing|connecting|no permissions|bootloader|recovery"
     "|sideload|rescue|host|detached|unknown"
@@ -12,7 +14,6 @@ _DEVICE = re.compile(rf"(.+?)(?<=\S)\s++({_STATES})(?=\s|$)(.*)")
 _NEW_STATE = re.compile(r"(\S+)\s+(\S+)(.*)")
 _CHATTER = ("* ", "adb server ", "adb: ")
 _PACKAGE = re.compile(r"package:([A-Za-z][A-Za-z0-9_.]*)")
-_PNG = b"\x89PNG\r\n\x1a\n"
 
 
 class Attached(NamedTuple):
@@ -125,5 +126,5 @@ def properties(text: bytes) -> dict[str, str]:
 
 def png(output: bytes) -> bytes | None:
     """The image in screencap's output, which a warning may precede. None unless it is whole."""
-    start, end = output.find(_PNG), output.rfind(b"IEND")
+    start, end = output.find(PNG_SIGNATURE), output.rfind(b"IEND")
     return output[start : end + 8] if 0 <= start < end <= len(output) - 8 else None

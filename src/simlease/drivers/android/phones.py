@@ -10,11 +10,12 @@ from simlease.config.settings import Android
 from simlease.contract.driver import Command, Handle, Health, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import DeviceClass, Finding, Spec
-from simlease.drivers.android import diagnosis, output, passthrough
+from simlease.drivers.android import output, passthrough
 from simlease.drivers.android.adb import Adb, attempts
 from simlease.drivers.android.output import Attached
 from simlease.drivers.android.sdk import find_adb
 from simlease.drivers.android.shared_server import SharedServer
+from simlease.drivers.findings import finding, unavailable
 from simlease.drivers.host import DriverHost
 from simlease.drivers.phones import Phones
 from simlease.drivers.running import tail
@@ -136,8 +137,8 @@ class AndroidPhoneDriver(Phones):
         try:
             adb = self._adb()
         except SimleaseError as error:
-            return [diagnosis.unavailable(error, self._settings)]
-        return [diagnosis.finding("info", f"Phones use {adb.program}, on port {adb.port}.")]
+            return [unavailable(self.platform, error, configured=self._settings.sdk is not None)]
+        return [finding(self.platform, "info", f"Phones use {adb.program}, on port {adb.port}.")]
 
     async def close(self) -> None:
         """It has no tasks."""

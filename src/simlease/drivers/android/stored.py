@@ -6,6 +6,8 @@ from typing import TypeVar
 
 import msgspec
 
+from simlease.system.disk import fsync_path
+
 VERSION = 1
 
 
@@ -34,8 +36,4 @@ def store(path: Path, value: Stored) -> None:
         file.flush()
         os.fsync(file.fileno())
     new.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    fsync_path(path.parent)

@@ -3,13 +3,10 @@
 import asyncio
 import contextlib
 import logging
-import os
-import tempfile
 from pathlib import Path
 
 from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError
-from simlease.drivers.files import temp_folder
 from simlease.drivers.ios.catalog import Pairing
 from simlease.drivers.ios.listing import SharedListing
 from simlease.drivers.ios.simctl_output import (
@@ -21,7 +18,7 @@ from simlease.drivers.ios.simctl_output import (
     parse_listing,
     parse_udid,
 )
-from simlease.drivers.ios.xcrun import Xcrun, read_png
+from simlease.drivers.ios.xcrun import Xcrun, output_file, read_png
 from simlease.drivers.running import describe_failure, failing_as, tail
 from simlease.system.clocks import ListeningClock
 
@@ -120,12 +117,8 @@ class DeviceSet:
                 await self.delete(simulator)
 
     async def screenshot(self, udid: str) -> bytes:
-        with (
-            failing_as("`simctl io`"),
-            tempfile.TemporaryDirectory(prefix="simlease-", dir=temp_folder()) as folder,
-        ):
-            path = os.path.join(folder, "screen.png")
-            await self._call("io", udid, "screenshot", "--type=png", path)
+        with output_file("`simctl io`", "screen.png") as path:
+            await self._call("io", udid, "screenshot", "--type=png", str(path))
             return await asyncio.to_thread(read_png, path, "`simctl io`")
 
     def made(self) -> Path:

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import os
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +10,7 @@ from simlease.config.settings import Ios
 from simlease.contract.driver import Command, Handle, Health, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
-from simlease.drivers.files import temp_folder
+from simlease.drivers.findings import finding, unavailable
 from simlease.drivers.host import DriverHost
 from simlease.drivers.ios.devicectl_output import (
     Phone,
@@ -23,9 +21,9 @@ from simlease.drivers.ios.devicectl_output import (
 )
 from simlease.drivers.ios.listing import SharedListing
 from simlease.drivers.ios.passthrough import devicectl_arguments, only_tool
-from simlease.drivers.ios.xcrun import PLATFORM, Xcrun, read_png, trouble
+from simlease.drivers.ios.xcrun import PLATFORM, Xcrun, output_file, read_png
 from simlease.drivers.phones import Phones
-from simlease.drivers.running import describe_failure, failing_as, tail
+from simlease.drivers.running import describe_failure, tail
 from simlease.system.clocks import elapsed_ms
 
 T = TypeVar("T")
@@ -120,12 +118,8 @@ class IphoneDriver(Phones):
 
     async def screenshot(self, device: Handle) -> bytes:
         what = "`devicectl device capture screenshot`"
-        with (
-            failing_as(what),
-            tempfile.TemporaryDirectory(prefix="simlease-", dir=temp_folder()) as folder,
-        ):
-            path = os.path.join(folder, "screen.png")
-            options = ("--device", device.name, "--destination", path, "--quiet")
+        with output_file(what, "screen.png") as path:
+            options = ("--device", device.name, "--destination", str(path), "--quiet")
             done = await self._devicectl.run(what, "device", "capture", "screenshot", *options)
             if done.code == _USAGE_EXIT:
                 raise SimleaseError(
@@ -150,9 +144,9 @@ class IphoneDriver(Phones):
             path = await self._devicectl.locate()
             phones = await self._listing.get()
         except SimleaseError as error:
-            return [trouble(error)]
+            return [unavailable(PLATFORM, error)]
         message = f"{path} knows these iPhones and iPads: {_describe(phones)}."
-        return [Finding(kind="driver", severity="info", message=message, platform=PLATFORM)]
+        return [finding(PLATFORM, "info", message)]
 
     async def close(self) -> None:
         await self._listing.close()
@@ -169,11 +163,7 @@ class IphoneDriver(Phones):
     async def _call(self, parse: Callable[[Any], T], verb: str, *args: str) -> T:
         """Only the JSON file is a stable interface, and only it says whether the call worked."""
         what = f"`devicectl {verb}`"
-        with (
-            failing_as(what),
-            tempfile.TemporaryDirectory(prefix="simlease-", dir=temp_folder()) as folder,
-        ):
-            file = Path(folder, "reply.json")
+        with output_file(what, "reply.json") as file:
             call = (*verb.split(), "--quiet", "--json-output", str(file), *args)
             done = await self._devicectl.run(what, *call)
             document = file.read_bytes() if file.exists() else b""

@@ -16,13 +16,14 @@ from simlease.config.settings import Ios
 from simlease.contract.driver import Command, Handle, Health, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
+from simlease.drivers.findings import finding, unavailable
 from simlease.drivers.host import DriverHost
 from simlease.drivers.ios.catalog import Pairing, pairings
 from simlease.drivers.ios.device_set import DeviceSet, SimctlError
 from simlease.drivers.ios.passthrough import only_tool, simctl_arguments
 from simlease.drivers.ios.seeds import Seeds
 from simlease.drivers.ios.simctl_output import Listing, Simulator
-from simlease.drivers.ios.xcrun import PLATFORM, Xcrun, trouble
+from simlease.drivers.ios.xcrun import PLATFORM, Xcrun
 from simlease.system import machine
 
 _log = logging.getLogger(__name__)
@@ -131,17 +132,14 @@ class SimulatorDriver:
             path = await self._simctl.locate()
             listing = await self._read_catalog()
         except SimleaseError as error:
-            return [trouble(error)]
+            return [unavailable(PLATFORM, error)]
         usable = ", ".join(r.name for r in listing.runtimes if r.is_available) or "no runtime"
         message = (
             f"{path} has {usable}. The device set is {self._set.folder}. "
             f"Seeds kept: {self._seeds.count()}."
         )
-        findings = [Finding(kind="driver", severity="info", message=message, platform=PLATFORM)]
-        return findings + [
-            Finding(kind="driver", severity="warning", message=text, hint=hint, platform=PLATFORM)
-            for text, hint in self._warnings(listing)
-        ]
+        warnings = [finding(PLATFORM, "warning", *each) for each in self._warnings(listing)]
+        return [finding(PLATFORM, "info", message), *warnings]
 
     async def inventory(self) -> list[Handle]:
         specs = {(p.model_id, p.runtime_id): spec for spec, p in self._pairings.items()}

@@ -1,11 +1,14 @@
 """Finds and runs Xcode's tools."""
 
+import contextlib
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from simlease.contract.errors import SimleaseError
-from simlease.contract.records import Finding
+from simlease.drivers.files import PNG_SIGNATURE, temp_folder
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import describe_failure, failing_as, inherited_environment
 from simlease.system.ledger import Completed
@@ -13,7 +16,6 @@ from simlease.system.tools import LISTING_BYTES
 
 PLATFORM = "ios"
 
-_PNG = b"\x89PNG\r\n\x1a\n"
 _XCODE_HINT = (
     "On a Mac, install Xcode 15 or later, then run "
     "`sudo xcode-select --switch /Applications/Xcode.app` and `sudo xcodebuild -runFirstLaunch`."
@@ -76,23 +78,16 @@ class Xcrun:
         raise SimleaseError("NO_DRIVER", message, hint=_XCODE_HINT)
 
 
-def read_png(path: str, what: str) -> bytes:
-    """What a tool that exited 0 should have written. Blocks."""
-    try:
-        with open(path, "rb") as file:
-            if (image := file.read()).startswith(_PNG):
-                return image
-    except FileNotFoundError:
-        pass
+@contextlib.contextmanager
+def output_file(what: str, name: str) -> Iterator[Path]:
+    """A temporary path for the call `what` to write to. An OSError becomes TOOL_FAILED."""
+    with failing_as(what), TemporaryDirectory(prefix="simlease-", dir=temp_folder()) as folder:
+        yield Path(folder, name)
+
+
+def read_png(path: Path, what: str) -> bytes:
+    """Read the image that the call `what` should have written. Blocks."""
+    with contextlib.suppress(FileNotFoundError):
+        if (image := path.read_bytes()).startswith(PNG_SIGNATURE):
+            return image
     raise SimleaseError("TOOL_FAILED", f"{what} exited with code 0 but wrote no PNG.")
-
-
-def trouble(error: SimleaseError) -> Finding:
-    """A machine without Xcode is not at fault."""
-    return Finding(
-        kind="driver",
-        severity="info" if error.code == "NO_DRIVER" else "error",
-        message=error.message,
-        hint=error.hint,
-        platform=PLATFORM,
-    )

@@ -1,7 +1,7 @@
 """The driver of one scripted pool.
 
-A device's phase is stored before each hook runs, so a step that a crash cut short is known
-for what it is when the worker repeats it.
+A device's phase is stored before each hook runs, so that when the worker repeats a step after a
+crash, the driver knows how far it got.
 """
 
 import asyncio
@@ -19,7 +19,8 @@ from simlease.contract.driver import Command, Handle, Health, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
 from simlease.drivers.confinement import confine_arguments
-from simlease.drivers.files import remove_tree
+from simlease.drivers.files import PNG_SIGNATURE, remove_tree
+from simlease.drivers.findings import finding
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import failing_as
 from simlease.drivers.scripted.hooks import Hooks
@@ -28,7 +29,6 @@ from simlease.system.identity import boot_id
 from simlease.system.ledger import Scope
 
 _GRACE_MS = 5_000
-_PNG = b"\x89PNG\r\n\x1a\n"
 _CANNOT_RUN = (126, 127)
 
 
@@ -64,7 +64,7 @@ class ScriptedDriver:
         with self._failing("Starting", device):
             state = self._load(device)
             if state.phase != "running" or (await self._health(state)).state != "running":
-                state = await self._bring_up(state)
+                state = await self._start(state)
                 await self._hooks.await_ready(state.device, after="start")
             return state.device
 
@@ -72,12 +72,12 @@ class ScriptedDriver:
         with self._failing("Resetting", device):
             state = self._load(device)
             if self._pool.reset is not None:
-                state = await self._revive(state)
+                state = await self._start_if_down(state)
                 state = self._save(state, device=await self._hooks.run("reset", state.device))
             elif self._creates:
-                state = await self._bring_up(await self._create(device))
+                state = await self._start(await self._create(device))
             else:
-                state = await self._bring_up(await self._stop(state))
+                state = await self._start(await self._stop(state))
             await self._hooks.await_ready(state.device, after="reset")
             return state.device
 
@@ -107,7 +107,7 @@ class ScriptedDriver:
         if not done.ok:
             failure = self._hooks.describe("screenshot", device, done._replace(stdout=b""))
             raise SimleaseError("TOOL_FAILED", failure)
-        if done.truncated or not done.stdout.startswith(_PNG):
+        if done.truncated or not done.stdout.startswith(PNG_SIGNATURE):
             message = f"The screenshot hook of pool {self.platform} printed no PNG of up to 64 MiB."
             raise SimleaseError("TOOL_FAILED", message)
         return done.stdout
@@ -127,12 +127,11 @@ class ScriptedDriver:
     async def diagnose(self) -> list[Finding]:
         path = self._pool.env.get("PATH")
         return [
-            Finding(
-                kind="driver",
-                severity="error",
-                message=f"Tool {tool} of pool {self.platform} needs {program}, which cannot run.",
-                hint=f"Make it executable, or correct pools.{self.platform}.tools.{tool}.",
-                platform=self.platform,
+            finding(
+                self.platform,
+                "error",
+                f"Tool {tool} of pool {self.platform} needs {program}, which cannot run.",
+                f"Make it executable, or correct pools.{self.platform}.tools.{tool}.",
             )
             for tool in self._pool.tools
             if not shutil.which(program := self._tool_argv(tool)[0], path=path)
@@ -158,13 +157,13 @@ class ScriptedDriver:
         await asyncio.to_thread(folder.sync)
         made = await self._hooks.run("create", blank)
         # With no start hook, whatever create leaves running is the device.
-        is_processes = self._pool.start is None and await self._scope(device).is_running()
-        state = self._save(state, device=made, phase="stopped", has_processes=is_processes)
-        # If a power cut made it `partial` again, a start would recreate it under its holder.
+        has_processes = self._pool.start is None and await self._scope(device).is_running()
+        state = self._save(state, device=made, phase="stopped", has_processes=has_processes)
+        # If a power cut reverted the phase to `partial`, `start` would recreate a leased device.
         await asyncio.to_thread(folder.sync)
         return state
 
-    async def _bring_up(self, state: State) -> State:
+    async def _start(self, state: State) -> State:
         scope = self._scope(state.device)
         if state.phase == "partial":
             state = await self._create(state.device)
@@ -177,43 +176,45 @@ class ScriptedDriver:
         left = await scope.is_running()
         return self._save(state, device=device, phase="running", boot=boot_id(), has_processes=left)
 
-    async def _revive(self, state: State) -> State:
-        """Bring up a device that is down. One that only fails its check is left to the reset."""
-        outage = await self._outage(state)
+    async def _start_if_down(self, state: State) -> State:
+        """Start a device that is down. One that runs but fails its check is left to the reset."""
+        why_down = await self._why_down(state)
         if state.phase == "running" and not (
-            outage and (await self._health(state)).state != "running"
+            why_down and (await self._health(state)).state != "running"
         ):
             return state
         if self._pool.start is None:
-            return await self._bring_up(await self._create(state.device) if outage else state)
-        state = await self._bring_up(state)
-        # The reset hook may need the device up, or may be what gets it up.
+            return await self._start(await self._create(state.device) if why_down else state)
+        state = await self._start(state)
+        # Wait in case the reset hook needs a ready device, but go on in case it repairs one.
         with contextlib.suppress(SimleaseError):
             await self._hooks.await_ready(state.device, after="start")
         return state
 
     async def _stop(self, state: State) -> State:
         if state.phase in ("starting", "running"):
-            was_down = state.phase == "starting" or bool(await self._outage(state))
+            was_down = state.phase == "starting" or bool(await self._why_down(state))
             try:
                 await self._hooks.run("stop", state.device)
             except SimleaseError:
-                # `kill` and its like fail when there is nothing left to stop.
+                # Commands such as `kill` fail when there is nothing left to stop.
                 if not was_down:
                     await self._scope(state.device).end(grace_ms=_GRACE_MS)
                     raise
-        spent = state.phase == "partial" or (self._pool.start is None and state.has_processes)
+        must_recreate = state.phase == "partial" or (
+            self._pool.start is None and state.has_processes
+        )
         await self._scope(state.device).end(grace_ms=_GRACE_MS)
         if not self._hooks.folder(state.device.id).path.exists():
             return state
-        return self._save(state, phase="partial" if spent else "stopped")
+        return self._save(state, phase="partial" if must_recreate else "stopped")
 
     async def _destroy(self, device: Handle) -> None:
         folder, state = self._hooks.folder(device.id), self._load(device)
         # The folder is made before create runs and removed last, so without it nothing exists.
         if folder.path.exists():
-            forgiven = state.phase == "partial" or (
-                self._pool.start is None and bool(await self._outage(state))
+            ignore_failure = state.phase == "partial" or (
+                self._pool.start is None and bool(await self._why_down(state))
             )
             if state.phase == "partial":
                 with contextlib.suppress(ValueError):
@@ -223,25 +224,29 @@ class ScriptedDriver:
                 if self._pool.start is not None:
                     await self._stop(state)
                 elif state.phase == "running":
-                    # What create left must still be there when destroy comes to end it.
+                    # Not `_stop`: the destroy hook may need the processes that create left.
                     await self._hooks.run("stop", state.device)
             try:
                 await self._hooks.run("destroy", state.device)
             except SimleaseError:
-                if not forgiven:
+                if not ignore_failure:
                     await self._scope(device).end(grace_ms=_GRACE_MS)
                     raise
         await self._scope(device).end(grace_ms=_GRACE_MS)
         await asyncio.to_thread(remove_tree, folder.path)
 
     async def _health(self, state: State) -> Health:
-        outage = await self._outage(state)
-        # Nothing can start again what only create knows how to start.
-        lost = self._pool.start is None and bool(outage)
+        why_down = await self._why_down(state)
+        # With no start hook, a device that is down can only be created again.
+        lost = self._pool.start is None and bool(why_down)
         if self._pool.check is None:
             if self._pool.start is not None and state.phase != "running":
                 return Health("stopped", "it has not been started")
-            return Health("missing" if lost else "stopped", outage) if outage else Health("running")
+            return (
+                Health("missing" if lost else "stopped", why_down)
+                if why_down
+                else Health("running")
+            )
         done = await self._hooks.attempt("check", state.device)
         if done.ok:
             return Health("running")
@@ -250,8 +255,8 @@ class ScriptedDriver:
             return Health("unknown", reason)
         return Health("missing" if lost else "stopped", reason)
 
-    async def _outage(self, state: State) -> str:
-        """Why a device that was brought up is down, as far as can be told without a hook."""
+    async def _why_down(self, state: State) -> str:
+        """Why a started device is down, or "" if that cannot be told without running a hook."""
         if state.has_processes and not await self._scope(state.device).is_running():
             return "its processes have all exited"
         if self._pool.start is not None and state.boot != boot_id():
@@ -259,11 +264,11 @@ class ScriptedDriver:
         return ""
 
     def _load(self, device: Handle) -> State:
-        """The stored handle may be ahead of the worker's, and is never behind it."""
+        """Prefers the stored handle, which is at least as recent as the worker's."""
         state = self._hooks.folder(device.id).load()
         if state is None:
-            unmade = self._creates and not device.name
-            return State(device=device, phase="partial" if unmade else "stopped")
+            not_created = self._creates and not device.name
+            return State(device=device, phase="partial" if not_created else "stopped")
         return replace(state, device=replace(state.device, spec=device.spec))
 
     def _save(self, state: State, **changes: object) -> State:
@@ -283,7 +288,7 @@ class ScriptedDriver:
         return Handle(id=f"dev_{digest[:16]}", spec=self._spec(name), name=name)
 
     def _tool_argv(self, tool: str) -> list[str]:
-        """A tool runs in the lease's folder, where ./flash.py would be the holder's upload."""
+        """Resolves paths in the home. In the lease's folder, ./flash.py could be an upload."""
         program, *rest = self._pool.tools[tool]
         home = self._host.home
         return [

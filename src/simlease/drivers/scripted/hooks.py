@@ -11,7 +11,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import describe_failure, failing_as, inherited_environment
 from simlease.drivers.scripted.state import DeviceFolder
-from simlease.system import spares
+from simlease.system import preallocated
 from simlease.system.clocks import ListeningClock
 from simlease.system.ledger import Completed
 from simlease.system.tools import MESSAGE_BYTES
@@ -46,12 +46,12 @@ class Hooks:
         }
 
     async def attempt(self, hook: Hook, device: Handle, *, within_ms: int = 0) -> Completed:
-        """Run a hook that the pool has, and leave the outcome to the caller."""
+        """Run a hook that the pool defines. A non-zero exit is returned, not raised."""
         folder = self.folder(device.id)
         # The other hooks get the variable too, so that one script can serve as several.
         report = str(folder.report) if hook in _REPORTING else os.devnull
         with failing_as(self._title(hook, device)):
-            spares.make_folder(folder.scratch)
+            preallocated.make_folder(folder.scratch)
             if hook in _REPORTING:
                 folder.report.unlink(missing_ok=True)
                 folder.report.touch(mode=0o600)

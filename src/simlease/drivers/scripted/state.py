@@ -1,7 +1,6 @@
 """What is stored about a scripted device, and what its hooks may report."""
 
 import contextlib
-import os
 import re
 from pathlib import Path
 from typing import Literal
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 
 from simlease.contract.driver import Handle
 from simlease.contract.records import Record
-from simlease.system import spares
+from simlease.system import disk, preallocated
 
 _VERSION = 1
 _REPORT_BYTES = 64 << 10
@@ -26,9 +25,9 @@ class State(Record, frozen=True, kw_only=True, omit_defaults=False):
     device: Handle
     phase: Phase
     boot: str = ""
-    """The boot of this machine in which it was started."""
+    """The machine's boot id when the device was started."""
     has_processes: bool = False
-    """Whether the hook that brought it up left any."""
+    """Whether the hook that started it left processes running."""
 
 
 class DeviceFolder:
@@ -39,7 +38,7 @@ class DeviceFolder:
         self._state = path / "state.json"
 
     def load(self) -> State | None:
-        """None if there is none, or if a power cut tore it."""
+        """None if there is no file, or a power cut left it incomplete."""
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             state = msgspec.json.decode(self._state.read_bytes(), type=State)
             if state.version > _VERSION:
@@ -48,20 +47,16 @@ class DeviceFolder:
         return None
 
     def save(self, state: State) -> State:
-        spares.replace_file(self._state, msgspec.json.encode(state))
+        preallocated.replace_file(self._state, msgspec.json.encode(state))
         return state
 
     def sync(self) -> None:
-        """Make what was saved outlast a power cut."""
+        """Make what was saved survive a power cut."""
         for path in (self._state, self.path, self.path.parent):
-            fd = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(fd)
-            finally:
-                os.close(fd)
+            disk.fsync_path(path)
 
     def apply_report(self, device: Handle, *, may_rename: bool) -> Handle:
-        """Raises ValueError with a message that can follow the hook's name."""
+        """Apply a hook's SIMLEASE_OUTPUT. A ValueError's message reads on from the hook's name."""
         try:
             with self.report.open("rb") as file:
                 data = file.read(_REPORT_BYTES + 1)

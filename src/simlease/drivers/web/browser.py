@@ -31,7 +31,7 @@ _FLAGS = (
     "--disable-gpu",
     "--disable-dev-shm-usage",
     "--mute-audio",
-    # Pages for an address bar that nobody sees, which take over half of a launch's CPU time.
+    # The address bar's popups are never shown, but take over half of a launch's CPU time.
     "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup",
     # The user's keychain would be shared by every holder, and may prompt.
     "--password-store=basic",
@@ -93,14 +93,14 @@ async def launch(
     """Port 0 means any. If this fails, the caller ends the scope."""
     temp, home = str(profile.prepare()), str(profile.home)
     env = browser_environment() | {"HOME": home, "TMPDIR": temp}
-    # macOS takes neither folder from the usual variable.
+    # On macOS, Chromium ignores HOME and TMPDIR and reads these.
     env |= {"CFFIXED_USER_HOME": home, "MAC_CHROMIUM_TMPDIR": temp}
     argv = [
         str(executable),
         *_FLAGS,
         *(["--no-sandbox"] if os.geteuid() == 0 else []),
         *args,
-        # Last, so that web.args cannot make two devices share either.
+        # These come last, so that web.args cannot make two devices share a profile or a port.
         f"--user-data-dir={profile.user_data}",
         f"--remote-debugging-port={port}",
         "about:blank",
@@ -108,7 +108,7 @@ async def launch(
     process = await scope.spawn(argv, env=env, cwd=profile.home, log=profile.log)
     try:
         async with asyncio.timeout(timeout_ms / 1000):
-            # The log, because DevToolsActivePort is written only for port 0.
+            # Read the log, because the DevToolsActivePort file is written only for port 0.
             while not (listening := _LISTENING.search(log := _read_log(profile))):
                 if _PORT_TAKEN.search(log):
                     raise PortTaken
@@ -140,5 +140,7 @@ def _failure(executable: Path, outcome: str, profile: Profile) -> SimleaseError:
             "unprivileged user namespaces. Where every page is trusted, set web.args to "
             '["--no-sandbox"].',
         )
-    said = tail(log)
-    return SimleaseError("TOOL_FAILED", f"{executable} {outcome}{': ' if said else '.'}{said}")
+    printed = tail(log)
+    return SimleaseError(
+        "TOOL_FAILED", f"{executable} {outcome}{': ' if printed else '.'}{printed}"
+    )

@@ -83,20 +83,20 @@ async def _until_dialog(session: aiohttp.ClientSession, url: str) -> None:
     async with session.ws_connect(url, max_msg_size=_MESSAGE_BYTES) as socket:
         numbers = itertools.count(1)
         while True:
-            question = next(numbers)
-            await socket.send_json({"id": question, "method": "Page.getFrameTree"})
-            # More than one key, since a busy page may get to a key just before the question.
+            query = next(numbers)
+            await socket.send_json({"id": query, "method": "Page.getFrameTree"})
+            # Send several keys, because a busy page may answer one just before the query.
             for _ in range(_DIALOG_PROBES):
                 key = {"id": next(numbers), "method": "Input.dispatchKeyEvent"}
                 await socket.send_json(key | {"params": _UNSEEN_KEY})
-                if question in await _answered(socket, key["id"]):
+                if query in await _reply_ids(socket, key["id"]):
                     break
             else:
                 return
 
 
-async def _answered(socket: aiohttp.ClientWebSocketResponse[Any], awaited: object) -> set[object]:
-    """The ids of the calls that are answered until shortly after the `awaited` one is."""
+async def _reply_ids(socket: aiohttp.ClientWebSocketResponse[Any], awaited: object) -> set[object]:
+    """Collect the ids of replies, until shortly after the reply to `awaited`."""
     ids: set[object] = set()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(None) as limit:

@@ -21,16 +21,17 @@ from simlease.config.settings import Web
 from simlease.contract.driver import Command, Handle, Health, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
+from simlease.drivers.exit_watchers import ExitWatchers
 from simlease.drivers.files import remove_tree
+from simlease.drivers.findings import Severity, finding
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import failing_as, run_tool, tail
 from simlease.drivers.web import browser, devtools
 from simlease.drivers.web.browser import Browser
-from simlease.drivers.web.finding import INSTALL_HINT, find_browser
+from simlease.drivers.web.executable import INSTALL_HINT, find_browser
 from simlease.drivers.web.profile import Profile
 from simlease.system import disk, machine
 from simlease.system.exits import exited
-from simlease.system.identity import ProcessId
 from simlease.system.tasks import Tasks
 from simlease.system.tools import MESSAGE_BYTES
 
@@ -41,7 +42,7 @@ _PROFILE_BYTES = 64 << 20
 _NAMES = ("chrome", "chromium", "google-chrome", "browser")
 _STOP_GRACE_MS = 5_000
 _PING_TIMEOUT_S = 10
-_SILENT_PINGS = 3
+_MAX_FAILED_PINGS = 3
 _SCREENSHOT_TIMEOUT_S = 30
 _PORT_ATTEMPTS = 5
 _RETIRED_PORTS = 256
@@ -54,12 +55,12 @@ class WebDriver:
         self._settings = settings
         self._host = host
         self._folder = host.folder(self.platform)
-        self._identified: tuple[tuple[Path, int], Spec] | None = None
+        self._cached_spec: tuple[tuple[Path, int], Spec] | None = None
         self._tasks = Tasks()
-        self._watchers: dict[str, asyncio.Task[None]] = {}
-        self._sweepers: dict[str, asyncio.Task[None]] = {}
-        self._silences: Counter[str] = Counter()
-        # A former holder may still dial its old address, and must not reach anyone's browser.
+        self._watchers = ExitWatchers(host.alert)
+        self._cleanups: dict[str, asyncio.Task[None]] = {}
+        self._failed_pings: Counter[str] = Counter()
+        # A former holder may still connect to its old address, and must not reach anyone's browser.
         self._retired_ports: deque[int] = deque(maxlen=_RETIRED_PORTS)
         self._adopted = False
 
@@ -68,7 +69,7 @@ class WebDriver:
             self._adopted = True
             for device_id in self._device_ids():
                 self._adopt(device_id)
-        spec = await self._identify()
+        spec = await self._read_spec()
         memory = self._settings.memory_bytes or _MEMORY_BYTES
         derived = max(2, min(machine.cores(), machine.memory_bytes() // 2 // memory))
         running = self._settings.max_running or derived
@@ -93,7 +94,7 @@ class WebDriver:
     async def start(self, device: Handle) -> Handle:
         with failing_as(f"Starting browser {device.id}"):
             running = self._adopt(device.id)
-            if running is None or await self._silence(running):
+            if running is None or await self._ping_error(running):
                 await self._end(device.id, grace_ms=0)
                 running = await self._launch(device.id, _port_of(device))
         return replace(device, name=device.id, address=running.address)
@@ -107,8 +108,8 @@ class WebDriver:
                 used.rename(used.with_name(f"old-{secrets.token_hex(6)}"))
             if not disk.can_spare(self._folder, _PROFILE_BYTES):
                 # The next browser may need the room that the last holder's files take.
-                self._sweep(device.id)
-                await asyncio.shield(self._sweepers[device.id])
+                self._start_cleanup(device.id)
+                await asyncio.shield(self._cleanups[device.id])
             running = await self._launch(device.id, 0)
         return replace(device, name=device.id, address=running.address)
 
@@ -118,15 +119,15 @@ class WebDriver:
         running = self._adopt(device.id)
         if running is None:
             return Health("stopped", "the browser exited")
-        if not (silence := await self._silence(running)):
-            del self._silences[device.id]
+        if not (ping_error := await self._ping_error(running)):
+            del self._failed_pings[device.id]
             return Health("running")
         if not running.process.is_alive():
             return Health("stopped", "the browser exited")
         # A busy browser is given time, because a restart costs its holder the open pages.
-        self._silences[device.id] += 1
-        hung = self._silences[device.id] >= _SILENT_PINGS
-        return Health("stopped" if hung else "unknown", f"the browser runs, but {silence}")
+        self._failed_pings[device.id] += 1
+        hung = self._failed_pings[device.id] >= _MAX_FAILED_PINGS
+        return Health("stopped" if hung else "unknown", f"the browser runs, but {ping_error}")
 
     async def stop(self, device: Handle) -> Handle:
         with failing_as(f"Stopping browser {device.id}"):
@@ -139,8 +140,8 @@ class WebDriver:
         with failing_as(f"Removing browser {device.id}"):
             self._retired_ports.append(_port_of(device))
             await self._end(device.id, grace_ms=0)
-            if sweeper := self._sweepers.pop(device.id, None):
-                await sweeper
+            if cleanup := self._cleanups.pop(device.id, None):
+                await cleanup
             await asyncio.to_thread(_remove_device, self._folder / device.id)
 
     async def screenshot(self, device: Handle) -> bytes:
@@ -164,32 +165,22 @@ class WebDriver:
 
     async def diagnose(self) -> list[Finding]:
         try:
-            spec = await self._identify()
+            spec = await self._read_spec()
         except SimleaseError as error:
-            return [
-                Finding(
-                    kind="driver",
-                    severity="warning" if self._settings.executable is None else "error",
-                    message=error.message,
-                    hint=error.hint,
-                    platform=self.platform,
-                )
-            ]
+            severity: Severity = "warning" if self._settings.executable is None else "error"
+            return [finding(self.platform, severity, error.message, error.hint)]
         sandbox = ", without its sandbox because the daemon is root" if os.geteuid() == 0 else ""
         message = f"{spec.model} {spec.os_version} runs from {self._executable()}{sandbox}."
-        return [Finding(kind="driver", severity="info", message=message, platform=self.platform)]
+        return [finding(self.platform, "info", message)]
 
     async def inventory(self) -> list[Handle]:
-        spec = self._identified[1] if self._identified else Spec(self.platform, "", "", False)
+        spec = self._cached_spec[1] if self._cached_spec else Spec(self.platform, "", "", False)
         return [Handle(id=name, name=name, spec=spec) for name in self._device_ids()]
 
     async def close(self) -> None:
-        tasks = [*self._watchers.values(), *self._sweepers.values()]
-        for watcher in self._watchers.values():
-            watcher.cancel()
-        self._watchers.clear()
-        self._sweepers.clear()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        cleanups, self._cleanups = self._cleanups.values(), {}
+        await self._watchers.close()
+        await asyncio.gather(*cleanups, return_exceptions=True)
 
     def _executable(self) -> Path:
         return find_browser(self._settings.executable, self._host.home)
@@ -200,12 +191,12 @@ class WebDriver:
     def _device_ids(self) -> list[str]:
         return sorted(path.name for path in self._folder.glob("[!.]*") if path.is_dir())
 
-    async def _identify(self) -> Spec:
+    async def _read_spec(self) -> Spec:
         """Asks the browser for its version again only when its file has changed."""
         executable = self._executable()
         key = (executable, executable.stat().st_ctime_ns)
-        if self._identified is not None and self._identified[0] == key:
-            return self._identified[1]
+        if self._cached_spec is not None and self._cached_spec[0] == key:
+            return self._cached_spec[1]
         what = f"`{executable} --version`"
         try:
             done = await run_tool(
@@ -218,14 +209,14 @@ class WebDriver:
             )
         except SimleaseError as error:
             raise SimleaseError("NO_DRIVER", error.message, hint=INSTALL_HINT) from error
-        said = tail(done.stdout)
-        if not (version := re.search(r"[0-9]+(?:\.[0-9]+){3}", said)):
-            message = f"{what} printed {said[:80]!r}, which is no version of Chrome."
+        printed = tail(done.stdout)
+        if not (version := re.search(r"[0-9]+(?:\.[0-9]+){3}", printed)):
+            message = f"{what} printed {printed[:80]!r}, which is no version of Chrome."
             raise SimleaseError("NO_DRIVER", message, hint=INSTALL_HINT)
         spec = Spec(
-            self.platform, "Chromium" if "Chromium" in said else "Chrome", version[0], False
+            self.platform, "Chromium" if "Chromium" in printed else "Chrome", version[0], False
         )
-        self._identified = (key, spec)
+        self._cached_spec = (key, spec)
         return spec
 
     async def _launch(self, device_id: str, port: int) -> Browser:
@@ -247,7 +238,8 @@ class WebDriver:
                     port = 0
                 else:
                     if port or running.port not in self._retired_ports:
-                        self._watch(device_id, running.process)
+                        self._watchers.cancel(device_id)
+                        self._watchers.watch(device_id, running.process)
                         return running
                 await scope.end(grace_ms=0)
             raise SimleaseError("TOOL_FAILED", "The browser found no port to use on 127.0.0.1.")
@@ -256,23 +248,22 @@ class WebDriver:
             profile.remove_temp()
             raise
         finally:
-            self._sweep(device_id)
+            self._start_cleanup(device_id)
 
     async def _quit(self, device_id: str) -> None:
-        """SIGTERM alone loses the cookies of the last half minute."""
+        """Quit over DevTools, because SIGTERM loses the cookies of the last 30 seconds."""
         if running := self._adopt(device_id):
-            self._watchers.pop(device_id).cancel()
+            self._watchers.cancel(device_id)
             with contextlib.suppress(devtools.DevToolsError, TimeoutError):
                 await devtools.close(running.address, timeout_s=_STOP_GRACE_MS / 1000)
                 await asyncio.wait_for(exited(running.process), _STOP_GRACE_MS / 1000)
 
     async def _end(self, device_id: str, *, grace_ms: int) -> None:
-        if watcher := self._watchers.pop(device_id, None):
-            watcher.cancel()
-        del self._silences[device_id]
+        self._watchers.cancel(device_id)
+        del self._failed_pings[device_id]
         await self._host.ledger.scope(device_id).end(grace_ms=grace_ms)
 
-    async def _silence(self, running: Browser) -> str | None:
+    async def _ping_error(self, running: Browser) -> str | None:
         """Why the browser does not answer, if it does not."""
         try:
             await devtools.ping(running.address, timeout_s=_PING_TIMEOUT_S)
@@ -282,23 +273,15 @@ class WebDriver:
 
     def _adopt(self, device_id: str) -> Browser | None:
         running = browser.find_running(self._host.ledger.scope(device_id), self._profile(device_id))
-        if running is not None and device_id not in self._watchers:
-            self._watch(device_id, running.process)
+        if running is not None:
+            self._watchers.watch(device_id, running.process)
         return running
 
-    def _watch(self, device_id: str, process: ProcessId) -> None:
-        async def alert_on_exit() -> None:
-            await exited(process)
-            self._host.alert(device_id)
+    def _start_cleanup(self, device_id: str) -> None:
+        """Remove the device's old profiles in the background."""
+        former = self._cleanups.get(device_id)
 
-        if former := self._watchers.get(device_id):
-            former.cancel()
-        self._watchers[device_id] = self._tasks.start(alert_on_exit())
-
-    def _sweep(self, device_id: str) -> None:
-        former = self._sweepers.get(device_id)
-
-        async def sweep() -> None:
+        async def remove_old_profiles() -> None:
             if former is not None:
                 await former
             folders: list[Path] = []
@@ -310,7 +293,7 @@ class WebDriver:
                 except OSError as error:
                     _log.warning("cannot remove the old profile %s: %s", folder, error)
 
-        self._sweepers[device_id] = self._tasks.start(sweep())
+        self._cleanups[device_id] = self._tasks.start(remove_old_profiles())
 
 
 def _port_of(device: Handle) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 from simlease.drivers.files import remove_tree, temp_folder
 
 _TEMP_NAME = re.compile(r"simlease-[0-9a-f]{12}")
-# A socket's path holds 103 bytes. Chromium adds about 50 to the 22 of our folder.
+# A socket's path is limited to 103 bytes. Our folder's name takes 22, and Chromium adds about 50.
 _TEMP_BASE_BYTES = 28
 
 
@@ -28,7 +28,7 @@ class Profile:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (self.user_data, self.home / "Downloads"):
             folder.mkdir(parents=True, exist_ok=True)
-        # The lock names a host and a pid; after a rename or a reboot Chromium would obey it.
+        # After a reboot or a change of host name, Chromium may take its old lock for a live one.
         for stale in (self.log, *self.user_data.glob("Singleton*")):
             stale.unlink(missing_ok=True)
         base = temp_folder()

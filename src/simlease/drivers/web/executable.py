@@ -1,4 +1,4 @@
-"""Finds the browser to run."""
+"""Finds the browser's executable."""
 
 import os
 import re
