@@ -17,14 +17,14 @@ from simlease.drivers.android.catalog import pairs
 from simlease.drivers.android.sdk import Image
 from simlease.drivers.ios import devicectl_output, simctl_output
 from simlease.drivers.ios.catalog import pairings
-from simlease.uplink.frames import Garbled, unpack
+from simlease.uplink.frames import ProtocolError, unpack
 
 LONG = 200_000
 DEEP = b'{"a":' * LONG
 
 
 def test_a_batch_that_ends_inside_its_header_is_garbled():
-    with pytest.raises(Garbled, match="cut short"):
+    with pytest.raises(ProtocolError, match="cut short"):
         list(unpack(b"\n\x01\x00"))
 
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from simlease.uplink.frames import Kind, pack
 from simlease.uplink.link import Link
 
-BEAT_SECONDS = 0.1
+HEARTBEAT_SECONDS = 0.1
 HANDSHAKE = (
     b"GET / HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
     b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
@@ -19,7 +19,7 @@ HANDSHAKE = (
 @contextlib.asynccontextmanager
 async def linked(monkeypatch):
     """A raw connection to a link, the reports that it read, and why it ended."""
-    monkeypatch.setattr("simlease.uplink.link.BEAT_SECONDS", BEAT_SECONDS)
+    monkeypatch.setattr("simlease.uplink.link.HEARTBEAT_SECONDS", HEARTBEAT_SECONDS)
     reports, ended = [], asyncio.get_running_loop().create_future()
 
     async def accept(request):
@@ -48,7 +48,7 @@ async def test_a_message_that_takes_many_beats_to_arrive_is_not_silence(monkeypa
         writer.write(struct.pack("!BBHI", 0x82, 0xFE, len(message), 0))
         for start in range(0, len(message), 1000):
             writer.write(message[start : start + 1000])
-            await asyncio.sleep(BEAT_SECONDS / 2)
+            await asyncio.sleep(HEARTBEAT_SECONDS / 2)
         assert await ended == "nothing was heard from the other side"
         assert reports == [bytes(20_000)]
 
@@ -57,5 +57,5 @@ async def test_the_pings_of_a_proxy_do_not_hide_that_the_other_side_is_gone(monk
     async with linked(monkeypatch) as (writer, _, ended):
         while not ended.done():
             writer.write(struct.pack("!BBI", 0x89, 0x80, 0))
-            await asyncio.sleep(BEAT_SECONDS / 2)
+            await asyncio.sleep(HEARTBEAT_SECONDS / 2)
         assert ended.result() == "nothing was heard from the other side"

@@ -10,19 +10,20 @@ from typing import Any, NamedTuple, get_args
 from aiohttp import web
 
 from simlease._version import __version__
+from simlease.api.body import read_chunks
+from simlease.api.call_limiter import CallLimiter, Client
 from simlease.api.connections import Connection
 from simlease.api.console import mount_console
-from simlease.api.office import Office
-from simlease.api.params import read_params, read_upload
+from simlease.api.daemon_operations import DaemonOperations
+from simlease.api.params import read_params
 from simlease.api.replies import (
+    NO_SNIFF,
     PART_BYTES,
     error_reply,
     json_reply,
-    send_in_parts,
     stream_blob,
     stream_frames,
 )
-from simlease.api.scheduler import Client, Scheduler
 from simlease.api.tokens import Tokens
 from simlease.api.tunnel import serve_tunnel
 from simlease.contract import limits
@@ -42,7 +43,7 @@ from simlease.contract.service import LeaseService
 
 
 class Route(NamedTuple):
-    """One that is not in the table of operations. Its handler gets an authorised caller."""
+    """An HTTP route that needs a token. Its handler gets the authorised caller."""
 
     method: str
     path: str
@@ -64,23 +65,24 @@ class Api:
     def __init__(
         self, service: LeaseService, journal: Journal, stopping: Callable[[], bool]
     ) -> None:
-        self.tokens = Tokens(journal)
+        self._tokens = Tokens(journal)
+        self.revocable = self._tokens.revocable
         self.app = web.Application()
         self._journal = journal
         self._stopping = stopping
-        self._scheduler = Scheduler()
+        self._limiter = CallLimiter()
         self.app.router.add_get("/v1/healthz", self._healthz)
         self.app.router.add_get("/v1/readyz", self._readyz)
         mount_console(self.app, HEADERS)
-        office = Office(service, journal, self.tokens)
-        for target, operations in ((service, SERVICE_OPERATIONS), (office, DAEMON_OPERATIONS)):
+        own = DaemonOperations(service, journal, self._tokens)
+        for target, operations in ((service, SERVICE_OPERATIONS), (own, DAEMON_OPERATIONS)):
             for operation in operations:
                 path = operation.path.replace("{name}", "{name:.+}")
                 handler = functools.partial(
-                    self._operate, operation, getattr(target, operation.name)
+                    self._call_operation, operation, getattr(target, operation.name)
                 )
                 self.add(Route(operation.method, path, operation.access, handler, operation.cost))
-        # Tried last, like any route that starts at the root. A middleware would tax every call.
+        # aiohttp tries this catch-all last. A middleware would do the same, but slow every call.
         self.app.router.add_route("*", r"/{path:[\s\S]*}", _unknown_route)
 
     def caller(self, request: web.Request) -> Caller:
@@ -91,7 +93,7 @@ class Api:
         scheme, _, secret = (header or "").partition(" ")
         caller = None
         try:
-            caller = self.tokens.caller(secret.strip() if scheme.lower() == "bearer" else "")
+            caller = self._tokens.caller(secret.strip() if scheme.lower() == "bearer" else "")
             return caller
         finally:
             _connection(request).identify(caller.principal if caller else None)
@@ -105,23 +107,23 @@ class Api:
         # A body of unknown or compressed size may turn out as large as the limit allows.
         size = None if "Content-Encoding" in request.headers else request.content_length
         if size is not None and not _SMALL_BODY_BYTES < size <= limits.BODY_BYTES:
-            return _NOT_COUNTED  # A renewal is never refused, and too large a body is never read.
-        return self._scheduler.receiving(_client(request, caller), size or limits.BODY_BYTES)
+            # A small body may be a renewal, which is never refused. An oversized one is not read.
+            return _NOT_COUNTED
+        return self._limiter.receiving(_client(request, caller), size or limits.BODY_BYTES)
 
-    def listing_turn(
+    def listing_slot(
         self, request: web.Request, caller: Caller
     ) -> contextlib.AbstractAsyncContextManager[None]:
-        """For a listing on a route that was not added with `add`."""
-        return self._scheduler.turn(_client(request, caller), "listing", request.path)
+        """Queue a listing on a route that was not added with `add`."""
+        return self._limiter.slot(_client(request, caller), "listing", request.path)
 
     def refuse_if_stopping(self) -> None:
         if self._stopping():
-            self._journal.admit()  # If a write has failed, whoever's it was, this says why.
+            self._journal.admit()  # If a failed write is the cause, this raises the better error.
             raise SimleaseError("DAEMON_STOPPING", "The daemon is stopping.", hint="Try again.")
 
     async def _healthz(self, request: web.Request) -> web.Response:
-        stopping = self._stopping()
-        return json_reply(m.Ok(not stopping), 503 if stopping else 200, HEADERS)
+        return health_reply(stopping=self._stopping())
 
     async def _readyz(self, request: web.Request) -> web.Response:
         """Unlike healthz, it is 503 on a standby, and as soon as authority is lost."""
@@ -142,29 +144,32 @@ class Api:
                 headers = _ROLE_HEADERS[caller.role]
                 _authorise(caller, route)
                 self.refuse_if_stopping()
-                with self.tokens.revocable(caller):
+                with self.revocable(caller):
                     if route.cost == "quick":
                         return await route.handler(request, caller)
-                    return await self._in_turn(route, name, request, caller)
+                    return await self._handle_limited(route, name, request, caller)
             except Exception as error:
                 return error_reply(error, headers)
 
         self.app.router.add_route(route.method, route.path, handle)
 
-    async def _in_turn(
+    async def _handle_limited(
         self, route: Route, name: str, request: web.Request, caller: Caller
     ) -> web.StreamResponse:
         client = _client(request, caller)
-        async with self._scheduler.turn(client, route.cost, name, request.match_info.get("id", "")):
+        async with self._limiter.slot(client, route.cost, name, request.match_info.get("id", "")):
             self.refuse_if_stopping()
             reply = await route.handler(request, caller)
         body = reply.body if isinstance(reply, web.Response) else None
         if not isinstance(body, bytes) or len(body) <= PART_BYTES:
             return reply
-        with self._scheduler.sending(client, len(body)):
-            return await send_in_parts(request, reply, body)
+        with self._limiter.sending(client, len(body)):
+            blob, timeout = m.Blob.of(body), limits.UNREAD_REPLY_SECONDS
+            return await stream_blob(
+                request, blob, reply.status, reply.headers, write_timeout=timeout
+            )
 
-    async def _operate(
+    async def _call_operation(
         self, operation: Operation, method: Callable[..., Any], request: web.Request, caller: Caller
     ) -> web.StreamResponse:
         headers = _ROLE_HEADERS[caller.role]
@@ -178,14 +183,22 @@ class Api:
             return await stream_frames(request, call(), headers)
         if operation.upgrade:
             return await serve_tunnel(request, call, headers)
-        result = await (call(read_upload(request)) if operation.upload else call())
+        if operation.upload:
+            result = await call(m.Blob(read_chunks(request, None), request.content_length))
+        else:
+            result = await call()
         if operation.result is m.Blob:
-            # A download may be read at any pace, but a slow call holds a turn that others wait for.
-            patience = limits.UNREAD_REPLY_SECONDS if operation.cost == "slow" else None
-            return await stream_blob(request, result, headers, patience)
-        if operation.name == "request_lease":
-            headers = {**headers, "Location": f"{operation.path}/{result.request.id}"}
+            # A download may be read at any pace, but a slow call holds a slot that others wait for.
+            timeout = limits.UNREAD_REPLY_SECONDS if operation.cost == "slow" else None
+            headers = {**headers, "Content-Type": result.media_type, **NO_SNIFF}
+            return await stream_blob(request, result, 200, headers, write_timeout=timeout)
+        if operation.created_id:
+            headers = {**headers, "Location": f"{operation.path}/{operation.created_id(result)}"}
         return json_reply(result, operation.status, headers)
+
+
+def health_reply(*, stopping: bool) -> web.Response:
+    return json_reply(m.Ok(not stopping), 503 if stopping else 200, HEADERS)
 
 
 def is_local(request: web.Request) -> bool:

@@ -16,15 +16,15 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from simlease.api.scheduler import Client, descriptor_limit
+from simlease.api.call_limiter import Client, descriptor_limit
 from simlease.contract import limits
 from simlease.contract.records import LOCAL
 from simlease.system.tasks import Tasks
 
 BACKLOG = 4096
 
-_MOST_ANONYMOUS = 8192
-_MOST_ANONYMOUS_WITH_TLS = 1024
+_MAX_ANONYMOUS = 8192
+_MAX_ANONYMOUS_WITH_TLS = 1024
 _UNFINISHED_HEADS_BYTES = 16 << 20
 _ORDINARY_HEAD_BYTES = 4 << 10
 _UNSENT_BYTES = 256 << 10
@@ -42,19 +42,19 @@ class Connection(web.RequestHandler):
         self.is_local = sock.family == socket.AF_UNIX
         self.pid = _peer_pid(sock) if self.is_local else 0
         self.head_bytes = 0
-        """Of a request whose headers have not all arrived."""
+        """The bytes so far of a request whose headers have not all arrived."""
         self._owner = owner
         self._socket = sock
-        # aiohttp forgets its transport on closing, which never ends if the peer does not read.
+        # Kept for `drop`: aiohttp forgets it on close, which hangs if the peer does not read.
         self._open_transport: asyncio.Transport | None = None
 
     @property
     def is_idle(self) -> bool:
-        """Whether it waits for a request. aiohttp tells in the same way, but not publicly."""
+        """Whether it waits for a request. aiohttp has no public way to ask."""
         return self._waiter is not None and not self._waiter.done()
 
     def identify(self, principal: str | None) -> None:
-        """Say whose token the latest request had. None is for a missing or bad one."""
+        """Record whose token the latest request had. None is for a missing or bad one."""
         if principal != (self.client and self.client.principal) and not self.is_local:
             self._owner.assign(self, Client(principal) if principal else None)
 
@@ -90,10 +90,10 @@ class Connection(web.RequestHandler):
 class Connections:
     def __init__(self) -> None:
         self.server: web.Server | None = None
-        """What answers on connections that are accepted from here on."""
+        """The server for connections that are accepted from now on."""
         self._loop = asyncio.get_running_loop()
         # The last quarter of the descriptors is for hooks, commands, files and the database.
-        self._most = descriptor_limit() * 3 // 4
+        self._max_open = descriptor_limit() * 3 // 4
         self._all: set[Connection] = set()
         self._anonymous: dict[Connection, tuple[float, asyncio.TimerHandle]] = {}
         """Since when each has been waiting, and its timeout. The oldest is first."""
@@ -169,16 +169,16 @@ class Connections:
 
     def _accept(self, listener: socket.socket, tls: TlsSource | None) -> None:
         assert self.server is not None
-        most_anonymous = min(self._most // 2, _MOST_ANONYMOUS_WITH_TLS if tls else _MOST_ANONYMOUS)
-        # A new connection gets some time to show its token, but only so much that a full backlog
-        # of silent ones is worked off within a second.
-        grace = min(most_anonymous / BACKLOG, 1)
+        max_anonymous = min(self._max_open // 2, _MAX_ANONYMOUS_WITH_TLS if tls else _MAX_ANONYMOUS)
+        # A new connection gets time to show its token before it can be dropped. That time is
+        # short enough to clear a full backlog of silent connections within a second.
+        grace = min(max_anonymous / BACKLOG, 1)
         is_tcp = listener.family != socket.AF_UNIX
         # A few at a time, because the descriptor of a dropped connection is closed a little later.
-        for _ in range(min(self._most // 32 + 1, 128)):
-            is_full = is_tcp and len(self._anonymous) >= most_anonymous
-            surplus = self._oldest_anonymous(grace) if is_full else None
-            if is_full and surplus is None:
+        for _ in range(min(self._max_open // 32 + 1, 128)):
+            is_full = is_tcp and len(self._anonymous) >= max_anonymous
+            to_drop = self._oldest_anonymous(grace) if is_full else None
+            if is_full and to_drop is None:
                 self._pause(listener, tls)
                 return
             try:
@@ -188,10 +188,10 @@ class Connections:
             except OSError:  # Out of descriptors or memory, which trying again at once cannot cure.
                 self._pause(listener, tls)
                 return
-            if surplus is None and len(self._all) >= self._most:
-                surplus = self._oldest_anonymous(grace) or self._of_the_largest_client()
-            if surplus is not None:
-                surplus.drop()
+            if to_drop is None and len(self._all) >= self._max_open:
+                to_drop = self._oldest_anonymous(grace) or self._connection_to_evict()
+            if to_drop is not None:
+                to_drop.drop()
             connection = Connection(self, self.server, sock)
             self._all.add(connection)
             self._opening.add(connection)
@@ -218,14 +218,14 @@ class Connections:
             return connection if self._loop.time() - since >= grace else None
         return None
 
-    def _of_the_largest_client(self) -> Connection:
-        """An idle one if it has any. Otherwise its newest, with which the least work is lost."""
+    def _connection_to_evict(self) -> Connection:
+        """Of the client with the most: an idle one, or else the newest, which loses least work."""
         connections = max(self._by_client.values(), key=len, default=None) or self._anonymous
         return next((each for each in connections if each.is_idle), next(reversed(connections)))
 
 
 def _peer_pid(sock: socket.socket) -> int:
-    """0 if the system does not tell."""
+    """0 if the system does not report it."""
     try:
         if sys.platform == "linux":
             answer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from aiohttp import web
 
+from simlease.api.replies import NO_SNIFF
+
 _FOLDER = Path(__file__).with_name("console_files")
 _TYPES = {
     ".html": "text/html",
@@ -22,7 +24,7 @@ _HEADERS = {
     "Cache-Control": "no-cache",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
+    **NO_SNIFF,
 }
 
 

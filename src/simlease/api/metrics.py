@@ -25,7 +25,7 @@ class Metrics:
         self._after = after
         self._reading = asyncio.Lock()
         self._platforms: set[str] = set()
-        self._present: list[Metric] = []
+        self._from_status: list[Metric] = []
         by_platform = ["platform"]
         self._queue_wait = Histogram(
             "simlease_queue_wait_seconds",
@@ -57,17 +57,17 @@ class Metrics:
     async def scrape(self, status: Status, self_fences: int) -> bytes:
         async with self._reading:
             # First, so that the platforms that exist get their labels before any in an event.
-            self._present = [*self._by_platform(status), *_of_daemon(status, self_fences)]
+            self._from_status = [*self._by_platform(status), *_daemon_metrics(status, self_fences)]
             async for self._after, page in read_uses(self._journal, self._after):  # noqa: B020
                 for event, use in page:
                     self._count(event.event, use)
             return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._present
+        yield from self._from_status
         for counted in (self._queue_wait, self._grant, self._rejected, self._ended):
             for metric in counted.collect():
-                # These would date the first scrape, not the start of the count.
+                # `_created` would give the time of the first scrape, not when counting began.
                 metric.samples = [s for s in metric.samples if not s.name.endswith("_created")]
                 yield metric
 
@@ -81,33 +81,33 @@ class Metrics:
                 histogram.labels(self._label(use.platform)).observe(ms / 1000)
 
     def _label(self, platform: str) -> str:
-        """Workers name their own platforms, so a fleet could have any number."""
+        """Caps the number of labels, because workers can name any number of platforms."""
         if len(self._platforms) < _PLATFORMS:
             self._platforms.add(platform)
         return platform if platform in self._platforms else OTHERS
 
     def _by_platform(self, status: Status) -> Iterator[Metric]:
-        room: Tally[str] = Tally()
+        capacity: Tally[str] = Tally()
         for platform, row in status.capacity.items():
             if platform not in _NOT_PLATFORMS:
-                room[self._label(platform)] += row.get("maxRunning", 0)
-        away = {w.id for w in status.workers or () if w.connection != "connected"}
+                capacity[self._label(platform)] += row.get("maxRunning", 0)
+        disconnected = {w.id for w in status.workers or () if w.connection != "connected"}
         leased: Tally[str] = Tally()
         for device in status.devices:
-            if device.worker_id not in away:
+            if device.worker_id not in disconnected:
                 platform = self._label(device.spec.platform)
-                room[platform] += device.physical and device.state != "absent"
+                capacity[platform] += device.physical and device.state != "absent"
                 leased[platform] += device.state == "leased"
         leases = Tally((self._label(lease.platform), lease.state) for lease in status.leases)
         waiting = Tally(self._label(request.spec.platform) for request in status.waiting)
-        platforms = sorted({*self._platforms, *room, *waiting, *(name for name, _ in leases)})
+        platforms = sorted({*self._platforms, *capacity, *waiting, *(name for name, _ in leases)})
         for name, meaning, values in (
-            ("capacity", "Devices that can be leased at once.", room),
+            ("capacity", "Devices that can be leased at once.", capacity),
             ("queue_depth", "Requests that are waiting, for room or for a boot.", waiting),
             (
                 "utilisation_ratio",
                 "Leased devices over capacity.",
-                {p: leased[p] / max(room[p], leased[p], 1) for p in platforms},
+                {p: leased[p] / max(capacity[p], leased[p], 1) for p in platforms},
             ),
         ):
             gauge = GaugeMetricFamily(f"simlease_{name}", meaning, labels=["platform"])
@@ -133,10 +133,10 @@ class _Standby(NamedTuple):
     self_fences: int
 
     def collect(self) -> Iterator[Metric]:
-        return _of_process(self.daemon, self.self_fences, serving=False)
+        return _process_metrics(self.daemon, self.self_fences, serving=False)
 
 
-def _of_process(daemon: DaemonInfo, self_fences: int, *, serving: bool) -> Iterator[Metric]:
+def _process_metrics(daemon: DaemonInfo, self_fences: int, *, serving: bool) -> Iterator[Metric]:
     info = GaugeMetricFamily("simlease_info", "Always 1.", labels=["mode", "version"])
     info.add_metric([daemon.mode, daemon.version], 1)
     yield info
@@ -146,9 +146,9 @@ def _of_process(daemon: DaemonInfo, self_fences: int, *, serving: bool) -> Itera
     )
 
 
-def _of_daemon(status: Status, self_fences: int) -> Iterator[Metric]:
+def _daemon_metrics(status: Status, self_fences: int) -> Iterator[Metric]:
     daemon = status.daemon
-    yield from _of_process(daemon, self_fences, serving=True)
+    yield from _process_metrics(daemon, self_fences, serving=True)
     yield GaugeMetricFamily("simlease_epoch", "Grows with each start or takeover.", daemon.epoch)
     if status.uplink is not None:
         yield GaugeMetricFamily(

@@ -22,7 +22,7 @@ def metrics_reply(body: bytes) -> web.Response:
 def monitoring_routes(
     service: LeaseService, journal: Journal, self_fences: Callable[[], int]
 ) -> list[Route]:
-    # Counters start over with the process. From the history's start, pruning would lower them.
+    # Counters start at zero in each process. Counted over all events, pruning would lower them.
     counted = Metrics(journal, journal.last_seq)
 
     async def metrics(request: web.Request, caller: Caller) -> web.Response:

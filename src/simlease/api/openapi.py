@@ -4,44 +4,19 @@ import functools
 import re
 from collections.abc import Iterator
 from http import HTTPStatus
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 
 from simlease._version import __version__
 from simlease.contract import messages as m
 from simlease.contract.errors import CODES
-from simlease.contract.events import Event
 from simlease.contract.operations import DAEMON_OPERATIONS, ROLES, SERVICE_OPERATIONS, Operation
-from simlease.contract.records import LeaseRequest, Notice, RequestState
 
 Json = dict[str, Any]
 
 _OPERATIONS = (*SERVICE_OPERATIONS, *DAEMON_OPERATIONS)
 _REF = "#/components/schemas/{name}"
-_BYTES: Json = {"application/octet-stream": {}}
-_STREAMS: dict[str, dict[str, type]] = {
-    "watch_request": dict.fromkeys(get_args(RequestState), LeaseRequest),
-    "watch_lease": dict.fromkeys(get_args(Notice.__annotations__["event"]), Notice),
-    "exec": {"output": m.Output, "exit": m.Exit},
-    "follow_events": {"*": Event},
-}
-_OWN_FAILURES = {
-    "catalog": (422,),
-    "request_lease": (409, 410, 422),
-    "cancel_request": (409,),
-    "exec": (409, 422, 504),
-    "attach_process": (501,),
-    "screenshot": (409, 422),
-    "tunnel": (409, 422),
-    "put_file": (413, 422),
-    "add_device": (404, 409, 422, 501, 502),
-    "remove_device": (409, 422, 501, 502),
-    "list_workers": (501,),
-    "drain": (501,),
-    "undrain": (501,),
-    "remove_worker": (409, 501),
-}
 _ERROR: Json = {
     "type": "object",
     "required": ["error"],
@@ -59,7 +34,7 @@ _ERROR: Json = {
 @functools.cache
 def document() -> Json:
     results = {op.result for op in _OPERATIONS} - {None, m.Frame, m.Blob}
-    frames = {shape for stream in _STREAMS.values() for shape in stream.values()}
+    frames = {shape for op in _OPERATIONS for shape in op.events.values()}
     shapes = sorted({m.Ok, *results, *frames}, key=str)
     schemas = msgspec.json.schema_components(shapes, ref_template=_REF)[1]
     paths: dict[str, Json] = dict(_outside_the_table())
@@ -78,7 +53,7 @@ def document() -> Json:
         "paths": paths,
         "components": {
             "schemas": {**schemas, "Error": _ERROR},
-            "responses": {str(status): _failure(status) for status in statuses},
+            "responses": {str(status): _error_response(status) for status in statuses},
             "securitySchemes": {
                 "token": {
                     "type": "http",
@@ -93,11 +68,11 @@ def document() -> Json:
 def _describe(operation: Operation) -> Json:
     fields = _fields(operation.params)
     required = fields.pop("required", [])
-    places = dict.fromkeys(re.findall(r"{(\w+)}", operation.path), "path")
+    locations = dict.fromkeys(re.findall(r"{(\w+)}", operation.path), "path")
     if "idempotencyKey" in fields["properties"]:
-        places["idempotencyKey"] = "header"
+        locations["idempotencyKey"] = "header"
     if operation.method != "POST":
-        places = dict.fromkeys(fields["properties"], "query") | places
+        locations = dict.fromkeys(fields["properties"], "query") | locations
     only = " On the unix socket only." if operation.access == "local" else ""
     described: Json = {
         "operationId": operation.name,
@@ -106,33 +81,33 @@ def _describe(operation: Operation) -> Json:
         "tags": [operation.path.split("/")[2]],
         "parameters": [
             {
-                "name": "Idempotency-Key" if place == "header" else name,
-                "in": place,
+                "name": "Idempotency-Key" if location == "header" else name,
+                "in": location,
                 "required": name in required,
                 "schema": _never_null(fields["properties"].pop(name)),
             }
-            for name, place in places.items()
+            for name, location in locations.items()
         ],
-        "responses": {str(operation.status): _success(operation), **_failures(operation)},
+        "responses": {str(operation.status): _success(operation), **_errors_of(operation)},
     }
     if operation.method == "POST" and fields["properties"]:
-        needed = [name for name in required if name not in places]
+        needed = [name for name in required if name not in locations]
         content = {"application/json": {"schema": {**fields, "required": needed}}}
         described["requestBody"] = {"required": bool(needed), "content": content}
     elif operation.upload and not operation.upgrade:
-        described["requestBody"] = {"content": _BYTES}
+        described["requestBody"] = {"content": {m.BYTES: {}}}
     return described
 
 
 def _fields(params: type[m.Params]) -> Json:
     schema = msgspec.json.schema(params)["$defs"][params.__name__]
-    # Only Python's `$` needs telling that a last newline is not the end.
+    # Remove `(?!\n)`, which patterns need only because Python's `$` matches before a newline.
     fields: Json = msgspec.json.decode(msgspec.json.encode(schema).replace(rb"(?!\\n)", b""))
     return fields
 
 
 def _never_null(schema: Json) -> Json:
-    """A URL or a header says null by leaving the parameter out."""
+    """In a URL or a header, null is expressed by leaving the parameter out."""
     choices: list[Json] = schema.get("anyOf", [schema])
     return next(choice for choice in choices if choice.get("type") != "null")
 
@@ -143,54 +118,53 @@ def _success(operation: Operation) -> Json:
     if operation.result is None:
         return {"description": "Done."}
     if operation.result is m.Blob:
-        content = {"image/png": {}} if operation.name == "screenshot" else _BYTES
-        return {"description": "The bytes.", "content": content}
+        return {"description": "The bytes.", "content": {operation.media_type: {}}}
     if operation.result is m.Frame:
-        events = {name: _ref(shape.__name__) for name, shape in _STREAMS[operation.name].items()}
+        events = {name: _ref(shape.__name__) for name, shape in operation.events.items()}
         return {
             "description": "Server-sent events. `x-events` gives each one's data, by its name.",
             "content": {"text/event-stream": {"x-events": {**events, "error": _ref("Error")}}},
         }
     reply = _json(HTTPStatus(operation.status).phrase, operation.result.__name__)
-    if operation.name == "request_lease":
+    if operation.created_id:
         reply["headers"] = _header("Location")
     return reply
 
 
-def _failures(operation: Operation) -> Json:
-    statuses = {400, 401, 403, 429, 500, 503, *_OWN_FAILURES.get(operation.name, ())}
+def _errors_of(operation: Operation) -> Json:
+    statuses = {400, 401, 403, 429, 500, 503, *operation.errors}
     if "{id}" in operation.path:
         statuses.add(404)
     if "/leases/{id}" in operation.path:
         statuses |= {410, 502}
     if operation.method == "POST":
         statuses |= {413, 415}
-    return _failing(*sorted(statuses))
+    return _error_refs(*sorted(statuses))
 
 
 def _outside_the_table() -> Iterator[tuple[str, Json]]:
     text = {"description": "Prometheus metrics.", "content": {"text/plain": {}}}
     this = {"description": "This document.", "content": {"application/json": {}}}
-    for path, name, is_open, responses in (
+    for path, name, is_public, responses in (
         (
             "/v1/healthz",
             "healthz",
             True,
             {"200": _json("Up.", "Ok"), "503": _json("Stopping.", "Ok")},
         ),
-        ("/v1/readyz", "readyz", True, {"200": _json("Serving.", "Ok"), **_failing(503)}),
-        ("/v1/openapi.json", "openapi", False, {"200": this, **_failing(401, 403, 429, 503)}),
-        ("/metrics", "metrics", False, {"200": text, **_failing(401, 403, 429, 500, 503)}),
+        ("/v1/readyz", "readyz", True, {"200": _json("Serving.", "Ok"), **_error_refs(503)}),
+        ("/v1/openapi.json", "openapi", False, {"200": this, **_error_refs(401, 403, 429, 503)}),
+        ("/metrics", "metrics", False, {"200": text, **_error_refs(401, 403, 429, 500, 503)}),
     ):
         described = {"operationId": name, "tags": ["daemon"], "responses": responses}
-        yield path, {"get": {**described, **({"security": []} if is_open else {})}}
+        yield path, {"get": {**described, **({"security": []} if is_public else {})}}
 
 
-def _failing(*statuses: int) -> Json:
+def _error_refs(*statuses: int) -> Json:
     return {str(status): {"$ref": f"#/components/responses/{status}"} for status in statuses}
 
 
-def _failure(status: int) -> Json:
+def _error_response(status: int) -> Json:
     reply = _json(", ".join(code for code, row in CODES.items() if row[0] == status), "Error")
     if header := {401: "WWW-Authenticate", 429: "Retry-After", 503: "Retry-After"}.get(status):
         reply["headers"] = _header(header)

@@ -2,16 +2,17 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import msgspec
 from aiohttp import web
 
-from simlease.contract import limits
 from simlease.contract.errors import presentable
 from simlease.contract.messages import Blob, Frame, Frames
 
 PART_BYTES = 64 << 10
+UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+NO_SNIFF = {"X-Content-Type-Options": "nosniff"}
 
 _KEEPALIVE_SECONDS = 15
 _encode = msgspec.json.Encoder().encode
@@ -41,7 +42,7 @@ async def stream_frames(
         first = await anext(frames)
         response = web.StreamResponse(headers=headers)
         response.content_type = "text/event-stream"
-        response.headers.update({"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+        response.headers.update(UNBUFFERED)
         with contextlib.suppress(ConnectionError):
             await response.prepare(request)
             keepalive = asyncio.create_task(_keep_alive(response))
@@ -61,50 +62,50 @@ async def stream_frames(
 
 
 async def stream_blob(
-    request: web.Request, blob: Blob, headers: Mapping[str, str], patience: float | None
+    request: web.Request,
+    blob: Blob,
+    status: int,
+    headers: Mapping[str, str],
+    *,
+    write_timeout: float | None = None,
+    on_sent: Callable[[], None] | None = None,
 ) -> web.StreamResponse:
-    """`patience` is how many seconds the caller may go without reading."""
+    """A caller that reads nothing for `write_timeout` seconds is disconnected."""
     async with contextlib.aclosing(blob.chunks) as chunks:
-        first = await anext(chunks, b"")
-        response = web.StreamResponse(headers=headers)
-        response.content_type, response.content_length = blob.media_type, blob.size
-        response.headers["X-Content-Type-Options"] = "nosniff"
+        first = await anext(chunks, b"")  # Before the status, so that it can still be an error.
+        response = web.StreamResponse(status=status, headers=headers)
+        response.content_length, sent = blob.size, len(first)
         try:
             await response.prepare(request)
-            await _write(response, first, patience)
-            async for chunk in chunks:
-                await _write(response, chunk, patience)
+            await _write(response, first, write_timeout)
+            # Stop at the size: a caller that has every byte may hang up before the chunks end.
+            while sent != blob.size and (chunk := await anext(chunks, None)) is not None:
+                sent += len(chunk)
+                await _write(response, chunk, write_timeout)
+            if on_sent is not None:
+                on_sent()
+            await anext(chunks, None)
+        except ConnectionError:
+            abort_reply(request)
         except Exception as error:
-            if not isinstance(error, ConnectionError):
-                presentable(error)
-            # The status has been sent, so a broken connection is the only way left to say it.
-            if request.transport is not None:
-                request.transport.abort()
+            presentable(error)  # This logs it, if it is unexpected.
+            abort_reply(request)
         return response
 
 
-async def send_in_parts(
-    request: web.Request, reply: web.StreamResponse, body: bytes
-) -> web.StreamResponse:
-    """Returns when the caller has taken nearly all of `body`, or has been cut off."""
-    response = web.StreamResponse(status=reply.status, headers=reply.headers)
-    response.content_length = len(body)
-    try:
-        await response.prepare(request)
-        await _write(response, body, limits.UNREAD_REPLY_SECONDS)
-    except ConnectionError:
-        if request.transport is not None:
-            request.transport.abort()
-    return response
+def abort_reply(request: web.Request) -> None:
+    """Once the status has been sent, breaking the connection is the only way to signal failure."""
+    if request.transport is not None:
+        request.transport.abort()
 
 
-async def _write(response: web.StreamResponse, data: bytes, patience: float | None) -> None:
-    if patience is None:
+async def _write(response: web.StreamResponse, data: bytes, seconds: float | None) -> None:
+    if seconds is None:
         await response.write(data)
         return
     try:
         for start in range(0, len(data), PART_BYTES):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(seconds):
                 await response.write(data[start : start + PART_BYTES])
     except TimeoutError:
         raise ConnectionAbortedError("the caller stopped reading") from None

@@ -1,10 +1,10 @@
-"""What a gateway answers while another one serves. It has no tokens, so it knows no caller."""
+"""What a gateway answers while another one serves. It has no tokens to check callers by."""
 
 from collections.abc import Callable
 
 from aiohttp import web
 
-from simlease.api.app import HEADERS, is_local
+from simlease.api.app import HEADERS, health_reply, is_local
 from simlease.api.metrics import scrape_standby
 from simlease.api.monitoring import metrics_reply
 from simlease.api.replies import error_reply, json_reply
@@ -20,9 +20,9 @@ def standby_app(
     async def answer(request: web.Request) -> web.Response:
         route = request.method, request.path
         if route == ("GET", "/v1/healthz"):
-            return json_reply(m.Ok(not stopping()), 503 if stopping() else 200, HEADERS)
+            return health_reply(stopping=stopping())
         if route == ("GET", "/metrics"):
-            # Anyone may read this, so it tells only of the process and nothing of the fleet.
+            # Anyone may read this, so it describes only the process and not the fleet.
             return metrics_reply(scrape_standby(report.describe(), self_fences()))
         if route == ("GET", "/v1/status") and is_local(request):
             status = Status(

@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from simlease.api.params import bad_request, read_duration
 from simlease.api.usage import ENDINGS, OTHERS, Use, read_uses
 from simlease.contract import limits
 from simlease.contract import messages as m
-from simlease.contract.durations import parse_duration
-from simlease.contract.errors import SimleaseError
 from simlease.contract.events import Event
 from simlease.contract.journal import Journal
 from simlease.contract.records import Status
@@ -19,7 +18,7 @@ _MINUTE = 60_000
 _STEPS = tuple(minutes * _MINUTE for minutes in (1, 5, 15, 60, 360, 1_440, 10_080))
 _POINTS = 100
 _ROWS = 100
-_LEASES_PER_TURN = 100
+_LEASES_PER_YIELD = 100
 _NAMES_TRACKED = 20_000
 _COUNTED = {"lease.requested": "requests", "lease.granted": "granted", "lease.rejected": "rejected"}
 _LOST = {"expired": "expired", "device-lost": "lost"}
@@ -56,7 +55,7 @@ class _Tally:
 
 
 class _Group:
-    """Tallies by name. `run` makes a requester for each lease, so names are many."""
+    """Tallies by name. The names are capped, because `run` makes a new requester for each lease."""
 
     def __init__(self) -> None:
         self._named: dict[str, _Tally] = {}
@@ -88,13 +87,13 @@ class _Sums:
     def add(self, event: Event, use: Use) -> None:
         at, name = event.timestamp, event.event
         if name in ENDINGS:
-            self.hold(use, at - use.held_ms, at)
+            self.add_held_time(use, at - use.held_ms, at)
         if not self.start <= at < self.end:
             return
         counted = _LOST.get(use.reason or "") if name in ENDINGS else _COUNTED.get(name)
         if counted:
             self.series[(at - self.start) // self.step][counted] += 1
-        # Three figures keep the memory bounded, however many grants there are.
+        # Rounding to three significant digits bounds the memory, however many grants there are.
         wait = use.waits and round(use.waits[1], 3 - len(str(use.waits[1])))
         for tally in self._tallies(use):
             if counted:
@@ -102,7 +101,7 @@ class _Sums:
             if wait is not None:
                 tally.waits[wait] += 1
 
-    def hold(self, use: Use, start: int, end: int) -> None:
+    def add_held_time(self, use: Use, start: int, end: int) -> None:
         start, end = max(start, self.start), min(end, self.end)
         if start < end:
             for tally in self._tallies(use):
@@ -120,19 +119,16 @@ class _Sums:
 
 
 def window(params: m.ReadStats, now: int) -> tuple[int, int]:
-    """Its start, and the first moment after it."""
+    """The start (inclusive) and end (exclusive) of the period that `params` ask for."""
     if params.since is not None and params.start is not None:
-        raise _bad("`since` and `from` both say where to start; give one of them.")
+        raise bad_request("`since` and `from` both say where to start; give one of them.")
     end = now + 1 if params.end is None else min(params.end, now + 1)
-    try:
-        length = parse_duration(params.since or "24h")
-    except ValueError as error:
-        raise _bad(f"`since`: {error}.") from None
+    length = read_duration("since", params.since or "24h")
     start = max(end - length, 0) if params.start is None else params.start
     if start >= end:
-        raise _bad("The window is empty; it must start before `to`, and in the past.")
+        raise bad_request("The window is empty; it must start before `to`, and in the past.")
     if end - start > limits.DURATION_MS:
-        raise _bad("The window is over the limit of 365d; start it later.")
+        raise bad_request("The window is over the limit of 365d; start it later.")
     return start, end
 
 
@@ -141,7 +137,7 @@ async def read_stats(journal: Journal, status: Status, start: int, end: int, now
     held = {lease.id: lease for lease in status.leases}
     kept_from = next((event.timestamp for event in journal.history(limit=1)), now)
     first = journal.history(since=start, limit=1)
-    # On past the window's end, since a lease says how long it was held only when it ends.
+    # Read past the window's end, because only a lease's last event says how long it was held.
     async for _, page in read_uses(journal, first[0].seq - 1 if first else journal.last_seq):
         for event, use in page:
             sums.add(event, use)
@@ -149,9 +145,11 @@ async def read_stats(journal: Journal, status: Status, start: int, end: int, now
             if lease and event.event in ENDINGS and event.timestamp >= lease.granted_at:
                 del held[lease.id]  # It has ended since the status was taken.
     for count, lease in enumerate(held.values()):
-        if count % _LEASES_PER_TURN == 0:
+        if count % _LEASES_PER_YIELD == 0:
             await asyncio.sleep(0)
-        sums.hold(Use(lease.platform, lease.requester_id, lease.worker_id), lease.granted_at, now)
+        sums.add_held_time(
+            Use(lease.platform, lease.requester_id, lease.worker_id), lease.granted_at, now
+        )
     return m.Stats(
         window=m.Window(start, end, sums.step, kept_from, partial=start < kept_from),
         totals=sums.total.row("all"),
@@ -165,7 +163,3 @@ async def read_stats(journal: Journal, status: Status, start: int, end: int, now
             for n, at in enumerate(sums.series)
         ],
     )
-
-
-def _bad(message: str) -> SimleaseError:
-    return SimleaseError("BAD_REQUEST", message)

@@ -19,7 +19,7 @@ class StoredToken(Record, frozen=True):
 
 
 class _Revocable:
-    """Not a generator, which would cost every call several times as much."""
+    """Every call enters this, so it is a class: `contextmanager` is several times slower."""
 
     def __init__(self, calls: set[asyncio.Task[object]], expires_at: int | None) -> None:
         task = asyncio.current_task()
@@ -58,7 +58,7 @@ class Tokens:
         return Caller(token.id, token.label or token.id, token.role, "token")
 
     def revocable(self, caller: Caller) -> "_Revocable":
-        """The end of the caller's token cancels the current task, and so ends a long call."""
+        """Cancel the current task if the caller's token is revoked or expires during the block."""
         calls = self._calls.setdefault(caller.principal, set())
         return _Revocable(calls, self._expiries.get(caller.principal))
 
@@ -78,8 +78,8 @@ class Tokens:
             self._expiries[token.id] = token.expires_at
         stored = StoredToken(token, _digest(secret))
         self._by_digest[stored.digest] = token
-        fact = PendingEvent("token.created", {"tokenId": token.id, "role": token.role})
-        self._journal.commit([Change("token", token.id, stored, params.ttl_ms)], [fact])
+        event = PendingEvent("token.created", {"tokenId": token.id, "role": token.role})
+        self._journal.commit([Change("token", token.id, stored, params.ttl_ms)], [event])
         await self._journal.settled()
         return m.NewToken(secret, token)
 
@@ -95,8 +95,8 @@ class Tokens:
         if digest is not None:
             del self._by_digest[digest]
             self._expiries.pop(token_id, None)
-            fact = PendingEvent("token.revoked", {"tokenId": token_id})
-            self._journal.commit([Change("token", token_id, None)], [fact])
+            event = PendingEvent("token.revoked", {"tokenId": token_id})
+            self._journal.commit([Change("token", token_id, None)], [event])
             for task in self._calls.pop(token_id, set()) - {asyncio.current_task()}:
                 task.cancel()
         await self._journal.settled()

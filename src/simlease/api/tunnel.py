@@ -36,7 +36,7 @@ async def serve_tunnel(
                 await incoming.put(message.data)
 
     async def keep_alive() -> None:
-        # A pong asks for no answer, so a holder that is only slow is not cut off.
+        # A pong and not a ping: it needs no answer, so a slow holder is not disconnected.
         while True:
             await asyncio.sleep(_KEEPALIVE_SECONDS)
             await ws.pong()

@@ -36,7 +36,7 @@ class Use(Record, frozen=True):
 
     @property
     def waits(self) -> tuple[int, int] | None:
-        """In the queue, and in all. A gateway goes by its own `request.granted`, which has both."""
+        """Time queued, and total wait. None for a grant that the gateway also logged."""
         if self.queued_ms is None or self.waited_ms is None or (self.dispatched and self.worker_id):
             return None
         return self.queued_ms, self.waited_ms
@@ -45,7 +45,7 @@ class Use(Record, frozen=True):
 async def read_uses(
     journal: Journal, after: int
 ) -> AsyncIterator[tuple[int, list[tuple[Event, Use]]]]:
-    """Pages up to the present, each with the seq that it reaches. Other tasks run between them."""
+    """Pages of events up to now, each with its last seq. Other tasks run between pages."""
     last = journal.last_seq
     while after < last:
         through = min(after + _PAGE, last)
@@ -58,5 +58,5 @@ async def read_uses(
 def _use(event: Event) -> Use:
     try:
         return msgspec.convert(event.payload, Use)
-    except msgspec.ValidationError:  # A faulty worker's.
+    except msgspec.ValidationError:  # A faulty worker sent it.
         return Use()

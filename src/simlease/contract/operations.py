@@ -1,10 +1,22 @@
 """The one table of operations. Each is a route under /v1 and a method of the same name."""
 
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from simlease.contract import messages as m
-from simlease.contract.records import Caller, Catalog, Device, LeaseFile, Role, Status
+from simlease.contract.events import Event
+from simlease.contract.records import (
+    Caller,
+    Catalog,
+    Device,
+    LeaseFile,
+    LeaseRequest,
+    Notice,
+    RequestState,
+    Role,
+    Status,
+)
 
 Access = Literal["read", "hold", "inspect", "operate", "local", "join"]
 
@@ -52,6 +64,12 @@ class Operation(NamedTuple):
     scope: Scope = "daemon"
     media_type: str = m.BYTES
     """The type of a `Blob` result. A gateway uses this, whatever its worker says."""
+    errors: Sequence[int] = ()
+    """For OpenAPI: the error statuses beyond those that every route of its shape can answer."""
+    events: Mapping[str, type] = {}
+    """For OpenAPI: the type of each event's data in a `Frame` result, by the event's name."""
+    created_id: Callable[[Any], str] | None = None
+    """Finds the id of what was created in the result, for the `Location` header."""
 
     @property
     def method(self) -> str:
@@ -72,45 +90,60 @@ _download = partial(Operation, cost="download")
 _listing = partial(Operation, cost="listing")
 _slow = partial(Operation, cost="slow")
 
+_REQUEST_EVENTS = dict.fromkeys(get_args(RequestState), LeaseRequest)
+_LEASE_EVENTS = dict.fromkeys(get_args(Notice.__annotations__["event"]), Notice)
+
+# The formatter would give each argument of a long row its own line.
+# fmt: off
 _OF_THE_DAEMON = _with_scope(
     "daemon",
     _listing("status", "GET /status", "read", m.Params, Status),
-    _listing("catalog", "GET /catalog", "read", m.ByPlatform, Catalog),
-    _quick("request_lease", "POST /lease-requests", "hold", m.AskForLease, m.OneRequest, 201),
+    _listing("catalog", "GET /catalog", "read", m.ByPlatform, Catalog, errors=[422]),
+    _quick("request_lease", "POST /lease-requests", "hold", m.AskForLease, m.OneRequest, 201,
+           errors=[409, 410, 422], created_id=lambda result: result.request.id),
     _listing("list_requests", "GET /lease-requests", "inspect", m.Params, m.Requests),
     _stream("poll_request", "GET /lease-requests/{id}", "read", m.PollRequest, m.OneRequest),
-    _stream("watch_request", "GET /lease-requests/{id}/events", "read", m.ById, m.Frame),
-    _quick("cancel_request", "DELETE /lease-requests/{id}", "hold", m.ById, None, 204),
+    _stream("watch_request", "GET /lease-requests/{id}/events", "read", m.ById, m.Frame,
+            events=_REQUEST_EVENTS),
+    _quick("cancel_request", "DELETE /lease-requests/{id}", "hold", m.ById, None, 204,
+           errors=[409]),
     _listing("list_leases", "GET /leases", "read", m.Params, m.Leases),
     _slow("release_all", "DELETE /leases", "operate", m.Params, m.ReleasedAll),
-    _quick("attach_process", "POST /leases/{id}/processes", "local", m.AttachProcess, None, 204),
+    _quick("attach_process", "POST /leases/{id}/processes", "local", m.AttachProcess, None, 204,
+           errors=[501]),
     _listing("list_devices", "GET /devices", "inspect", m.Params, m.Devices),
-    _quick("drain", "POST /workers/{id}/drain", "operate", m.ById, m.Drained),
-    _quick("undrain", "DELETE /workers/{id}/drain", "operate", m.ById, m.Drained),
-    _quick("remove_worker", "DELETE /workers/{id}", "operate", m.ById, m.Removed),
+    _quick("drain", "POST /workers/{id}/drain", "operate", m.ById, m.Drained, errors=[501]),
+    _quick("undrain", "DELETE /workers/{id}/drain", "operate", m.ById, m.Drained, errors=[501]),
+    _quick("remove_worker", "DELETE /workers/{id}", "operate", m.ById, m.Removed,
+           errors=[409, 501]),
     _slow("nuke", "POST /nuke", "operate", m.Nuke, m.Nuked),
 )
 _OF_ONE_LEASE = _with_scope(
     "lease",
     _quick("get_lease", "GET /leases/{id}", "read", m.ById, m.OneLease),
     _quick("renew", "POST /leases/{id}/renew", "hold", m.Renew, m.Renewed),
-    _stream("watch_lease", "GET /leases/{id}/events", "read", m.ById, m.Frame),
+    _stream("watch_lease", "GET /leases/{id}/events", "read", m.ById, m.Frame,
+            events=_LEASE_EVENTS),
     _quick("release", "DELETE /leases/{id}", "hold", m.ById, m.Released, 202),
-    _stream("exec", "POST /leases/{id}/exec", "hold", m.Exec, m.Frame),
-    _slow(
-        "screenshot", "GET /leases/{id}/screenshot", "hold", m.ById, m.Blob, media_type="image/png"
-    ),
-    _stream("tunnel", "GET /leases/{id}/tunnel", "hold", m.ById, m.Blob, 101, True, True),
+    _stream("exec", "POST /leases/{id}/exec", "hold", m.Exec, m.Frame,
+            errors=[409, 422, 504], events={"output": m.Output, "exit": m.Exit}),
+    _slow("screenshot", "GET /leases/{id}/screenshot", "hold", m.ById, m.Blob,
+          media_type="image/png", errors=[409, 422]),
+    _stream("tunnel", "GET /leases/{id}/tunnel", "hold", m.ById, m.Blob, 101, True, True,
+            errors=[409, 422]),
     _listing("list_files", "GET /leases/{id}/files", "hold", m.ById, m.Files),
-    _stream("put_file", "PUT /leases/{id}/files/{name}", "hold", m.PutFile, LeaseFile, 201, True),
+    _stream("put_file", "PUT /leases/{id}/files/{name}", "hold", m.PutFile, LeaseFile, 201, True,
+            errors=[413, 422]),
     _download("get_file", "GET /leases/{id}/files/{name}", "hold", m.ByFile, m.Blob),
     _slow("delete_file", "DELETE /leases/{id}/files/{name}", "hold", m.ByFile, None, 204),
 )
 _OF_ALL_WORKERS = _with_scope(
     "workers",
-    _slow("add_device", "POST /devices", "operate", m.Enrol, Device, 201),
-    _slow("remove_device", "DELETE /devices/{id}", "operate", m.ById, Device),
-    _listing("list_workers", "GET /workers", "inspect", m.Params, m.Workers),
+    _slow("add_device", "POST /devices", "operate", m.Enrol, Device, 201,
+          errors=[404, 409, 422, 501, 502]),
+    _slow("remove_device", "DELETE /devices/{id}", "operate", m.ById, Device,
+          errors=[409, 422, 501, 502]),
+    _listing("list_workers", "GET /workers", "inspect", m.Params, m.Workers, errors=[501]),
     _slow("doctor", "POST /doctor", "operate", m.Diagnose, m.Findings),
     _slow("cleanup", "POST /cleanup", "operate", m.CleanUp, m.CleanedUp),
 )
@@ -125,6 +158,8 @@ DAEMON_OPERATIONS = (
     _quick("revoke_token", "DELETE /tokens/{id}", "operate", m.ById, m.Revoked),
     _listing("stats", "GET /stats", "inspect", m.ReadStats, m.Stats),
     _listing("read_events", "GET /events", "inspect", m.ReadEvents, m.Events),
-    _stream("follow_events", "GET /events/stream", "inspect", m.FollowEvents, m.Frame),
+    _stream("follow_events", "GET /events/stream", "inspect", m.FollowEvents, m.Frame,
+            events={"*": Event}),
 )
 """Answered by the API itself, in the same way whatever service is behind it."""
+# fmt: on

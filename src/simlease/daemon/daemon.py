@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from simlease.agent_device.front.routes import Door, Front
+from simlease.agent_device.front.routes import Front
 from simlease.api.app import Api
 from simlease.api.monitoring import monitoring_routes
 from simlease.api.standby import standby_app
@@ -118,18 +118,9 @@ class Daemon:
         self, running: Running, journal: Journal, until: Callable[[], Awaitable[object]]
     ) -> None:
         api = Api(running.service, journal, self._is_stopping)
-        for route in monitoring_routes(running.service, journal, self._fences):
+        for route in (*monitoring_routes(running.service, journal, self._fences), *running.routes):
             api.add(route)
-        for route in running.routes:
-            api.add(route)
-        door = Door(
-            api.caller,
-            api.refuse_if_stopping,
-            api.tokens.revocable,
-            reading_body=api.reading_body,
-            listing_turn=api.listing_turn,
-        )
-        front = Front(running.service, running.host_link, door, self._settings)
+        front = Front(running.service, running.host_link, api, self._settings)
         front.mount(api.app)
         await self._answer_with(api.app)
         gc.freeze()  # What is loaded by now stays, so no collection need look at it again.

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from simlease.agent_device.host import AgentDeviceHost
-from simlease.api.scheduler import scheduled
+from simlease.api.call_limiter import limited
 from simlease.config.settings import Settings
 from simlease.contract.service import DaemonReport
 from simlease.daemon.parts import Running
@@ -57,7 +57,7 @@ async def running_worker(
             await journal.settled()  # A join token binds to the key, so that must be stored first.
             label = joined.label or host_name()
             urls, pins = _listed(joined.url), _listed(joined.pin)
-            member = UplinkSession(runtime, scheduled(worker), link)
+            member = UplinkSession(runtime, limited(worker), link)
             tasks.start(Dialler(member, urls, pins, joined.token or "", label).run())
         yield Running(worker, link)
     finally:

@@ -26,7 +26,7 @@ from simlease.runtime.engine import Engine
 from simlease.system.clocks import ListeningClock
 from simlease.system.tasks import Tasks
 from simlease.uplink.calls import Remote, decode_report
-from simlease.uplink.frames import MAX_MESSAGE_BYTES, Garbled
+from simlease.uplink.frames import MAX_MESSAGE_BYTES, ProtocolError
 from simlease.uplink.link import Link
 
 _log = logging.getLogger(__name__)
@@ -145,7 +145,7 @@ class Uplinks:
                 self._fleet.reported(worker_id, connection.number, report, now, former)
         except SimleaseError as error:
             _log.warning("worker %s loses its link: %s", worker_id, error)
-            raise Garbled(str(error)) from None
+            raise ProtocolError(str(error)) from None
         if first:
             connection.start(self._sync_events(worker_id, connection))
 

@@ -13,8 +13,8 @@ from simlease.contract.errors import SimleaseError, presentable, worker_unreacha
 from simlease.contract.fleet import UPLINK_OPERATIONS, Handlers, Report
 from simlease.contract.records import Caller, Record
 from simlease.uplink.channel import Channel
+from simlease.uplink.fair_queue import Share
 from simlease.uplink.frames import SMALL_BYTES, Kind
-from simlease.uplink.lanes import Share
 from simlease.uplink.link import Link
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ _ANSWER_SECONDS = 120
 _URGENT = frozenset(("renew", "release", "dispatch", "abandon", "list_workers"))
 """These go ahead of all other calls, and so do their answers. Both are always small."""
 _OUTPUT_CHARS = 64 << 10
-"""JSON takes up to six bytes for each, and a 0.1.0 gateway accepts 1 MiB in a frame."""
+"""JSON takes up to six bytes for a character, and a 0.1.0 gateway accepts 1 MiB in a frame."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -36,7 +36,7 @@ class _Call(Record, frozen=True):
     caller: Caller
     params: msgspec.Raw
     size: int | None = None
-    """Of the body, if there is one and it is known."""
+    """The size of the body, if there is one and it is known."""
 
 
 class _Head(Record, frozen=True):
@@ -67,13 +67,13 @@ class Remote:
         body: m.Blob | None = None,
     ) -> T:
         async with (
-            self._turn_for(params),
+            self._renewal_lock(params),
             _Exchange(self.link, name, caller, params, body) as exchange,
         ):
             return decode((await exchange.answer())[1], shape)
 
-    def _turn_for(self, params: m.Params) -> contextlib.AbstractAsyncContextManager[None]:
-        """A lease's renewals cross one at a time: they are urgent, so no window holds them back."""
+    def _renewal_lock(self, params: m.Params) -> contextlib.AbstractAsyncContextManager[None]:
+        """Send a lease's renewals one at a time. They are urgent, so no window limits them."""
         if isinstance(params, m.Renew):
             return self._renewing.setdefault(params.id, asyncio.Lock())
         return contextlib.nullcontext()
@@ -115,7 +115,7 @@ class Remote:
 
 
 async def _chunks(exchange: "_Exchange", promised: int | None) -> AsyncGenerator[bytes, None]:
-    """The first is empty. Once that is taken, closing them closes the exchange."""
+    """Yields an empty chunk first. After it, closing the generator closes the exchange."""
     async with exchange:
         yield b""
         size = 0
@@ -179,15 +179,15 @@ class _Exchange:
             self._channel.fail(error)
 
     def _extend_deadline(self) -> None:
-        """A body or a large answer may take any time, so each piece of it has the deadline."""
+        """A body or a large answer may take any time, so each piece restarts the deadline."""
         if self._deadline is not None:
             self._deadline.cancel()
             self._set_deadline()
 
     def _set_deadline(self) -> None:
-        self._deadline = asyncio.get_running_loop().call_later(_ANSWER_SECONDS, self._give_up)
+        self._deadline = asyncio.get_running_loop().call_later(_ANSWER_SECONDS, self._time_out)
 
-    def _give_up(self) -> None:
+    def _time_out(self) -> None:
         self._channel.fail(worker_unreachable())
 
 
@@ -262,7 +262,7 @@ async def _answer(methods: Handlers, channel: Channel, call: _Call) -> bytes:
 
 
 def _pieces(data: object, channel: Channel) -> Iterator[object]:
-    """A command's output is cut to suit the link, so that its reader sees it as it crosses."""
+    """A command's output is cut to suit the link, so that its reader gets it piece by piece."""
     if not isinstance(data, m.Output):
         yield data
         return

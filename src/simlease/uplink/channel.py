@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable
 
 from simlease.system.tasks import wake
 from simlease.uplink import frames
-from simlease.uplink.frames import Frame, Garbled, Kind
-from simlease.uplink.lanes import Lane, Share
+from simlease.uplink.fair_queue import SendQueue, Share
+from simlease.uplink.frames import Frame, Kind, ProtocolError
 from simlease.uplink.outbox import Outbox
 
 
@@ -17,18 +17,18 @@ class Channel:
     def __init__(self, number: int, outbox: Outbox) -> None:
         self.number = number
         self.finished = False
-        """The worker has said its last word, or the link is gone."""
+        """The worker has sent DONE or FAIL, or the link is gone."""
         self.on_progress: Callable[[], None] | None = None
         """Called when a piece of a body is written, or a piece of a large frame crosses."""
         self._outbox = outbox
-        self._lane: Lane | None = None
+        self._queue: SendQueue | None = None
         self._inbox: deque[Frame] = deque()
         # Futures, made only when someone waits: every relayed call makes two channels.
         self._arrived: asyncio.Future[None] | None = None
         self._credited: asyncio.Future[None] | None = None
-        self._may_send = self._may_receive = frames.WINDOW_BYTES
+        self._send_credit = self._receive_credit = frames.WINDOW_BYTES
         self._consumed = 0
-        self._signals = 0
+        self._control_frames = 0
         self._failure: Exception | None = None
 
     @property
@@ -38,13 +38,13 @@ class Channel:
 
     def use_share(self, share: Share) -> None:
         """Send as bulk data from here on. Until then, the channel's frames are urgent."""
-        self._lane = Lane(self.number, share)
+        self._queue = SendQueue(self.number, share)
 
     def post(self, kind: Kind, payload: bytes = b"") -> None:
-        if self._lane is None:
+        if self._queue is None:
             self._outbox.post(frames.pack(kind, self.number, payload))
         else:
-            self._outbox.post_bulk(self._lane, kind, payload)
+            self._outbox.post_bulk(self._queue, kind, payload)
 
     async def send(self, data: bytes) -> None:
         """One message, which arrives whole. Waits while the reader or the link is behind."""
@@ -61,21 +61,21 @@ class Channel:
                 start = end
 
     async def _wait_for_room(self) -> None:
-        lane = self._lane
-        assert lane is not None, "only bulk channels carry data"
+        queue = self._queue
+        assert queue is not None, "only bulk channels carry data"
         while self._failure is None:
-            if self._may_send <= 0:
+            if self._send_credit <= 0:
                 self._credited = asyncio.get_running_loop().create_future()
                 await self._credited
-            elif self._outbox.is_full(lane):
-                lane.shrunk = asyncio.get_running_loop().create_future()
-                await lane.shrunk
+            elif self._outbox.is_full(queue):
+                queue.shrunk = asyncio.get_running_loop().create_future()
+                await queue.shrunk
             else:
                 return
         raise self._failure
 
     def _post_data(self, data: bytes) -> None:
-        self._may_send -= len(data) + frames.DATA_OVERHEAD
+        self._send_credit -= len(data) + frames.DATA_OVERHEAD
         self.post(Kind.DATA, data)
 
     async def receive(self) -> Frame:
@@ -91,7 +91,7 @@ class Channel:
             if self._consumed >= frames.WINDOW_BYTES // 4 and not self.finished:
                 credit = frames.pack_credit(self._consumed)
                 self._outbox.post(frames.pack(Kind.CREDIT, self.number, credit))
-                self._may_receive += self._consumed
+                self._receive_credit += self._consumed
                 self._consumed = 0
         return frame
 
@@ -101,19 +101,19 @@ class Channel:
 
     def deliver(self, frame: Frame) -> None:
         if frame.kind == Kind.CREDIT:
-            self._may_send = min(
-                self._may_send + frames.unpack_credit(frame.payload), frames.WINDOW_BYTES
+            self._send_credit = min(
+                self._send_credit + frames.unpack_credit(frame.payload), frames.WINDOW_BYTES
             )
             wake(self._credited)
             return
         if frame.kind == Kind.DATA:
-            if self._may_receive <= 0 or len(frame.payload) > frames.MAX_DATA_BYTES:
-                raise Garbled("data was sent without credit")
-            self._may_receive -= len(frame.payload) + frames.DATA_OVERHEAD
+            if self._receive_credit <= 0 or len(frame.payload) > frames.MAX_DATA_BYTES:
+                raise ProtocolError("data was sent without credit")
+            self._receive_credit -= len(frame.payload) + frames.DATA_OVERHEAD
         else:
-            self._signals += 1
-            if self._signals > 2:
-                raise Garbled("a call was answered too often")
+            self._control_frames += 1
+            if self._control_frames > 2:
+                raise ProtocolError("a call was answered too often")
             self.finished = frame.kind in (Kind.DONE, Kind.FAIL)
         self._inbox.append(frame)
         wake(self._arrived)

@@ -26,12 +26,12 @@ from simlease.uplink.link import Link
 _log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 5
-_FIRST_PAUSE_SECONDS = 0.05
-# A gateway that is restarting or failing over is back within a minute, and should not wait.
-_EAGER_MS = 60_000
-_EAGER_PAUSE_SECONDS = 0.8
-_LONGEST_PAUSE_SECONDS = 10
-_STEADY_MS = 2_000
+_FIRST_BACKOFF_SECONDS = 0.05
+# A gateway that is restarting or failing over is back within a minute, so retry fast then.
+_FAST_RETRY_MS = 60_000
+_FAST_BACKOFF_SECONDS = 0.8
+_MAX_BACKOFF_SECONDS = 10
+_STABLE_LINK_MS = 2_000
 
 
 class _Pinned(aiohttp.Fingerprint):
@@ -56,56 +56,56 @@ class _Refused(Exception):
 class Dialler:
     def __init__(
         self,
-        member: fleet.UplinkWorker,
+        worker: fleet.UplinkWorker,
         urls: Sequence[str],
         pins: Sequence[str],
         token: str,
         label: str,
     ) -> None:
-        self._member = member
+        self._worker = worker
         self._urls = urls
         self._routes = {url: Routes(parse_url(url, websocket=True), os.environ) for url in urls}
         self._tls = _Pinned(pins) if pins else True
         self._headers = {
             "Authorization": f"Bearer {token}",
-            fleet.KEY_HEADER: member.key,
+            fleet.KEY_HEADER: worker.key,
             fleet.INSTANCE_HEADER: new_id("run"),
             fleet.LABEL_HEADER: quote(label),
         }
         self._epochs: dict[str, int] = {}
-        self._said: dict[str, str] = {}
+        self._last_logged: dict[str, str] = {}
 
     async def run(self) -> None:
-        pause, lost_at = _FIRST_PAUSE_SECONDS, elapsed_ms()
+        backoff, lost_at = _FIRST_BACKOFF_SECONDS, elapsed_ms()
         timeout = aiohttp.ClientTimeout(total=None)
         async with aiohttp.ClientSession(timeout=timeout, middlewares=[_no_redirects]) as session:
             while True:
                 for url in self._urls:
-                    if await self._try(session, url) >= _STEADY_MS:
-                        pause, lost_at = _FIRST_PAUSE_SECONDS, elapsed_ms()
-                await asyncio.sleep(pause * random.uniform(0.5, 1))
-                eager = elapsed_ms() - lost_at < _EAGER_MS
-                pause = min(2 * pause, _EAGER_PAUSE_SECONDS if eager else _LONGEST_PAUSE_SECONDS)
+                    if await self._run_link(session, url) >= _STABLE_LINK_MS:
+                        backoff, lost_at = _FIRST_BACKOFF_SECONDS, elapsed_ms()
+                await asyncio.sleep(backoff * random.uniform(0.5, 1))
+                fast = elapsed_ms() - lost_at < _FAST_RETRY_MS
+                backoff = min(2 * backoff, _FAST_BACKOFF_SECONDS if fast else _MAX_BACKOFF_SECONDS)
 
-    async def _try(self, session: aiohttp.ClientSession, url: str) -> int:
+    async def _run_link(self, session: aiohttp.ClientSession, url: str) -> int:
         """Returns how long the link lasted."""
         lasted = 0
         try:
             ws = await self._connect(session, url)
             try:
-                gateway_id = await self._welcome(ws)
+                gateway_id = await self._read_welcome(ws)
                 _log.info("linked to the gateway at %s", url)
-                self._said.clear()
+                self._last_logged.clear()
                 began = elapsed_ms()
                 why = await self._serve(ws, gateway_id)
                 lasted = elapsed_ms() - began
             finally:
-                await hang_up(ws)
+                await disconnect(ws)
         except (aiohttp.ClientError, OSError, _Refused, SimleaseError) as error:
             why = _explain(error)
-        self._member.disconnected(f"{url}: {why}")
-        if self._said.get(url) != why:
-            self._said[url] = why
+        self._worker.disconnected(f"{url}: {why}")
+        if self._last_logged.get(url) != why:
+            self._last_logged[url] = why
             _log.info("no link to the gateway at %s: %s", url, why)
         return lasted
 
@@ -137,7 +137,7 @@ class Dialler:
                 return ws
         raise _Refused(routes.explain(failures))
 
-    async def _welcome(self, ws: aiohttp.ClientWebSocketResponse) -> str:
+    async def _read_welcome(self, ws: aiohttp.ClientWebSocketResponse) -> str:
         async with asyncio.timeout(_CONNECT_SECONDS):
             message = await ws.receive()
         try:
@@ -157,7 +157,7 @@ class Dialler:
         def send(report: fleet.Report) -> None:
             link.post_report(msgspec.json.encode(report))
 
-        async with self._member.connected(gateway_id, send) as methods:
+        async with self._worker.connected(gateway_id, send) as methods:
             return await link.run(serve=functools.partial(answer_call, methods))
 
 
@@ -176,8 +176,8 @@ async def _no_redirects(
     return response
 
 
-async def hang_up(ws: aiohttp.ClientWebSocketResponse) -> None:
-    """With no closing handshake, which a dead link would never answer."""
+async def disconnect(ws: aiohttp.ClientWebSocketResponse) -> None:
+    """Close with no closing handshake, which a dead link would never answer."""
     if (tcp := ws.get_extra_info("socket")) is not None:
         with contextlib.suppress(OSError), socket.fromfd(tcp.fileno(), tcp.family, tcp.type) as own:
             own.shutdown(socket.SHUT_RDWR)
@@ -187,7 +187,7 @@ async def hang_up(ws: aiohttp.ClientWebSocketResponse) -> None:
 
 
 def _explain(error: Exception) -> str:
-    """Never the error's own text for a handshake, which would show the request's headers."""
+    """A handshake error's own text is never used, because it would show the request's headers."""
     if isinstance(error, aiohttp.ClientHttpProxyError):
         fix = "; check the user and password in its URL" if error.status in (401, 407) else ""
         return f"it answered HTTP {error.status}{fix}"

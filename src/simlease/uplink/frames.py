@@ -21,7 +21,7 @@ CHUNK_BYTES = 256 << 10
 MAX_DATA_BYTES = 8 << 20
 """A 0.1.0 worker may send a whole pipe's 1 MiB of output as one frame, at six bytes for each."""
 MAX_HELD_BYTES = 128 << 20
-"""Of large calls and answers that wait to be written, and so of those that have partly arrived."""
+"""The limit on large calls and answers that wait to be written, or have partly arrived."""
 WINDOW_BYTES = 1 << 20
 DATA_OVERHEAD = 256
 """Charged for every DATA frame, so that credit bounds their number too."""
@@ -58,8 +58,8 @@ class Kind(IntEnum):
     """Says how long after the start of the link a MARK arrived."""
 
 
-class Garbled(Exception):
-    """The other side broke the protocol, which costs it the link."""
+class ProtocolError(Exception):
+    """The other side broke the protocol, so the link is closed."""
 
 
 class Frame(NamedTuple):
@@ -84,9 +84,9 @@ def unpack(message: bytes) -> Iterator[Frame]:
         yield _frame(message, 0, len(message))
         return
     if len(message) > MAX_BATCH_BYTES:
-        raise Garbled("a batch is too large")
+        raise ProtocolError("a batch is too large")
     if len(message) < _HEADER.size:
-        raise Garbled("a frame is cut short")
+        raise ProtocolError("a frame is cut short")
     end = _HEADER.size
     while end < len(message):
         start = end + _LENGTH.size
@@ -96,7 +96,7 @@ def unpack(message: bytes) -> Iterator[Frame]:
 
 def _frame(message: bytes, start: int, end: int) -> Frame:
     if not start + _HEADER.size <= end <= len(message):
-        raise Garbled("a frame is cut short")
+        raise ProtocolError("a frame is cut short")
     kind, channel = _HEADER.unpack_from(message, start)
     return Frame(kind, channel, message[start + _HEADER.size : end])
 
@@ -107,7 +107,7 @@ def pack_ack(mark: int, seconds: float) -> bytes:
 
 def unpack_ack(payload: bytes) -> float:
     if len(payload) < _MICROSECONDS.size:
-        raise Garbled("an acknowledgement has no time")
+        raise ProtocolError("an acknowledgement has no time")
     return int(_MICROSECONDS.unpack_from(payload)[0]) / 1e6
 
 
@@ -117,5 +117,5 @@ def pack_credit(amount: int) -> bytes:
 
 def unpack_credit(payload: bytes) -> int:
     if len(payload) < _CREDIT.size:
-        raise Garbled("a credit frame has no amount")
+        raise ProtocolError("a credit frame has no amount")
     return int(_CREDIT.unpack_from(payload)[0])

@@ -11,20 +11,20 @@ from simlease.contract.errors import worker_unreachable
 from simlease.system.tasks import Tasks
 from simlease.uplink import frames, tcp
 from simlease.uplink.channel import Channel
-from simlease.uplink.frames import Frame, Garbled, Kind
-from simlease.uplink.lanes import Share
+from simlease.uplink.fair_queue import Share
+from simlease.uplink.frames import Frame, Kind, ProtocolError
 from simlease.uplink.outbox import Outbox, overloaded
 
 _log = logging.getLogger(__name__)
 
-# Counted in beats, not read from a clock, so that time asleep is not taken for silence.
-BEAT_SECONDS = 3.5
-_SILENT_BEATS = 3
+# Silence is counted in heartbeats and not by a clock, so that time asleep does not count.
+HEARTBEAT_SECONDS = 3.5
+_MAX_SILENT_HEARTBEATS = 3
 _PROGRESS_BYTES = 512
-"""In one beat. Fewer could be the keepalives of a proxy whose other side is gone."""
+"""Fewer bytes in one heartbeat could be the keepalives of a proxy whose other side is gone."""
 _MAX_CALLS = 20_000
 _MAX_URGENT_CALLS = 30_000
-"""Counted together with the others, which therefore cannot use up the room for renewals."""
+"""Above `_MAX_CALLS`, so that other calls cannot use up the room for renewals."""
 _MAX_PARTS_BYTES = frames.MAX_HELD_BYTES + (32 << 20)  # The rest is for parts of DATA.
 _FOR_A_CHANNEL = (Kind.HEAD, Kind.DATA, Kind.END, Kind.DONE, Kind.FAIL, Kind.CREDIT)
 _MAY_HAVE_PARTS = (Kind.CALL, Kind.HEAD, Kind.DATA, Kind.DONE, Kind.FAIL)
@@ -59,9 +59,9 @@ class Link:
         self._serving: dict[int, asyncio.Task[None]] = {}
         self._tasks = Tasks()
         self._opened = 0
-        self._silent_beats = 0
-        self._ending: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._beat_timer: asyncio.TimerHandle | None = None
+        self._silent_heartbeats = 0
+        self._closed: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._heartbeat_timer: asyncio.TimerHandle | None = None
         self._began = asyncio.get_running_loop().time()
         self._tcp = sock.get_extra_info("socket")
         self._bytes_received = tcp.bytes_received(self._tcp)
@@ -72,22 +72,24 @@ class Link:
         self, *, serve: Serve | None = None, on_report: Callable[[bytes], None] | None = None
     ) -> str:
         """Returns why the link ended, once no call of it is running any more."""
-        self._tasks.start(self._ending_link(self._read(serve, on_report)))
-        self._tasks.start(self._ending_link(self._write()))
-        self._beat_timer = asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
+        self._tasks.start(self._close_after(self._read(serve, on_report)))
+        self._tasks.start(self._close_after(self._write()))
+        self._heartbeat_timer = asyncio.get_running_loop().call_later(
+            HEARTBEAT_SECONDS, self._heartbeat
+        )
         try:
-            return await asyncio.shield(self._ending)
+            return await asyncio.shield(self._closed)
         finally:
             self.close("it was shut down")
             await self._tasks.close()
 
     def close(self, why: str) -> None:
         """At once: nothing that is still on its way is read, and every call fails."""
-        if self._ending.done():
+        if self._closed.done():
             return
-        self._ending.set_result(why)
-        if self._beat_timer is not None:
-            self._beat_timer.cancel()
+        self._closed.set_result(why)
+        if self._heartbeat_timer is not None:
+            self._heartbeat_timer.cancel()
         self._tasks.cancel()
         self._outbox.close()
         self._parts.clear()
@@ -100,7 +102,7 @@ class Link:
 
     def open(self, call: bytes, share: Share | None = None) -> Channel:
         """A call with no `share` is urgent. The caller must `release` the channel."""
-        if self._ending.done():
+        if self._closed.done():
             raise worker_unreachable()
         if self._outbox.busy or len(self._channels) >= (_MAX_CALLS if share else _MAX_URGENT_CALLS):
             raise overloaded()
@@ -110,7 +112,7 @@ class Link:
             channel.use_share(share)
         channel.post(Kind.CALL, call)
         self._channels[channel.number] = channel
-        if self._ending.done():  # This call was the one that overflowed the outbox.
+        if self._closed.done():  # This call was the one that overflowed the outbox.
             channel.fail(worker_unreachable())
         return channel
 
@@ -122,7 +124,7 @@ class Link:
                 self._outbox.post(frames.pack(Kind.CANCEL, channel.number))
 
     def end_on_failure(self, task: asyncio.Task[None]) -> None:
-        """A done callback. Whatever a peer provokes in a task costs its link, not the daemon."""
+        """A done callback. An exception that a peer provokes ends its link, not the daemon."""
         if not task.cancelled() and (error := task.exception()):
             self._failed(error)
 
@@ -130,11 +132,11 @@ class Link:
         _log.error("a link failed unexpectedly", exc_info=error)
         self.close(f"it failed unexpectedly ({type(error).__name__})")
 
-    async def _ending_link(self, work: Coroutine[Any, Any, None]) -> None:
+    async def _close_after(self, work: Coroutine[Any, Any, None]) -> None:
         why = "the connection was closed"
         try:
             await work
-        except Garbled as error:
+        except ProtocolError as error:
             why = f"the other side broke the protocol: {error}"
         except OSError as error:
             why = f"the connection failed: {error}"
@@ -151,24 +153,24 @@ class Link:
 
     async def _read(self, serve: Serve | None, on_report: Callable[[bytes], None] | None) -> None:
         async for message in self._socket:
-            if self._ending.done():
+            if self._closed.done():
                 return
             if message.type == WSMsgType.BINARY:
-                self._silent_beats = 0
+                self._silent_heartbeats = 0
                 self._dispatch(message.data, serve, on_report)
             elif message.type == WSMsgType.PONG:
-                self._outbox.ponged(bytes(message.data))
+                self._outbox.on_pong(bytes(message.data))
             elif message.type == WSMsgType.PING:
                 await self._socket.pong(message.data)
             else:
                 return
-            del message  # An idle link keeps no large frame alive.
+            del message  # Or an idle link would keep its last large frame in memory.
 
     def _dispatch(
         self, message: bytes, serve: Serve | None, on_report: Callable[[bytes], None] | None
     ) -> None:
         for frame in frames.unpack(message):
-            if self._ending.done():
+            if self._closed.done():
                 return
             kind, number, payload = frame
             if number in self._parts and kind in _MAY_HAVE_PARTS:
@@ -191,12 +193,12 @@ class Link:
             elif kind == Kind.ACK:
                 self._outbox.acknowledged(number, frames.unpack_ack(payload))
             elif kind == Kind.PING and payload == frames.PACES:
-                self._outbox.peer_paces()
+                self._outbox.on_peer_paces()
 
     def _accept(self, frame: Frame, serve: Serve) -> None:
         number = frame.channel
         if number in self._channels or len(self._channels) >= 2 * _MAX_CALLS:
-            raise Garbled("a channel was opened twice, or too many are open")
+            raise ProtocolError("a channel was opened twice, or too many are open")
         channel = self._channels[number] = Channel(number, self._outbox)
 
         def forget(task: asyncio.Task[None]) -> None:
@@ -216,7 +218,7 @@ class Link:
         self._parts.setdefault(number, bytearray()).extend(payload)
         self._parts_bytes += len(payload)
         if self._parts_bytes > _MAX_PARTS_BYTES or len(self._parts) > 2 * _MAX_CALLS:
-            raise Garbled("too many frames were begun and not finished")
+            raise ProtocolError("too many frames were begun and not finished")
         self._progress(number)
 
     def _take_parts(self, number: int) -> bytes | bytearray:
@@ -228,14 +230,16 @@ class Link:
         if (channel := self._channels.get(number)) and channel.on_progress is not None:
             channel.on_progress()
 
-    def _beat(self) -> None:
-        # On a slow link one large message can take many beats, and its bytes are not silence.
+    def _heartbeat(self) -> None:
+        # On a slow link one large message can span many heartbeats, so count bytes too.
         before, self._bytes_received = self._bytes_received, tcp.bytes_received(self._tcp)
         if self._bytes_received - before >= _PROGRESS_BYTES:
-            self._silent_beats = 0
-        self._silent_beats += 1
-        if self._silent_beats > _SILENT_BEATS:
+            self._silent_heartbeats = 0
+        self._silent_heartbeats += 1
+        if self._silent_heartbeats > _MAX_SILENT_HEARTBEATS:
             self.close("nothing was heard from the other side")
             return
         self._outbox.post(frames.pack(Kind.PING, 0))
-        self._beat_timer = asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
+        self._heartbeat_timer = asyncio.get_running_loop().call_later(
+            HEARTBEAT_SECONDS, self._heartbeat
+        )

@@ -18,7 +18,7 @@ def limit_unsent(tcp: Any) -> None:
 
 
 def bytes_received(tcp: Any) -> int:
-    """So far, including those of a message that is not yet whole. 0 if it cannot be told."""
+    """The total so far, including any message that has partly arrived. 0 if it is unknown."""
     try:
         info = tcp.getsockopt(socket.IPPROTO_TCP, _INFO, _OFFSET + 8)
     except (OSError, AttributeError, ValueError):

@@ -41,7 +41,7 @@ class Window:
     def __init__(self) -> None:
         self.size = _INITIAL_BYTES
         self.piece_bytes = min(_INITIAL_BYTES // _PIECES, CHUNK_BYTES)
-        """How much one sender may write before the next has its turn."""
+        """How much one sender may write before the next one does."""
         self._round_trip = 0.0
         self._in_flight = 0
         self._unmarked = 0
@@ -51,9 +51,9 @@ class Window:
         self._measured = self._last_used = -math.inf
 
     def has_room(self, now: float) -> bool:
-        """If not, an acknowledgement is due."""
+        """Whether more may be sent. If not, an acknowledgement is on its way."""
         if not self._marks and now - self._last_used > _IDLE_SECONDS:
-            # The link may have become slower since the window was last put to the test.
+            # The link may have become slower since the window was last filled.
             self._resize(min(self.size, _INITIAL_BYTES))
         period = _MEASURE_SECONDS if self.size > _MIN_BYTES else _MEASURE_SECONDS_AT_MIN
         if now - self._measured > period:

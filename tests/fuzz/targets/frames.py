@@ -4,7 +4,7 @@ import io
 
 from fuzz.harness import Target
 
-from simlease.uplink.frames import MAX_BATCH_BYTES, Garbled, Kind, pack, pack_batch, unpack
+from simlease.uplink.frames import MAX_BATCH_BYTES, Kind, ProtocolError, pack, pack_batch, unpack
 
 
 def reference(message):
@@ -26,7 +26,7 @@ def reference(message):
 def read(message):
     try:
         return [(kind, channel, bytes(payload)) for kind, channel, payload in unpack(message)]
-    except Garbled:
+    except ProtocolError:
         return None
 
 

@@ -15,12 +15,18 @@ from aiohttp import web
 from fuzz.harness import Target, lines_of, pieces, run_watched
 from fuzz.hosting import DAEMON_TOKEN, LEASES, Hosting
 
-from simlease.agent_device.front.routes import Door, Front
+from simlease.agent_device.front.routes import Front
 from simlease.config.settings import Settings
 from simlease.contract.records import Caller
 
 AGENT = Caller("tok_1", "agent", "agent", "token")
-DOOR = Door(lambda _: AGENT, lambda: None, lambda _: contextlib.nullcontext())
+AUTH = SimpleNamespace(
+    caller=lambda _: AGENT,
+    refuse_if_stopping=lambda: None,
+    **dict.fromkeys(
+        ("revocable", "reading_body", "listing_slot"), lambda *_: contextlib.nullcontext()
+    ),
+)
 HEAD = b"POST /v1/agent-device/rpc HTTP/1.1\r\nHost: a\r\nConnection: close\r\n"
 HOST_PATHS = ("saveScript", "baseline", "stepsFile", "iosSimulatorDeviceSet")
 
@@ -37,7 +43,7 @@ class Wire(asyncio.Transport):
 
 async def post(hosting, body):
     """The reply's status and body."""
-    front, app, wire = Front(hosting, hosting, DOOR, Settings()), web.Application(), Wire()
+    front, app, wire = Front(hosting, hosting, AUTH, Settings()), web.Application(), Wire()
     front.mount(app)
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()

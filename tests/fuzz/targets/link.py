@@ -140,7 +140,7 @@ def call(channel, name, params, **more):
 
 TARGET = Target(
     check,
-    covers=["uplink.link", "uplink.channel", "uplink.calls", "uplink.lanes", "uplink.window"],
+    covers=["uplink.link", "uplink.channel", "uplink.calls", "uplink.fair_queue", "uplink.window"],
     seeds=[
         b'9 1 \0\1\0\0\n6 1 {"name":"f","size":2}\n1 0 {}\n0 0',
         b'3 2 {"size":2,"mediaType":"image/png","status":200,"headers":{"a":"b"}}\n4 2 ab\n6 2',

@@ -181,7 +181,7 @@ class Api:
 
     def __init__(self, service, journal, stopping):
         self.service, self.stopping, self._journal = service, stopping, journal
-        self.app = self.router = self.tokens = self
+        self.app = self.router = self
         self.uplink = self.front_rpc = None
 
     def add(self, route):
@@ -208,7 +208,7 @@ class Api:
     def reading_body(self, request, caller):
         return contextlib.nullcontext()
 
-    listing_turn = reading_body
+    listing_slot = reading_body
 
     def refuse_if_stopping(self):
         if self.stopping():

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from simlease.api.body import BodyError
 from simlease.config.agent_device import AGENT_DEVICE_VERSION
 from simlease.contract.errors import presentable
 
@@ -77,6 +78,8 @@ def refusal_of(failure: Exception, session: object = None) -> Refusal:
 
 def _translated(failure: Exception) -> Refusal:
     error = presentable(failure)
+    if isinstance(error, BodyError):
+        return invalid(error.message, error.status)
     if error.code == "WORKER_UNREACHABLE":
         return unreachable()
     if error.code == "LEASE_ENDED":

@@ -10,13 +10,13 @@ import contextlib
 from aiohttp import web
 
 from simlease.agent_device.front.rpc import Json, encode
+from simlease.api.replies import UNBUFFERED, abort_reply
 from simlease.system.tasks import Tasks
 
 NDJSON = "application/x-ndjson"
 JSON = "application/json"
 
 _INTERVAL_SECONDS = 5
-_UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 
 def last_line(envelope: Json) -> bytes:
@@ -80,14 +80,13 @@ class KeptAliveReply:
     def break_off(self) -> web.StreamResponse:
         """For a reply that has started and cannot be finished."""
         assert self._response is not None
-        if self._request.transport is not None:
-            self._request.transport.abort()
+        abort_reply(self._request)
         return self._response
 
     def _headers(self) -> dict[str, str]:
         if self.streamed:
-            return {"Content-Type": NDJSON, **_UNBUFFERED}
-        return {"Content-Type": JSON, **(_UNBUFFERED if self.started else {})}
+            return {"Content-Type": NDJSON, **UNBUFFERED}
+        return {"Content-Type": JSON, **(UNBUFFERED if self.started else {})}
 
     async def _write(self, data: bytes | bytearray) -> None:
         if self._response is None:

@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from simlease.agent_device.front.errors import refusal_of
-from simlease.agent_device.front.keepalive import JSON, NDJSON, KeptAliveReply
+from simlease.agent_device.front.keepalive import NDJSON, KeptAliveReply
 from simlease.agent_device.front.rpc import Json, dig, encode, parsed
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import Blob
@@ -15,13 +14,8 @@ from simlease.contract.messages import Blob
 WHOLE_BYTES = 8 << 20
 """The longest reply, or line of a stream, that is read before it is passed on."""
 
-_RETURNED = ("content-type", "content-disposition", "range", "x-upload-offset")
 _LAST_LINE = re.compile(rb'\{"type": ?"response"')
 _ENDED = b'"endedLeases"'
-
-
-def json_reply(value: object, status: int = 200) -> web.Response:
-    return web.Response(body=encode(value), status=status, headers={"Content-Type": JSON})
 
 
 def is_stream(blob: Blob) -> bool:
@@ -79,39 +73,3 @@ async def pass_rpc(
         await ending(dig(last, "response") if streamed else last)
         held = bytearray(encode(last) + b"\n")
     return await reply.end(held)
-
-
-async def pass_bytes(
-    request: web.Request, blob: Blob, passed: Callable[[], None]
-) -> web.StreamResponse:
-    """`passed` is called once all of it has been sent."""
-    async with contextlib.aclosing(blob.chunks) as chunks:
-        first = await anext(chunks, b"")
-        headers = {name: blob.headers[name] for name in _RETURNED if name in blob.headers}
-        response = web.StreamResponse(status=blob.status, headers=headers)
-        response.content_length = blob.size
-        response.headers["X-Content-Type-Options"] = "nosniff"
-        sent = len(first)
-        try:
-            await response.prepare(request)
-            await response.write(first)
-            # A caller that has every byte may hang up before the chunks say that they are over.
-            while sent != blob.size and (chunk := await anext(chunks, None)) is not None:
-                sent += len(chunk)
-                await response.write(chunk)
-            passed()
-            await anext(chunks, None)
-        except Exception as failure:
-            return _break_off(request, response, failure)
-        return response
-
-
-def _break_off(
-    request: web.Request, response: web.StreamResponse, failure: Exception
-) -> web.StreamResponse:
-    """The status has been sent, so a broken connection is the only way left to say it."""
-    if not isinstance(failure, ConnectionError):
-        refusal_of(failure)
-    if request.transport is not None:
-        request.transport.abort()
-    return response

@@ -1,9 +1,8 @@
 """The routes under /v1/agent-device."""
 
-import contextlib
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Protocol
 
 from aiohttp import web
 
@@ -12,10 +11,11 @@ from simlease.agent_device.front.allocate import allocate
 from simlease.agent_device.front.entries import Entry
 from simlease.agent_device.front.keepalive import KeptAliveReply
 from simlease.agent_device.front.leases import Leases
-from simlease.agent_device.front.replies import json_reply, pass_rpc
+from simlease.agent_device.front.replies import pass_rpc
 from simlease.agent_device.front.rpc import Json, Rpc, dig, lease_id_of, part, read_rpc
 from simlease.agent_device.front.shards import is_sharded, run_sharded
 from simlease.agent_device.front.transfers import PREFIX, transfer
+from simlease.api.replies import json_reply
 from simlease.config.settings import Settings
 from simlease.config.urls import parse_url
 from simlease.contract.hosting import HostLink
@@ -27,27 +27,27 @@ _RPC_PROTOCOL = 2
 _INSTANCE_HEADER = "x-agent-device-instance"
 
 
-def _unlimited(request: web.Request, caller: Caller) -> contextlib.nullcontext[None]:
-    return contextlib.nullcontext()
+class AuthHooks(Protocol):
+    """The checks that the API makes on its own routes. `api.app.Api` implements them."""
 
+    def caller(self, request: web.Request) -> Caller: ...
 
-class Door(NamedTuple):
-    """The checks that the API makes on its own routes."""
+    def refuse_if_stopping(self) -> None: ...
 
-    caller: Callable[[web.Request], Caller]
-    refuse_if_stopping: Callable[[], None]
-    revocable: Callable[[Caller], contextlib.AbstractContextManager[None]]
-    reading_body: Callable[[web.Request, Caller], contextlib.AbstractContextManager[None]] = (
-        _unlimited
-    )
-    listing_turn: Callable[[web.Request, Caller], contextlib.AbstractAsyncContextManager[None]] = (
-        _unlimited
-    )
+    def revocable(self, caller: Caller) -> AbstractContextManager[None]: ...
+
+    def reading_body(
+        self, request: web.Request, caller: Caller
+    ) -> AbstractContextManager[None]: ...
+
+    def listing_slot(
+        self, request: web.Request, caller: Caller
+    ) -> AbstractAsyncContextManager[None]: ...
 
 
 class Front:
     def __init__(
-        self, service: LeaseService, link: HostLink, door: Door, settings: Settings
+        self, service: LeaseService, link: HostLink, auth: AuthHooks, settings: Settings
     ) -> None:
         self._leases = Leases(
             service,
@@ -55,7 +55,7 @@ class Front:
             hold_ms=settings.agent_device.hold_ms,
             max_ttl_ms=settings.lease.max_ttl_ms,
         )
-        self._door = door
+        self._auth = auth
         self._enabled = settings.agent_device.enabled
         public_url = settings.http.public_url
         self._public_url = parse_url(public_url) if public_url else None
@@ -72,14 +72,14 @@ class Front:
     async def _health(self, request: web.Request) -> web.Response:
         """Always 200: on anything else the CLI hides the reason, and sends nothing more."""
         about = {"service": "simlease", "instanceId": self._instance}
-        return json_reply({"ok": True, "rpcProtocolVersion": _RPC_PROTOCOL, **about})
+        return json_reply({"ok": True, "rpcProtocolVersion": _RPC_PROTOCOL, **about}, 200, {})
 
     async def _rpc(self, request: web.Request) -> web.StreamResponse:
         rpc, reply = None, KeptAliveReply(request, self._leases.tasks)
         try:
             caller = self._admit(request)
-            with self._door.revocable(caller):
-                with self._door.reading_body(request, caller):
+            with self._auth.revocable(caller):
+                with self._auth.reading_body(request, caller):
                     rpc = await read_rpc(request)
                 kind = rpc.kind
                 reply.streamed = kind == "command" and rpc.wants_progress
@@ -105,7 +105,7 @@ class Front:
         reply = KeptAliveReply(request, self._leases.tasks)
         try:
             caller = self._admit(request)
-            with self._door.revocable(caller):
+            with self._auth.revocable(caller):
                 return await transfer(self._leases, request, reply, caller, self._public_url)
         except Exception as failure:
             refusal = errors.refusal_of(failure)
@@ -116,7 +116,7 @@ class Front:
     def _admit(self, request: web.Request) -> Caller:
         hint = "`simlease agent-device profile` writes a profile that has an agent token."
         try:
-            caller = self._door.caller(request)
+            caller = self._auth.caller(request)
         except Exception as failure:
             refusal = errors.refusal_of(failure)
             refusal.hint = f"Set AGENT_DEVICE_DAEMON_AUTH_TOKEN. {hint}"
@@ -125,7 +125,7 @@ class Front:
             raise errors.refused(f"this takes an agent token, not the role {caller.role}", hint)
         if not self._enabled:
             raise errors.switched_off()
-        self._door.refuse_if_stopping()
+        self._auth.refuse_if_stopping()
         return caller
 
     async def _command(
@@ -136,7 +136,7 @@ class Front:
         if params.get("command") == "devices":
             if _is_open_of_an_old_cli(request, flags):
                 raise errors.too_old()
-            async with self._door.listing_turn(request, caller):
+            async with self._auth.listing_slot(request, caller):
                 devices = await self._devices(caller, flags)
             return await reply.end_with(rpc.answer({"devices": devices}))
         if is_sharded(params):

@@ -1,22 +1,18 @@
 """Reads a request's body. What is forwarded is the object that the rules saw, never the bytes."""
 
-import asyncio
-import contextlib
 import re
-from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple
 
 import msgspec
 from aiohttp import web
-from aiohttp.http_exceptions import HttpProcessingError
 
 from simlease.agent_device.front.errors import invalid, refused
+from simlease.api.body import decode_json, read_body
 from simlease.contract import limits
 from simlease.contract.hosting import HostCall
 
 Json = dict[str, Any]
 
-_STALL_SECONDS = 60
 _LEASE_ID = re.compile(limits.LEASE_ID_PATTERN)
 _METHODS = {
     f"{prefix}.{name}": name.removeprefix("lease.")
@@ -55,17 +51,7 @@ class Rpc(NamedTuple):
 
 
 async def read_rpc(request: web.Request) -> Rpc:
-    body = await read_small(request)
-    too_deep = f"The JSON is nested deeper than the limit of {limits.JSON_DEPTH} levels."
-    try:
-        document = _decode(body)
-    except RecursionError:
-        raise invalid(too_deep) from None
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise invalid(f"The body is not JSON ({error}).") from None
-    # Counting brackets spares nearly every request the walk.
-    if body.count(b"{") + body.count(b"[") > limits.JSON_DEPTH and limits.too_deep(document):
-        raise invalid(too_deep)
+    document = decode_json(await read_body(request))
     if not (
         type(document) is dict
         and document.get("jsonrpc") == "2.0"
@@ -75,38 +61,6 @@ async def read_rpc(request: web.Request) -> Rpc:
     ):
         raise invalid("The body must be one JSON-RPC 2.0 request, with an object as `params`.")
     return Rpc(document.get("id"), document["method"], document["params"])
-
-
-async def read_small(request: web.Request) -> bytes:
-    content = request.content
-    if content.is_eof() and content.total_bytes <= limits.BODY_BYTES and not content.exception():
-        return content.read_nowait()
-    async with contextlib.aclosing(read_chunks(request, limits.BODY_BYTES)) as chunks:
-        return b"".join([chunk async for chunk in chunks])
-
-
-def check_size(size: int | None, most: int) -> None:
-    if size is not None and size > most:
-        limit = f"{most >> 30} GiB" if most >> 30 else f"{most >> 20} MiB"
-        raise invalid(f"The body is over the limit of {limit}.", 413)
-
-
-async def read_chunks(request: web.Request, most: int) -> AsyncGenerator[bytes, None]:
-    check_size(request.content_length, most)
-    size = 0
-    try:
-        while True:
-            if not (chunk := request.content.read_nowait()):
-                async with asyncio.timeout(_STALL_SECONDS):
-                    chunk = await request.content.readany()
-            if not chunk:
-                return
-            check_size(size := size + len(chunk), most)
-            yield chunk
-    except TimeoutError:
-        raise invalid(f"The body stalled for {_STALL_SECONDS} s; send it again.") from None
-    except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
-        raise invalid("The body was cut short or garbled; send it again.") from None
 
 
 def part(holder: Json, name: str) -> Json:

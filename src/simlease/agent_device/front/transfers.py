@@ -1,5 +1,6 @@
 """Uploads, artifacts and diagnostics: the routes that name their lease in a header."""
 
+import functools
 import re
 from urllib.parse import unquote
 
@@ -8,15 +9,11 @@ from aiohttp import web
 from simlease.agent_device.front import errors
 from simlease.agent_device.front.keepalive import KeptAliveReply
 from simlease.agent_device.front.leases import Leases
-from simlease.agent_device.front.replies import pass_bytes, read_whole
-from simlease.agent_device.front.rpc import (
-    check_size,
-    dig,
-    lease_id_of,
-    parsed,
-    read_chunks,
-    read_small,
-)
+from simlease.agent_device.front.replies import read_whole
+from simlease.agent_device.front.rpc import dig, lease_id_of, parsed
+from simlease.agent_device.host.translation import returned_headers
+from simlease.api.body import check_size, read_body, read_chunks
+from simlease.api.replies import NO_SNIFF, stream_blob
 from simlease.config.urls import Url, authority
 from simlease.contract import limits
 from simlease.contract.hosting import HostCall
@@ -56,7 +53,7 @@ async def transfer(
     download = request.method == "GET"
     body = None
     if route["step"]:
-        small = await read_small(request)
+        small = await read_body(request)
         if type(size := parsed(small).get("sizeBytes")) is int:
             check_size(size, limits.FILE_BYTES)
         body = Blob.of(small)
@@ -75,7 +72,9 @@ async def transfer(
         blob = await leases.link.relay(caller, call, body)
         if not answers_in_json:
             name = unquote(route["artifact"] or route["record"] or "")
-            return await pass_bytes(request, blob, lambda: leases.fetched(entry, name))
+            headers = returned_headers(blob.headers) | NO_SNIFF
+            fetched = functools.partial(leases.fetched, entry, name)
+            return await stream_blob(request, blob, blob.status, headers, on_sent=fetched)
         answer = parsed(await read_whole(blob))
     finally:
         entry.running -= 1

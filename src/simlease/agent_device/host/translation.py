@@ -1,7 +1,7 @@
 """A caller's request as its daemon must get it, and the reply as the caller may. No I/O."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -168,7 +168,7 @@ class Swapper:
         return data
 
 
-def returned_headers(headers: dict[str, str]) -> dict[str, str]:
+def returned_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: headers[name] for name in _RETURNED_HEADERS if name in headers}
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from support.waiting import eventually
 
-from simlease.api.scheduler import Client, Scheduler, scheduled
+from simlease.api.call_limiter import CallLimiter, Client, limited
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import ById
@@ -16,13 +16,13 @@ ANA, BO = Client("ana"), Client("bo")
 
 class Calls:
     def __init__(self):
-        self.scheduler, self.started, self.may_end = Scheduler(), [], asyncio.Event()
+        self.limiter, self.started, self.may_end = CallLimiter(), [], asyncio.Event()
 
     def make(self, client, count=1):
         return [asyncio.create_task(self._call(client)) for _ in range(count)]
 
     async def _call(self, client):
-        async with self.scheduler.turn(client, "listing", "status"):
+        async with self.limiter.slot(client, "listing", "status"):
             self.started.append(client)
             await self.may_end.wait()
 
@@ -85,7 +85,7 @@ async def test_calls_from_a_gateway_wait_their_turn_but_renewals_do_not():
         async def renew(self, caller, params):
             return "renewed"
 
-    service = scheduled(Service())
+    service = limited(Service())
     ana, bo = (Caller(name, name, "agent", "token") for name in ("ana", "bo"))
     tasks = [asyncio.create_task(service.list_files(c, ById("x"))) for c in [ana] * 12 + [bo]]
     await eventually(lambda: len(Service.listing) >= 3)

@@ -2,19 +2,18 @@
 
 import contextlib
 
+from simlease.api.params import read_duration
 from simlease.api.stats import read_stats, window
 from simlease.api.tokens import Tokens
 from simlease.contract import limits
 from simlease.contract import messages as m
-from simlease.contract.durations import parse_duration
-from simlease.contract.errors import SimleaseError
 from simlease.contract.journal import Journal
 from simlease.contract.records import Caller
 from simlease.contract.service import LeaseService
 from simlease.system.clocks import wall_ms
 
 
-class Office:
+class DaemonOperations:
     """One method for each of `DAEMON_OPERATIONS`."""
 
     def __init__(self, service: LeaseService, journal: Journal, tokens: Tokens) -> None:
@@ -23,7 +22,8 @@ class Office:
         self._tokens = tokens
 
     async def identity(self, caller: Caller, params: m.Params) -> Caller:
-        await self._journal.settled()  # The token may be revoked by now, if we were replaced.
+        # This fails if another daemon has taken over, which may have revoked the token since.
+        await self._journal.settled()
         return caller
 
     async def create_token(self, caller: Caller, params: m.CreateToken) -> m.NewToken:
@@ -42,10 +42,7 @@ class Office:
         return await read_stats(self._journal, status, start, end, now)
 
     async def read_events(self, caller: Caller, params: m.ReadEvents) -> m.Events:
-        try:
-            since = wall_ms() - parse_duration(params.since)
-        except ValueError as error:
-            raise SimleaseError("BAD_REQUEST", f"`since`: {error}.") from None
+        since = wall_ms() - read_duration("since", params.since)
         await self._journal.settled()
         page = limits.EVENTS_PER_PAGE
         events = self._journal.history(since=since, after=params.after, limit=page + 1)

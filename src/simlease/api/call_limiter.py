@@ -1,7 +1,7 @@
 """Shares the daemon's time and memory between callers, so that none can delay another's renewal.
 
 Quick calls never come here. Streams are only counted. Expensive calls wait in queues, from which
-one is started at a time: tokens take turns, and so do the queues of one token. After each start
+one is started at a time: round robin among tokens, then among a token's queues. After each start
 the event loop is left free for a moment, in which renewals are read, stored and answered.
 """
 
@@ -20,8 +20,8 @@ from simlease.contract.records import Caller
 from simlease.contract.service import LeaseService
 from simlease.system.tasks import Tasks
 
-# How many calls of one operation run at once: a principal's for one target, and a client's in all.
-_MOST_RUNNING: dict[Cost, tuple[float, int]] = {
+# How many calls of one operation may run at once: per principal and target, and per client.
+_MAX_RUNNING: dict[Cost, tuple[float, int]] = {
     "listing": (2, 2),
     "slow": (2, 16),
     "download": (math.inf, 64),
@@ -59,10 +59,10 @@ def descriptor_limit() -> int:
     return 1 << 20 if soft == resource.RLIM_INFINITY else soft
 
 
-class Scheduler:
+class CallLimiter:
     def __init__(self) -> None:
-        # Less than all connections may take, so that a client at its limit can still renew.
-        self._most_open = descriptor_limit() * 5 // 8
+        # Below the limit on connections, so that a client at this limit can still renew.
+        self._max_open = descriptor_limit() * 5 // 8
         self._open: Counter[Hashable] = Counter()
         self._waiting: Counter[Hashable] = Counter()
         self._running: Counter[Hashable] = Counter()
@@ -70,19 +70,19 @@ class Scheduler:
         self._unsent_bytes: Counter[Hashable] = Counter()
         """By client, by principal, and in all under None."""
         self._queues: dict[str, dict[_Call, deque[asyncio.Future[None]]]] = {}
-        """By principal. Both levels are in the order of their turns."""
+        """By principal, then by call. Both levels are in round-robin order."""
         self._tasks = Tasks()
         self._starting = False
 
     @contextlib.asynccontextmanager
-    async def turn(
+    async def slot(
         self, client: Client, cost: Cost, name: str, target: str = ""
     ) -> AsyncIterator[None]:
-        """Run the block when its turn has come. `target` is the id that the call names, if any."""
-        # A listing's cost is the daemon's own work, so naming more leases earns no more of them.
+        """Wait until the call may run, and count it meanwhile. `target` is the id it names."""
+        # Listings use the daemon's own CPU, so they share one queue whichever lease they name.
         call = _Call(client, cost, name, "" if cost == "listing" else target)
-        if self._open[client] >= self._most_open:
-            raise _too_many(f"{self._most_open} calls open")
+        if self._open[client] >= self._max_open:
+            raise _too_many(f"{self._max_open} calls open")
         if cost == "stream":
             if self._open[call] >= limits.IDENTICAL_STREAMS:
                 raise _too_many(f"{limits.IDENTICAL_STREAMS} calls open that are like this one")
@@ -97,14 +97,14 @@ class Scheduler:
                 self._finish(call)
 
     def receiving(self, client: Client, size: int) -> contextlib.AbstractContextManager[None]:
-        """Count a JSON body while it arrives. Waiting would not keep it out of memory."""
+        """Count a JSON body while it arrives. Queueing it would use the memory all the same."""
         if self._body_bytes[client] + size > limits.ARRIVING_BODIES_BYTES:
             raise _too_many(f"{limits.ARRIVING_BODIES_BYTES >> 20} MiB of JSON bodies on their way")
         return _counted(self._body_bytes, size, client)
 
     @contextlib.contextmanager
     def sending(self, client: Client, size: int) -> Iterator[None]:
-        """Count a reply until it is sent. A client that is behind with reading gets no turn."""
+        """Count a reply until it is sent. A client with much unread starts no new call."""
         try:
             with _counted(self._unsent_bytes, size, client, client.principal, None):
                 yield
@@ -164,7 +164,7 @@ class Scheduler:
         return next(filter(self._may_start, calls), None)
 
     def _may_start(self, call: _Call) -> bool:
-        per_target, per_operation = _MOST_RUNNING[call.cost]
+        per_target, per_operation = _MAX_RUNNING[call.cost]
         unsent = self._unsent_bytes
         # When memory is short, only clients that have read all their replies get another.
         allowed = _UNSENT_BYTES_PER_CLIENT if unsent[None] < _UNSENT_BYTES else 0
@@ -191,26 +191,26 @@ class Scheduler:
             del self._queues[call.client.principal]
 
 
-def scheduled(service: LeaseService) -> LeaseService:
-    """The service for calls from a gateway, in which the expensive ones wait their turn."""
-    return cast(LeaseService, _ScheduledService(service))
+def limited(service: LeaseService) -> LeaseService:
+    """The service for calls from a gateway, in which the expensive ones are queued."""
+    return cast(LeaseService, _LimitedService(service))
 
 
-class _ScheduledService:
+class _LimitedService:
     def __init__(self, service: LeaseService) -> None:
         self._service = service
-        self._scheduler = Scheduler()
+        self._limiter = CallLimiter()
         for operation in SERVICE_OPERATIONS:
             if operation.cost in ("listing", "slow"):
-                setattr(self, operation.name, self._in_turn(operation))
+                setattr(self, operation.name, self._limited_method(operation))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._service, name)
 
-    def _in_turn(self, operation: Operation) -> Any:
+    def _limited_method(self, operation: Operation) -> Any:
         async def call(caller: Caller, params: object) -> object:
             client, target = Client(caller.principal), getattr(params, "id", "")
-            async with self._scheduler.turn(client, operation.cost, operation.name, target):
+            async with self._limiter.slot(client, operation.cost, operation.name, target):
                 return await getattr(self._service, operation.name)(caller, params)
 
         return call
