@@ -37,7 +37,7 @@ def live(name, platform):
     )
     spec = Spec(platform, lease.device, "1", False)
     device = Device(id=name, driver_device_id=name, spec=spec, state="leased", physical=False)
-    return Live(lease, device)
+    return Live(lease, device, hosted=True)
 
 
 LEASES = {
@@ -47,7 +47,8 @@ LEASES = {
 
 
 def translator(lease_id):
-    return Translator(confine(HostedDevice(*LEASES[lease_id], {})), 1, DAEMON_TOKEN, 900_000)
+    live = LEASES[lease_id]
+    return Translator(confine(HostedDevice(live.lease, live.device, {})), 1, DAEMON_TOKEN, 900_000)
 
 
 class Received:

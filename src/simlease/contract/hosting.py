@@ -45,6 +45,8 @@ class Live(NamedTuple):
 
     lease: Lease
     device: Device
+    hosted: bool
+    """A gateway knows this from its own records, so it is right for a 0.1.0 worker too."""
 
 
 class Ended(NamedTuple):

@@ -84,4 +84,4 @@ class RelayedHostLink:
         if device is None or not worker.reachable:
             return Unreachable()
         remaining_ms = max(lease.deadline - now.ms, 0)
-        return Live(replace(lease.report.lease, remaining_ms=remaining_ms), device)
+        return Live(replace(lease.report.lease, remaining_ms=remaining_ms), device, lease.hosted)

@@ -81,7 +81,8 @@ class LocalHostLink:
             resources = self._runtime.resources(lease)
             if resources.daemon is None:
                 environment = self._pool.devices[lease.device_id].handle.environment
-                held = HostedDevice(*self._live(lease, now), environment)
+                live = self._live(lease, now)
+                held = HostedDevice(live.lease, live.device, environment)
                 died = functools.partial(self._died, lease)
                 resources.daemon = self._host.open(held, resources.scope, died)
             daemon = resources.daemon
@@ -96,7 +97,8 @@ class LocalHostLink:
         return m.Blob(chunks, head.size, status=head.status, headers=head.headers)
 
     def _live(self, lease: StoredLease, now: Moment) -> Live:
-        return Live(self._pool.views.lease(lease, now), self._pool.views.device_of(lease, now))
+        views = self._pool.views
+        return Live(views.lease(lease, now), views.device_of(lease, now), lease.hosted)
 
     def _died(self, lease: StoredLease) -> None:
         with self._runtime.engine.deferred() as now:

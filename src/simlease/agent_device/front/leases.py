@@ -98,7 +98,7 @@ class Leases:
 
     async def renew(self, entry: Entry, ttl_ms: int | None = None) -> None:
         renewed = await self.service.renew(entry.caller, m.Renew(entry.id, ttl_ms))
-        entry.live = Live(renewed.lease, entry.live.device)
+        entry.live = entry.live._replace(lease=renewed.lease)
         self._disarm(entry)
         if entry.running:
             self._arm(entry)
@@ -174,7 +174,7 @@ class Leases:
         if entry is not None and entry.live.lease.fence == lease.fence:
             entry.live = live
             return entry
-        if lease.requester_id != lease.id or (caller.principal, lease.id) in self.asked:
+        if not live.hosted or (caller.principal, lease.id) in self.asked:
             return None
         return self.add(Entry(lease.id, caller, live, retained=self.link.is_retained(lease.id)))
 
