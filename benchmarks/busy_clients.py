@@ -9,9 +9,9 @@ import signal
 import time
 
 from benchmarks.history import Call
-from simlease.client.asking import Ask, release
 from simlease.client.calls import Client
 from simlease.client.local import LocalEndpoint
+from simlease.client.request import LeaseRequest, release
 from simlease.contract.errors import SimleaseError
 
 _LONGEST_RUN_SECONDS = 1_800
@@ -88,7 +88,7 @@ def _work(number, env, platform, path, latest, stopping):
         return call
 
     def take(_):
-        ask = Ask(client, {"platform": platform, "requesterId": os.urandom(8).hex()})
+        ask = LeaseRequest(client, {"platform": platform, "requesterId": os.urandom(8).hex()})
         lease = ask.wait(lambda _: None).lease
         return {"lease": lease["id"], "device": lease["deviceId"], "fence": lease["fence"]}
 

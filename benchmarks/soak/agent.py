@@ -17,9 +17,9 @@ from pathlib import Path
 
 import simlease
 from benchmarks.soak.records import NoteWriter, now
-from simlease.client.asking import Ask, release
-from simlease.client.calls import Client, Patience
+from simlease.client.calls import Client, RetryPolicy
 from simlease.client.choose import choose_endpoint, unique_requester
+from simlease.client.request import LeaseRequest, release
 from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
 
 PLATFORM = "board"
@@ -120,7 +120,7 @@ class Agent:
             body["leaseId"] = f"{self._name}-{os.urandom(6).hex()}"
         if timeout := self._timeout():
             body["timeoutMs"] = round(timeout * 1000)
-        ask, sent = Ask(self._client, body), now()
+        ask, sent = LeaseRequest(self._client, body), now()
         try:
             grant = ask.wait(lambda _: None)
         except SimleaseError as error:
@@ -130,18 +130,18 @@ class Agent:
             return
         lease = grant.lease["id"]
         self._granted(sent, lease, grant.device["driverDeviceId"], grant.lease["fence"], ttl)
-        patience = Patience(2_000, round(ttl * 1000), is_holder=True)
+        policy = RetryPolicy(2_000, round(ttl * 1000), is_holder=True)
         self._exec_with_calls(lease)
         for _ in range(self._rng.randint(0, 3)):
             with contextlib.suppress(SimleaseError):
-                self._client.call("POST", f"/leases/{lease}/renew", patience=patience)
+                self._client.call("POST", f"/leases/{lease}/renew", policy=policy)
             late = self._rng.random() < 0.02 and not self._rest.exists()
             time.sleep(ttl - 0.3 if late else self._rng.uniform(0, 0.4))
         if self._rng.random() < 0.02:
             return  # The lease is abandoned, and must expire.
         self._book.write("letting-go", lease=lease)
         with contextlib.suppress(SimleaseError):
-            release(self._client, lease, patience)
+            release(self._client, lease, policy)
 
     def _with_run(self, ttl):
         """`simlease run`, whose command writes the notes of the grant and the use."""
@@ -169,7 +169,7 @@ class Agent:
             self._exec_with_calls(lease, how="once")
             return
         with contextlib.suppress(SimleaseError):
-            self._client.call("POST", f"/leases/{lease}/renew", patience=Patience(2_000, 0))
+            self._client.call("POST", f"/leases/{lease}/renew", policy=RetryPolicy(2_000, 0))
 
     def _exec_with_calls(self, lease, how=None):
         with self._exec(lease, how) as arguments:

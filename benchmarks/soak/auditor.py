@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.soak.agent import note_calls
 from benchmarks.soak.records import NoteWriter, read_notes
-from simlease.client.calls import Client, Patience
+from simlease.client.calls import Client, RetryPolicy
 from simlease.client.choose import choose_endpoint
 from simlease.contract.errors import SimleaseError
 
@@ -23,7 +23,7 @@ def audit(records):
         if note.fence is not None:
             with contextlib.suppress(SimleaseError):
                 path = f"/leases/{note.lease}/renew"
-                client.call("POST", path, patience=Patience(outage_ms=30_000))
+                client.call("POST", path, policy=RetryPolicy(outage_ms=30_000))
 
 
 if __name__ == "__main__":

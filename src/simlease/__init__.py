@@ -7,13 +7,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from simlease.client._device import AsyncDevice, Device
     from simlease.client._lease import lease
-    from simlease.client._tenure import LeaseLost
+    from simlease.client._python_session import LeaseLost
     from simlease.contract.errors import SimleaseError
 else:
     _MODULES = {
         "AsyncDevice": "client._device",
         "Device": "client._device",
-        "LeaseLost": "client._tenure",
+        "LeaseLost": "client._python_session",
         "SimleaseError": "contract.errors",
         "lease": "client._lease",
     }

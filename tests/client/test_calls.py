@@ -9,16 +9,16 @@ import subprocess
 
 import pytest
 from support.canned import GRANTED, HANG_UP, LEASE, QUEUED, Canned, refusal, reply, stream
+from support.renewing import renewing
 from support.waiting import until
 
-from simlease.client.asking import Ask, release
 from simlease.client.calls import Client, route
 from simlease.client.history import follow_events, read_events
-from simlease.client.holding import Holder
 from simlease.client.remote import RemoteEndpoint
+from simlease.client.request import LeaseRequest, release
 from simlease.contract.errors import SimleaseError
 
-ASK, WATCH = "POST /v1/lease-requests", "GET /v1/lease-requests/req_1/events"
+SUBMIT, WATCH = "POST /v1/lease-requests", "GET /v1/lease-requests/req_1/events"
 CANCEL, RELEASE = "DELETE /v1/lease-requests/req_1", "DELETE /v1/leases/lse_1"
 RENEW = "POST /v1/leases/lse_1/renew"
 HELLO = {"GET /v1/healthz": [reply({"ok": True})]}
@@ -40,8 +40,8 @@ def interrupt(*_):
 
 def test_a_lost_grant_is_asked_for_again_under_the_same_key():
     replies = [HANG_UP, refusal("DAEMON_STOPPING", 503), reply({"request": GRANTED}, 201)]
-    with Canned({ASK: replies}) as server:
-        assert Ask(client_of(server), {}).wait(print).lease == LEASE
+    with Canned({SUBMIT: replies}) as server:
+        assert LeaseRequest(client_of(server), {}).wait(print).lease == LEASE
     keys = [seen.headers["Idempotency-Key"] for seen in server.seen]
     assert keys == [keys[0]] * 3
 
@@ -49,31 +49,31 @@ def test_a_lost_grant_is_asked_for_again_under_the_same_key():
 def test_a_waiter_whose_stream_drops_opens_it_again():
     booting = {"id": "req_1", "state": "booting"}
     streams = [stream(("booting", booting)), HANG_UP, stream(("granted", GRANTED))]
-    with Canned({ASK: [reply({"request": QUEUED}, 201)], WATCH: streams}) as server:
+    with Canned({SUBMIT: [reply({"request": QUEUED}, 201)], WATCH: streams}) as server:
         progress = []
-        assert Ask(client_of(server), {}).wait(progress.append).lease == LEASE
+        assert LeaseRequest(client_of(server), {}).wait(progress.append).lease == LEASE
     assert progress == [QUEUED, booting]
 
 
 def test_a_cancel_that_comes_too_late_releases_the_lease():
     too_late = refusal("REQUEST_NOT_CANCELLABLE", 409, leaseId="lse_1")
-    replies = {ASK: [reply({"request": QUEUED}, 201)], CANCEL: [too_late], RELEASE: [reply({})]}
+    replies = {SUBMIT: [reply({"request": QUEUED}, 201)], CANCEL: [too_late], RELEASE: [reply({})]}
     with Canned(replies) as server:
-        ask = Ask(client_of(server), {})
+        request = LeaseRequest(client_of(server), {})
         with pytest.raises(KeyboardInterrupt):
-            ask.wait(interrupt)
-        ask.withdraw()
-    assert [seen.line for seen in server.seen] == [ASK, CANCEL, RELEASE]
+            request.wait(interrupt)
+        request.withdraw()
+    assert [seen.line for seen in server.seen] == [SUBMIT, CANCEL, RELEASE]
 
 
 def test_an_interruption_before_the_reply_still_finds_the_grant_and_releases_it():
-    replies = {ASK: [HANG_UP, reply({"request": GRANTED}, 201)], RELEASE: [reply({})]}
+    replies = {SUBMIT: [HANG_UP, reply({"request": GRANTED}, 201)], RELEASE: [reply({})]}
     with Canned(replies) as server:
-        ask = Ask(client_of(server), {})
+        request = LeaseRequest(client_of(server), {})
         with pytest.raises(KeyboardInterrupt):
-            ask.wait(print, tick=interrupt)
-        ask.withdraw()
-    assert [seen.line for seen in server.seen] == [ASK, ASK, RELEASE]
+            request.wait(print, tick=interrupt)
+        request.withdraw()
+    assert [seen.line for seen in server.seen] == [SUBMIT, SUBMIT, RELEASE]
 
 
 def test_a_release_whose_reply_was_lost_is_not_mistaken_for_somebody_elses():
@@ -101,7 +101,7 @@ def test_a_holder_retries_whatever_a_gateway_says_short_of_the_end():
     notices = queue.Queue()
     with (
         Canned({RENEW: replies}) as server,
-        Holder(client_of(server), overdue, notices.put) as held,
+        renewing(client_of(server), overdue, notices.put) as held,
     ):
         assert (notices.get(timeout=30), held.lost) == (recovered, None)
 
@@ -110,7 +110,7 @@ def test_a_holder_gives_up_after_a_ttl_without_a_renewal_and_says_why():
     lease, notices = LEASE | {"ttlMs": 600, "remainingMs": 0}, []
     with (
         Canned({RENEW: [refusal("UNAUTHENTICATED", 401)]}) as server,
-        Holder(client_of(server), lease, notices.append) as holder,
+        renewing(client_of(server), lease, notices.append) as holder,
     ):
         until(lambda: notices)
     assert holder.lost == "unreachable"

@@ -5,10 +5,10 @@ import socket
 import pytest
 from support.canned import HANG_UP, LEASE, Canned, refusal, reply
 
-from simlease.client.afar import variables_afar
-from simlease.client.asking import Grant
 from simlease.client.calls import Client
 from simlease.client.remote import RemoteEndpoint
+from simlease.client.remote_env import remote_variables
+from simlease.client.request import Grant
 from simlease.config.edit import set_key
 from simlease.config.settings import Http
 from simlease.config.view import get
@@ -62,7 +62,7 @@ def test_plain_http_off_loopback_is_a_choice_that_a_child_inherits():
 def test_a_far_emulator_is_never_mistaken_for_one_of_this_machine(port, address):
     device = {"driverDeviceId": "pixel", "address": "emulator-5554"}
     environment = {"ANDROID_SERIAL": "emulator-5554", "ANDROID_ADB_SERVER_PORT": "5999"}
-    variables = variables_afar(Grant(device, environment, LEASE, {}), port)
+    variables = remote_variables(Grant(device, environment, LEASE, {}), port)
     assert variables["ANDROID_SERIAL"] == variables["SIMLEASE_DEVICE_ADDRESS"] == address
     assert variables["ANDROID_ADB_SERVER_PORT"] is None
 

@@ -26,7 +26,7 @@ class Drip:
 
 def ask(*pieces, body=b""):
     exchange = Exchange(Drip(pieces), on_silence=None)
-    exchange.ask("GET", "/", {}, body)
+    exchange.send_request("GET", "/", {}, body)
     return exchange
 
 
@@ -88,13 +88,13 @@ def test_a_reply_that_is_cut_short_or_not_http_is_an_error(wire):
 
 def test_a_body_in_parts_is_sent_chunked_and_an_empty_part_does_not_end_it():
     peer = Drip([b"HTTP/1.1 204 No Content\r\n\r\n"])
-    Exchange(peer, None).ask("PUT", "/", {}, iter([b"ab", b"", b"c"]))
+    Exchange(peer, None).send_request("PUT", "/", {}, iter([b"ab", b"", b"c"]))
     assert peer.sent.endswith(b"chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n0\r\n\r\n")
 
 
 def test_a_header_cannot_smuggle_another():
     with pytest.raises(ValueError, match="printable"):
-        Exchange(Drip([]), None).ask("GET", "/", {"A": "b\r\nC: d"}, b"")
+        Exchange(Drip([]), None).send_request("GET", "/", {"A": "b\r\nC: d"}, b"")
 
 
 def test_a_refusal_is_read_even_if_the_server_hung_up_on_the_body():
@@ -102,7 +102,7 @@ def test_a_refusal_is_read_even_if_the_server_hung_up_on_the_body():
     with theirs:
         theirs.sendall(b"HTTP/1.1 413 Too Large\r\nContent-Length: 3\r\n\r\nwhy")
     with Exchange(ours, None) as exchange:
-        exchange.ask("PUT", "/", {}, bytes(1 << 22))
+        exchange.send_request("PUT", "/", {}, bytes(1 << 22))
         assert (exchange.status, exchange.read()) == (413, b"why")
 
 
@@ -110,5 +110,5 @@ def test_silence_is_reported_and_loses_no_part_of_the_reply():
     ours, theirs = socket.socketpair()
     theirs.sendall(b"HTTP/1.1 200 OK\r\nContent-Le")
     with theirs, Exchange(ours, lambda ms: theirs.sendall(b"ngth: 2\r\n\r\nhi")) as exchange:
-        exchange.ask("GET", "/", {}, b"")
+        exchange.send_request("GET", "/", {}, b"")
         assert exchange.read() == b"hi"

@@ -5,12 +5,12 @@ import queue
 
 import pytest
 from support.canned import LEASE, Canned, head, refusal, reply, stream
+from support.renewing import renewing
 from support.waiting import until
 
-from simlease.client.calls import Client, Patience
+from simlease.client.calls import Client, RetryPolicy
 from simlease.client.files import LeaseFiles
 from simlease.client.history import follow_events, read_events
-from simlease.client.holding import Holder
 from simlease.client.remote import RemoteEndpoint
 from simlease.contract.errors import SimleaseError
 
@@ -41,7 +41,7 @@ def test_a_holder_says_once_that_a_proxy_refuses_and_keeps_its_lease():
     due = LEASE | {"ttlMs": 15_000, "remainingMs": 10_000}
     with (
         Canned({RENEW: [from_proxy(403), from_proxy(403), renewed]}) as server,
-        Holder(client_of(server), due, notices.put) as holder,
+        renewing(client_of(server), due, notices.put) as holder,
     ):
         until(lambda: len(server.asked(RENEW)) == 3)
     assert [notice["event"] for notice in notices.queue] == ["renewal_refused"]
@@ -60,7 +60,7 @@ def test_a_busy_daemon_is_asked_again_until_the_deadline():
     with Canned(HELLO | {"POST /v1/tokens": [busy, reply({"id": 1}), busy]}) as server:
         assert client_of(server).call_once("POST", "/tokens", {}) == {"id": 1}
         with pytest.raises(SimleaseError) as caught:
-            client_of(server).call_once("POST", "/tokens", {}, patience=Patience(900))
+            client_of(server).call_once("POST", "/tokens", {}, policy=RetryPolicy(900))
     assert caught.value.exit_code == 11
 
 

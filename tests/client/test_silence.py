@@ -8,13 +8,13 @@ from support.canned import GRANTED, LEASE, Canned, refusal, reply, stream
 
 import simlease
 from simlease.client import calls
-from simlease.client.calls import Client, Patience
+from simlease.client.calls import Client, RetryPolicy
 from simlease.client.remote import RemoteEndpoint
 from simlease.contract.errors import SimleaseError
 
 READY, WHO, FOLLOW = "GET /v1/readyz", "GET /v1/identity", "GET /v1/lease-requests/req_1/events"
 SERVING = {READY: [reply({"ok": True})], WHO: [reply({"name": "ci"})]}
-SHORT = Patience(silence_ms=3_500)
+SHORT = RetryPolicy(silence_ms=3_500)
 
 
 class Lingering(Canned):
@@ -41,7 +41,7 @@ def test_a_call_leaves_a_frozen_gateway_for_the_one_that_took_over():
     with Lingering({}) as frozen, Canned(SERVING) as successor:
         client = client_of(frozen, successor)
         with pytest.raises(SimleaseError, match="another gateway serves"):
-            next(client.frames("GET", "/identity", patience=SHORT))
+            next(client.frames("GET", "/identity", policy=SHORT))
         assert client.call("GET", "/identity") == {"name": "ci"}
     assert len(frozen.asked(WHO)) == 1
 
@@ -50,7 +50,7 @@ def test_a_waiter_leaves_a_frozen_gateway_when_a_keepalive_is_overdue(monkeypatc
     monkeypatch.setattr(calls, "_OVERDUE_MS", 200)
     with Lingering({FOLLOW: [stream()]}) as frozen, Canned(SERVING) as successor:
         frames = client_of(frozen, successor).frames(
-            "GET", "/lease-requests/req_1/events", patience=SHORT
+            "GET", "/lease-requests/req_1/events", policy=SHORT
         )
         with pytest.raises(SimleaseError, match="another gateway serves"):
             list(frames)
@@ -63,7 +63,7 @@ def test_a_waiter_leaves_a_frozen_gateway_when_a_keepalive_is_overdue(monkeypatc
 )
 def test_a_gateway_that_is_only_slow_is_waited_for(own, other):
     with Lingering(own) as slow, Canned(other) as second:
-        frames = client_of(slow, second).frames("GET", "/identity", patience=Patience(1_800))
+        frames = client_of(slow, second).frames("GET", "/identity", policy=RetryPolicy(1_800))
         with pytest.raises(SimleaseError, match="no answer in"):
             next(frames)
     assert second.asked(READY)

@@ -9,9 +9,9 @@ from support.canned import Canned, refusal, reply
 from support.fleet_world import FleetWorld
 from support.world import created
 
-from simlease.client.asking import release
-from simlease.client.calls import Client, Patience
+from simlease.client.calls import Client, RetryPolicy
 from simlease.client.remote import RemoteEndpoint
+from simlease.client.request import release
 from simlease.contract import fleet as wire
 from simlease.contract.errors import SimleaseError
 
@@ -37,9 +37,9 @@ def test_a_release_is_tried_again_while_the_worker_cannot_store_it():
     replies = {route("lse_1"): [full, reply({"released": True})], route("lse_2"): [full]}
     with Canned(replies) as gateway:
         client = Client(RemoteEndpoint(gateway.url, "slk_secret"))
-        release(client, "lse_1", Patience(is_holder=True))
+        release(client, "lse_1", RetryPolicy(is_holder=True))
         with pytest.raises(SimleaseError) as raised:
-            release(client, "lse_2", Patience(outage_ms=50, is_holder=True))
+            release(client, "lse_2", RetryPolicy(outage_ms=50, is_holder=True))
     assert raised.value.code == "STORE_FAILED"
 
 

@@ -146,7 +146,7 @@ def test_a_holder_whose_virtual_environment_is_gone_leaves_the_restart_to_others
     lab.start().crash()
     endpoint = LocalEndpoint(str(lab.home))
     endpoint.command = (str(lab.root / "removed" / "python"), *endpoint.command[1:])
-    assert endpoint.revive(even_if_stopped=False) is False
+    assert endpoint.recover_daemon(even_if_stopped=False) is False
 
 
 @linux_only

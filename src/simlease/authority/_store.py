@@ -7,13 +7,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from simlease.system.backoff import ExponentialDelay
+
 from ._errors import StoreUnavailable, StoreUnsafe
 from ._layout import PROBES
 
 T = TypeVar("T")
-
-_FIRST_PAUSE_SECONDS = 0.02
-_LONGEST_PAUSE_SECONDS = 0.5
 
 
 class Versioned(NamedTuple):
@@ -71,7 +70,8 @@ async def persist(attempt: Callable[[], Awaitable[T]], *, patience: float, withi
     An attempt that hangs for `patience` seconds is given up, and the next gets twice as long.
     """
     now = asyncio.get_running_loop().time
-    deadline, pause, cause = now() + within, _FIRST_PAUSE_SECONDS, "it does not answer"
+    deadline, cause = now() + within, "it does not answer"
+    delay = ExponentialDelay(first=0.02, longest=0.5, jitter=random.random)
     while (left := deadline - now()) > 0:
         try:
             async with asyncio.timeout(min(patience, left)):
@@ -80,8 +80,7 @@ async def persist(attempt: Callable[[], Awaitable[T]], *, patience: float, withi
             patience *= 2
         except StoreUnavailable as error:
             cause = str(error)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(delay.next())
     raise StoreUnavailable(
         f"the store could not be used for {within:g} s: {cause}",
         hint="Check the store's address and credentials, and that it is running.",

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from simlease.cli import output
 from simlease.cli.invocation import Invocation, duration, usage
 from simlease.cli.progress import Progress
-from simlease.client.asking import Ask, Grant
 from simlease.client.calls import Json
+from simlease.client.session import LeaseSession
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import elapsed_ms
 
 _CLASSES = ("phone", "tablet", "watch", "tv", "vision", "auto", "desktop")
-_QUIET_PARTING_MS = 4_000
+_QUIET_RELEASE_MS = 4_000
 
 
 def add_request_flags(call: Invocation) -> None:
@@ -105,7 +105,9 @@ def is_under_nohup() -> bool:
     return signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
 
 
-def wait_for_grant(ask: Ask, owner_is_gone: Callable[[], bool]) -> Grant:
+def wait_for_grant(session: LeaseSession, owner_is_gone: Callable[[], bool]) -> None:
+    """From here on, a signal raises `Interrupted`."""
+    interrupt_on_signals()
     progress = Progress()
 
     def check_owner() -> None:
@@ -117,20 +119,19 @@ def wait_for_grant(ask: Ask, owner_is_gone: Callable[[], bool]) -> Grant:
         progress.redraw()
 
     try:
-        grant = ask.wait(progress.update, tick)
+        session.acquire(progress.update, tick)
     finally:
         output.erase_live_line()
     check_owner()
-    return grant
 
 
-def withdraw(ask: Ask) -> SimleaseError | None:
-    """Give back whatever `ask` got. Returns the refusal if the lease had ended already."""
+def close(session: LeaseSession) -> str | None:
+    """`session.close`, with a notice if it is slow and a way out by signal."""
     began, told = elapsed_ms(), False
 
     def tick() -> None:
         nonlocal told
-        if elapsed_ms() - began < _QUIET_PARTING_MS:
+        if elapsed_ms() - began < _QUIET_RELEASE_MS:
             return
         # `run` blocks its signals, and one that is pending says that its sender will not wait.
         if signal.sigpending() & {signal.SIGINT, signal.SIGTERM}:
@@ -140,11 +141,10 @@ def withdraw(ask: Ask) -> SimleaseError | None:
             output.notice("Still trying to give the device back.")
 
     try:
-        ask.withdraw(tick)
-    except SimleaseError as error:
-        if error.code == "LEASE_ENDED" or (error.code == "UNKNOWN_LEASE" and ask.is_local):
-            return error
-        output.notice(f"Could not give the device back; it will be freed in time. {error.message}")
+        return session.close(tick)
     except Interrupted:
-        return withdraw(ask)  # Only once, since the next signal is fatal.
-    return None
+        return close(session)  # Only once, since the next signal is fatal.
+
+
+def report_tunnel_error(error: SimleaseError) -> None:
+    output.notice(f"A connection through the tunnel failed. {error.message}")

@@ -45,9 +45,9 @@ def doctor(call: Invocation) -> int:
     body = {"fix": args.fix, "purgeOrphans": args.purge_orphans}
     client, exit_code = call.client, 0
     try:
-        findings = client.call("POST", "/doctor", body, patience=SLOW_WORK)["findings"]
+        findings = client.call("POST", "/doctor", body, policy=SLOW_WORK)["findings"]
     except SimleaseError as error:
-        if client.met and error.code not in OUTAGES:
+        if client.has_connected and error.code not in OUTAGES:
             raise
         findings, exit_code = [_finding("daemon-unavailable", error)], error.exit_code
         if client.endpoint.is_socket and error.code != "BAD_CONFIG":
@@ -61,7 +61,7 @@ def cleanup(call: Invocation) -> None:
     call.add("--rule", choices=("idle-shutdown", "idle-destroy"), help="apply only this rule")
     args = call.parse(json=True)
     body = {"dryRun": args.dry_run} | ({"rule": args.rule} if args.rule else {})
-    reply = call.client.call_once("POST", "/cleanup", body, patience=SLOW_WORK)
+    reply = call.client.call_once("POST", "/cleanup", body, policy=SLOW_WORK)
     call.show(reply["actions"], lambda actions: views.cleanup(actions, args.dry_run))
     _raise_worker_errors(reply)
 
@@ -72,7 +72,7 @@ def nuke(call: Invocation) -> None:
     args = call.parse()
     call.confirm(f"End every lease{' and delete every device' if args.delete_devices else ''}?")
     body = {"deleteDevices": args.delete_devices}
-    reply = call.client.call_once("POST", "/nuke", body, patience=SLOW_WORK)
+    reply = call.client.call_once("POST", "/nuke", body, policy=SLOW_WORK)
     report_sweep(reply)
     _raise_worker_errors(reply)
 

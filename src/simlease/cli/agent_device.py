@@ -46,7 +46,7 @@ def setup(call: Invocation) -> int:
         return interrupted.exit_code
     if (daemon := call.daemon()).find().state != "gone":
         # `doctor` makes a running daemon look for agent-device again.
-        Client(daemon).call("POST", "/doctor", {}, patience=SLOW_WORK)
+        Client(daemon).call("POST", "/doctor", {}, policy=SLOW_WORK)
     if not settings.enabled:
         output.notice("agentDevice.enabled is false, so this worker does not serve agent-device.")
     fields = {"version": AGENT_DEVICE_VERSION, "node": node, "packages": folder}

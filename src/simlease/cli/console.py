@@ -46,7 +46,7 @@ def console(call: Invocation) -> None:
 def _page(call: Invocation, daemon: Json) -> str:
     endpoint = call.client.endpoint
     if not endpoint.is_socket:
-        door = endpoint.doors[0]  # The one that has just answered.
+        door = endpoint.addresses[0]  # The one that has just answered.
         urls = split_list(endpoint.variables["SIMLEASE_URL"])
         url = next(each for each in urls if each.endswith(f"//{door.headers['Host']}{door.prefix}"))
     elif not (url := daemon.get("url", "")):

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 from simlease.cli import output
 from simlease.cli.invocation import Invocation, port_number, usage
-from simlease.client.calls import Client, Json, Patience
+from simlease.client.calls import Client, Json, RetryPolicy
 from simlease.client.inherited import inherited_by
-from simlease.client.local import residence
+from simlease.client.local import resident_home
 from simlease.contract.errors import SimleaseError
 
 _LOG_LINES = 100
@@ -60,8 +60,8 @@ def status(call: Invocation) -> None:
     endpoint = call.daemon()
     holder = endpoint.find()
     if holder.state == "serving":
-        client = Client(endpoint, on_version=call.check_version, revives=False)
-        state = client.call("GET", "/status", patience=Patience(10_000, outage_ms=0))
+        client = Client(endpoint, on_version=call.check_version, may_start_daemon=False)
+        state = client.call("GET", "/status", policy=RetryPolicy(10_000, outage_ms=0))
         if inherited := inherited_by(endpoint):
             state["inherited"] = inherited
         call.report({"status": "running", **state}, _running(state["daemon"]))
@@ -81,7 +81,7 @@ def status(call: Invocation) -> None:
 def logs(call: Invocation) -> None:
     call.switch("--follow", "keep printing new lines")
     args = call.parse(json=True)
-    batches = _read_log(residence(call.home()).log)
+    batches = _read_log(resident_home(call.home()).log)
     lines = next(batches)[-_LOG_LINES:]
     while True:
         if call.wants_json and (lines or not args.follow):

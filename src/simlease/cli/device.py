@@ -1,18 +1,18 @@
 """Using a leased device through the daemon: `exec`, the vendors' tools and `screenshot`."""
 
-import binascii
 import functools
 import itertools
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 
 from simlease.cli import output
 from simlease.cli.host_paths import HostPaths, host_paths
 from simlease.cli.invocation import Invocation, usage
 from simlease.cli.which_lease import add_lease_flag, which_lease
-from simlease.client.calls import SLOW_WORK, Client, Json, route
+from simlease.client.calls import Client, Json
+from simlease.client.device_calls import run_tool, shell_exit_code, take_screenshot
 from simlease.contract.errors import SimleaseError
 
 # Even if JSON escapes every byte to six, this fits in a request's body.
@@ -59,10 +59,8 @@ def screenshot(call: Invocation) -> None:
     args = call.parse()
     if args.output == "-" and output.is_terminal(output.STDOUT):
         raise usage("A PNG is no use on a terminal.", "Name a file, or redirect the output.")
-    path = route("/leases/{}/screenshot", args.lease)
-    call.client.greet()
-    with call.client.open("GET", path, patience=SLOW_WORK) as reply:
-        image = reply.read()  # Read first, so that a failure leaves an existing file intact.
+    # Before the file is opened, so that a failure leaves an existing one intact.
+    image = take_screenshot(call.client, args.lease)
     if args.output == "-":
         output.write(output.STDOUT, image)
         return
@@ -76,24 +74,15 @@ def screenshot(call: Invocation) -> None:
 
 
 def _run(client: Client, lease_id: str, tool: str, args: list[str], *, stdin: bool) -> int:
-    path = route("/leases/{}/exec", lease_id)
     body: Json = {"tool": tool, "args": args}
-    if client.endpoint.is_local:
-        with suppress(FileNotFoundError):  # The working directory may have been deleted.
-            body["cwd"] = os.getcwd()
-    client.greet()
     with ExitStack() as stack:
         if stdin:
             body |= _send_stdin(client, lease_id, stack)
-        for name, data in stack.enter_context(closing(client.frames("POST", path, body))):
-            if name == "output":
-                descriptor = output.STDERR if data["stream"] == "stderr" else output.STDOUT
-                decode = binascii.a2b_base64 if data.get("encoding") == "base64" else str.encode
-                output.write(descriptor, decode(data["chunk"]))
-            elif name == "exit":
-                code: int = data["exitCode"]
-                return code if code >= 0 else 128 - code
-    raise client.endpoint.unreachable("it closed the connection before the tool had ended")
+        return shell_exit_code(run_tool(client, lease_id, body, _print_output))
+
+
+def _print_output(stream: str, chunk: bytes) -> None:
+    output.write(output.STDERR if stream == "stderr" else output.STDOUT, chunk)
 
 
 def _send_stdin(client: Client, lease_id: str, cleanup: ExitStack) -> Json:

@@ -86,7 +86,7 @@ def _as_setting(text: str) -> str:
 def _restart(daemon: LocalEndpoint) -> Client:
     daemon.stop()
     client = Client(daemon)
-    client.greet()
+    client.ensure_connected()
     return client
 
 

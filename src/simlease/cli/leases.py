@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from simlease.cli import acquire, output
-from simlease.cli.inherited import noting_differences
 from simlease.cli.invocation import Invocation, duration, usage
 from simlease.cli.progress import announce
-from simlease.client.asking import HELD_TTL_MS, Ask, Grant
-from simlease.client.asking import release as release_lease
-from simlease.client.calls import Client, Json, route
+from simlease.client.calls import Json, route
 from simlease.client.choose import default_requester
+from simlease.client.request import release as release_lease
+from simlease.client.session import LeaseSession
 from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
 
 
@@ -24,28 +23,26 @@ def lease(call: Invocation) -> int:
         raise usage("--bind-pid needs a holder, and --detach leaves none.", "Pass one of them.")
     body = acquire.request_body(args, default_requester())
     owner_is_gone = acquire.watch_owner(args.bind_pid)
-    ask = Ask(call.client, body, default_ttl_ms=None if args.detach else HELD_TTL_MS)
+    session = LeaseSession(call.client, body, output.notice, is_detached=args.detach)
     try:
-        acquire.interrupt_on_signals()
-        with noting_differences(call.client, args.platform):
-            grant = acquire.wait_for_grant(ask, owner_is_gone)
+        acquire.wait_for_grant(session, owner_is_gone)
         if args.export_env:
-            output.text(_exports(call.client, grant))
+            output.text(_exports(session.variables()))
         else:
             role = "admin" if call.client.role == "operator" else "agent"
-            output.result({**grant._asdict(), "role": role})
+            output.result({**session.grant._asdict(), "role": role})
         if args.detach:
             return 0
-        if _hold(call.client, grant, owner_is_gone):
+        if _hold(session, owner_is_gone):
             return EXIT_LEASE_LOST
     except acquire.Interrupted as interruption:
-        acquire.withdraw(ask)
+        acquire.close(session)
         # For a holder this is the usual way to finish. --detach was cut short.
         return interruption.exit_code if args.detach else 0
     except BaseException:
-        acquire.withdraw(ask)
+        acquire.close(session)
         raise
-    acquire.withdraw(ask)
+    acquire.close(session)
     return 0
 
 
@@ -89,26 +86,20 @@ def report_sweep(reply: Json) -> None:
         )
 
 
-def _hold(client: Client, grant: Grant, owner_is_gone: Callable[[], bool]) -> bool:
+def _hold(session: LeaseSession, owner_is_gone: Callable[[], bool]) -> bool:
     """Until the owner goes or the lease is lost. Returns whether it was lost."""
-    from simlease.client.holding import Holder
-
     if output.is_terminal(output.STDERR):
-        output.notice(f"Holding {grant.device['driverDeviceId']}. Ctrl-C releases it.")
-    with Holder(client, grant.lease, announce) as holder:
-        while not holder.wait(0.25) and not owner_is_gone():
-            pass
-    return holder.lost is not None
+        output.notice(f"Holding {session.grant.device['driverDeviceId']}. Ctrl-C releases it.")
+    session.start(announce)
+    while not session.renewer.wait(0.25) and not owner_is_gone():
+        pass
+    session.stop()
+    return session.lost is not None
 
 
-def _exports(client: Client, grant: Grant) -> str:
+def _exports(variables: dict[str, str]) -> str:
     from shlex import quote
 
-    from simlease.client.afar import variables_afar
-
-    variables = grant.variables()
-    if not client.endpoint.is_local:
-        variables = {k: v for k, v in variables_afar(grant, None).items() if v is not None}
     # These lines go to `eval`, and a name cannot be quoted.
     if bad := [name for name in variables if not (name.isascii() and name.isidentifier())]:
         raise SimleaseError(

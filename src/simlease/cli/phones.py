@@ -9,7 +9,7 @@ def add(call: Invocation) -> None:
     call.add("id", metavar="ID", help="the phone's UDID or adb serial")
     args = call.parse(json=True)
     body = {"platform": args.platform, "id": args.id}
-    _report(call, "Enrolled", call.client.call_once("POST", "/devices", body, patience=SLOW_WORK))
+    _report(call, "Enrolled", call.client.call_once("POST", "/devices", body, policy=SLOW_WORK))
 
 
 def remove(call: Invocation) -> None:

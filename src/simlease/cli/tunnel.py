@@ -8,9 +8,10 @@ from simlease.cli import acquire, output
 from simlease.cli.invocation import Invocation, port_number
 from simlease.cli.progress import announce
 from simlease.cli.which_lease import which_lease
-from simlease.client.afar import tunnelled
-from simlease.client.calls import OUTAGES, Client, Json, Outage, Patience, route
-from simlease.client.holding import UNREACHABLE, loss
+from simlease.client.calls import DEFAULT_POLICY, OUTAGES, Backoff, Client, Json, RetryPolicy, route
+from simlease.client.remote_env import tunnelled
+from simlease.client.renewer import loss_notice
+from simlease.client.request import UNREACHABLE
 from simlease.client.tunnel import Tunnel, probe
 from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
 
@@ -23,7 +24,8 @@ def tunnel(call: Invocation) -> int:
     lease = client.call("GET", route("/leases/{}", which_lease(client, args.lease)))["lease"]
     try:
         acquire.interrupt_on_signals()
-        with Tunnel(client, lease, report_trouble, args.port) as opened:
+        with closing(Tunnel(client, lease, acquire.report_tunnel_error, args.port)) as opened:
+            opened.start()
             probe(client, lease)
             address = tunnelled(lease.get("address"), opened.port)
             output.result({"leaseId": lease["id"], "address": address, "port": opened.port})
@@ -34,29 +36,24 @@ def tunnel(call: Invocation) -> int:
     return EXIT_LEASE_LOST
 
 
-def report_trouble(error: SimleaseError) -> None:
-    output.notice(f"A connection through the tunnel failed. {error.message}")
-
-
 def _until_it_ends(client: Client, lease: Json) -> Json:
     """The notice of the lease's end. After a TTL out of reach its holder gives up, so we do."""
     path = route("/leases/{}/events", lease["id"])
-    outage = Outage(client, Patience(outage_ms=lease["ttlMs"], is_holder=True))
+    backoff = Backoff(client, RetryPolicy(outage_ms=lease["ttlMs"], is_holder=True))
+
+    def on_error(error: SimleaseError) -> None:
+        if error.code != "TOO_MANY_REQUESTS":  # The client has waited already.
+            backoff.wait_or_raise(error)
+
     try:
-        while True:
-            try:
-                with closing(client.frames("GET", path)) as frames:
-                    for name, notice in frames:
-                        outage.end()
-                        if name == "lease_lost":
-                            return notice
-                raise client.endpoint.unreachable("it closed the connection")
-            except SimleaseError as error:
-                if error.code != "TOO_MANY_REQUESTS":  # The client has waited already.
-                    outage.ride_out(error)
+        with client.follow(path, DEFAULT_POLICY, on_error) as frames:
+            while (frame := next(frames))[0] != "lease_lost":
+                backoff.reset()
+            return frame[1]
     except SimleaseError as error:
+        # After the backoff's whole TTL, a gateway's UNKNOWN_LEASE is final too.
         if error.code in ("LEASE_ENDED", "UNKNOWN_LEASE"):
-            return loss(lease, error.details.get("reason") or "unknown")
+            return loss_notice(lease, client.end_reason(error) or "unknown")
         if error.code in OUTAGES:
-            return loss(lease, UNREACHABLE) | {"cause": error.message}
+            return loss_notice(lease, UNREACHABLE) | {"cause": error.message}
         raise

@@ -5,86 +5,87 @@ from __future__ import annotations
 import os
 from subprocess import CompletedProcess
 
-from simlease.client._tenure import Tenure
-from simlease.client._threads import in_thread, never
+from simlease.client._python_session import PythonSession
+from simlease.client._threads import in_thread
+from simlease.client.calls import do_nothing
 
 
-class _Facts:
-    def __init__(self, tenure: Tenure) -> None:
-        self._tenure = tenure
+class _DeviceInfo:
+    def __init__(self, session: PythonSession) -> None:
+        self._session = session
 
     def __repr__(self) -> str:
         return f"<simlease.{type(self).__name__} {self.name!r} of lease {self.lease_id}>"
 
     @property
     def lease_id(self) -> str:
-        return str(self._tenure.grant.lease["id"])
+        return str(self._session.grant.lease["id"])
 
     @property
     def name(self) -> str:
         """The driver's name for the device: a UDID, an AVD, or a name from a pool."""
-        return str(self._tenure.grant.device["driverDeviceId"])
+        return str(self._session.grant.device["driverDeviceId"])
 
     @property
     def address(self) -> str | None:
         """Where to connect from this machine, if the device has such a place."""
-        return self._tenure.variables.get("SIMLEASE_DEVICE_ADDRESS")
+        return self._session.variables.get("SIMLEASE_DEVICE_ADDRESS")
 
     @property
     def fence(self) -> int:
         """Higher for each later holder of the device."""
-        return int(self._tenure.grant.lease["fence"])
+        return int(self._session.grant.lease["fence"])
 
     @property
     def environment(self) -> dict[str, str]:
         """The variables with which a child process finds the device."""
-        return dict(self._tenure.variables)
+        return dict(self._session.variables)
 
     @property
     def model(self) -> str:
-        return str(self._tenure.grant.lease["device"])
+        return str(self._session.grant.lease["device"])
 
     @property
     def os(self) -> str:
-        return str(self._tenure.grant.lease["os"])
+        return str(self._session.grant.lease["os"])
 
     @property
     def lost(self) -> str | None:
         """Why the lease was lost, or None. It asks nobody, so it can lag; `check` cannot."""
-        return self._tenure.lost.reason if self._tenure.lost else None
+        return self._session.lost.reason if self._session.lost else None
 
 
-class Device(_Facts):
+class Device(_DeviceInfo):
     """A leased device. Each method raises `LeaseLost` once the lease is lost."""
 
     def check(self) -> None:
         """Return once the device's worker has confirmed the lease."""
-        self._tenure.check(never)
+        self._session.check(do_nothing)
 
     def exec(self, tool: str, *args: str | os.PathLike[str]) -> CompletedProcess[bytes]:
         """Run one of the device's tools. A non-zero exit code is returned, not raised."""
-        return self._tenure.execute(tool, args, never)
+        return self._session.execute(tool, args, do_nothing)
 
     def screenshot(self) -> bytes:
         """A PNG."""
-        return self._tenure.screenshot(never)
+        return self._session.screenshot(do_nothing)
 
     def upload(self, path: str | os.PathLike[str]) -> str:
         """Bring a file or folder within reach of `exec`, and return its path for the tool."""
-        return self._tenure.upload(os.fspath(path), never)
+        return self._session.upload(os.fspath(path), do_nothing)
 
 
-class AsyncDevice(_Facts):
+class AsyncDevice(_DeviceInfo):
     """`Device` for asyncio. Cancelling `exec` kills the tool."""
 
     async def check(self) -> None:
-        await in_thread(self._tenure.check)
+        await in_thread(self._session.check)
 
     async def exec(self, tool: str, *args: str | os.PathLike[str]) -> CompletedProcess[bytes]:
-        return await in_thread(lambda tick: self._tenure.execute(tool, args, tick))
+        return await in_thread(lambda tick: self._session.execute(tool, args, tick))
 
     async def screenshot(self) -> bytes:
-        return await in_thread(self._tenure.screenshot)
+        return await in_thread(self._session.screenshot)
 
     async def upload(self, path: str | os.PathLike[str]) -> str:
-        return await in_thread(lambda tick: self._tenure.upload(os.fspath(path), tick))
+        return await in_thread(lambda tick: self._session.upload(os.fspath(path), tick))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from datetime import timedelta
 
 from simlease.client._device import AsyncDevice, Device
-from simlease.client._tenure import LeaseLost, Tenure
-from simlease.client._threads import in_thread, never
-from simlease.client.calls import Client, Json
+from simlease.client._python_session import LeaseLost, PythonSession
+from simlease.client._threads import in_thread
+from simlease.client.calls import Client, Json, do_nothing
 from simlease.client.choose import choose_endpoint, unique_requester
 from simlease.contract.durations import format_duration, parse_duration
 from simlease.contract.errors import SimleaseError
@@ -63,14 +63,14 @@ class LeaseBlock:
     """Asks for nothing until it is entered."""
 
     def __init__(self, client: Client, body: Json) -> None:
-        self._tenure = Tenure(client, {**body, "requesterId": unique_requester()})
+        self._session = PythonSession(client, {**body, "requesterId": unique_requester()})
         self._unused = [True]
 
     def __enter__(self) -> Device:
         self._use()
         try:
-            self._tenure.open(never)
-            return Device(self._tenure)
+            self._session.open(do_nothing)
+            return Device(self._session)
         except BaseException as error:
             self._close(error)
             raise
@@ -82,16 +82,16 @@ class LeaseBlock:
     async def __aenter__(self) -> AsyncDevice:
         self._use()
         try:
-            await in_thread(self._tenure.open)
-            return AsyncDevice(self._tenure)
+            await in_thread(self._session.open)
+            return AsyncDevice(self._session)
         except GeneratorExit:
             raise  # The loop was abandoned, so nothing can be awaited. The exit handler cancels.
         except BaseException:
-            await in_thread(lambda _: self._tenure.close())
+            await in_thread(lambda _: self._session.close())
             raise
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        await in_thread(lambda _: self._tenure.close())
+        await in_thread(lambda _: self._session.close())
         self._report(error)
 
     def _use(self) -> None:
@@ -104,16 +104,16 @@ class LeaseBlock:
 
     def _close(self, error: BaseException | None) -> None:
         try:
-            self._tenure.close()
+            self._session.close()
         except KeyboardInterrupt:
             if not isinstance(error, KeyboardInterrupt):  # A second one means "now".
-                self._tenure.close()
+                self._session.close()
             raise
 
     def _report(self, error: BaseException | None) -> None:
-        lost = self._tenure.lost
+        lost = self._session.lost
         if error is None:
-            self._tenure.raise_if_lost()
+            self._session.raise_if_lost()
         elif lost and not (isinstance(error, LeaseLost) and error.details == lost.details):
             error.add_note(f"simlease: {lost.message}")
 

@@ -16,10 +16,6 @@ class _Cancelled(Exception):
     pass
 
 
-def never() -> None:
-    """The tick of a call that nothing cancels."""
-
-
 async def in_thread(work: Callable[[Tick], _T]) -> _T:
     """Cancellation makes the tick raise, and is passed on only once `work` has ended."""
     import asyncio  # A program that is not async does not pay for it.

@@ -1,21 +1,25 @@
 """Calls to /v1, and the rules for trying one again."""
 
+from __future__ import annotations
+
 import json
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, NamedTuple, TypeVar
 
-from simlease.client.endpoint import Door, Endpoint
-from simlease.client.http import SLICE_SECONDS, BadReply, Exchange
-from simlease.client.proxy_refusals import is_from_proxy, proxy_refusal
+from simlease.client.endpoint import Address, Endpoint
+from simlease.client.http import SLICE_SECONDS, BadReply, Exchange, is_from_proxy, proxy_refusal
 from simlease.contract.errors import SimleaseError, worker_unreachable
 from simlease.contract.limits import ID_CHARS
+from simlease.system.backoff import ExponentialDelay
 from simlease.system.clocks import ListeningClock
 
 Json = dict[str, Any]
 Tick = Callable[[], None]
 """Called several times a second during a wait. It may raise to end the wait."""
+
+_T = TypeVar("_T")
 
 _NOT_SERVING = frozenset({"DAEMON_STOPPING", "GATEWAY_STANDBY"})
 _NO_ANSWER = _NOT_SERVING | {"DAEMON_CONNECTION_LOST", "REMOTE_UNREACHABLE"}
@@ -29,7 +33,7 @@ _FIRST_PROBE_MS = 1_000
 _PROBE_MS = 5_000
 _OVERDUE_MS = 16_000
 """A stream has a keepalive every 15 s."""
-_REVIVALS = 3
+_RECOVERIES = 3
 _TRANSFERS = {
     "files": "The transfer",
     "exec": "The command, which may have run in part,",
@@ -39,21 +43,25 @@ _TRANSFERS = {
 """The routes under a lease that its end or its worker's absence cuts, by their path segment."""
 
 
-class Patience(NamedTuple):
+def do_nothing() -> None:
+    """The default for a callback, and the tick of a call that cannot be cancelled."""
+
+
+class RetryPolicy(NamedTuple):
     """How long a call waits, in waking milliseconds."""
 
     silence_ms: int = 45_000
     """Three of a stream's keepalives."""
     outage_ms: int = 5_000
-    tick: Tick = lambda: None
+    tick: Tick = do_nothing
     is_holder: bool = False
     """The lease is known to exist, so a gateway's UNKNOWN_LEASE only means that it has no news."""
     busy_ms: int = 45_000
     """How long a call is sent again while the answer is TOO_MANY_REQUESTS."""
 
 
-USUAL = Patience()
-SLOW_WORK = Patience(silence_ms=15 * 60_000)
+DEFAULT_POLICY = RetryPolicy()
+SLOW_WORK = RetryPolicy(silence_ms=15 * 60_000)
 
 
 class Client:
@@ -68,10 +76,10 @@ class Client:
         endpoint: Endpoint,
         *,
         on_version: Callable[[str], None] = lambda _: None,
-        revives: bool = True,
+        may_start_daemon: bool = True,
     ) -> None:
         self.endpoint = endpoint
-        self._revives = revives
+        self._may_start_daemon = may_start_daemon
         self.role: str | None = None
         self._version: str | None = None
         self._on_version = on_version
@@ -83,16 +91,16 @@ class Client:
         body: Json | None = None,
         *,
         headers: Mapping[str, str] | None = None,
-        patience: Patience = USUAL,
+        policy: RetryPolicy = DEFAULT_POLICY,
         already_done: Callable[[SimleaseError], bool] = lambda _: False,
-        on_send: Callable[[], None] = lambda: None,
+        on_send: Callable[[], None] = do_nothing,
     ) -> Json:
         """A call that is safe to repeat, and is repeated through an outage.
 
         If a repeat is refused and `already_done` says so, the answer is `{}`: the call took
         effect the first time, and its reply was lost.
         """
-        outage, sent = Outage(self, patience), 0
+        backoff, sent = Backoff(self, policy), 0
 
         def count() -> None:
             nonlocal sent
@@ -101,14 +109,14 @@ class Client:
 
         while True:
             try:
-                with self.open(method, path, body, headers, patience, count) as reply:
+                with self.open(method, path, body, headers, policy, count) as reply:
                     return _read_json(reply)
             except SimleaseError as error:
                 if sent > 1 and already_done(error):
                     return {}
-                if not (sent or self.met or self.endpoint.is_socket):
+                if not (sent or self.has_connected or self.endpoint.is_socket):
                     raise  # More likely a wrong URL than an outage.
-                outage.ride_out(error)
+                backoff.wait_or_raise(error)
 
     def call_once(
         self,
@@ -116,36 +124,81 @@ class Client:
         path: str,
         body: Json | Iterable[bytes] | None = None,
         *,
-        patience: Patience = USUAL,
+        policy: RetryPolicy = DEFAULT_POLICY,
     ) -> Json:
         """A call that must not be repeated. If its reply is lost, it may have taken effect."""
-        self.greet()
-        with self.open(method, path, body, patience=patience) as reply:
+        self.ensure_connected()
+        with self.open(method, path, body, policy=policy) as reply:
             return _read_json(reply)
 
     def frames(
-        self, method: str, path: str, body: Json | None = None, *, patience: Patience = USUAL
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        policy: RetryPolicy = DEFAULT_POLICY,
     ) -> Generator[tuple[str, Json], None, None]:
         """One connection's events, after a nameless one that says that the stream is open."""
-        with self.open(method, path, body, patience=patience) as reply:
+        with self.open(method, path, body, policy=policy) as reply:
             yield "", {}
             for name, data in reply.events():
                 if name == "error":
                     raise _refusal(data, reply.status)
                 yield name, _decode(data)
 
+    def stream(
+        self, path: str, policy: RetryPolicy = DEFAULT_POLICY
+    ) -> Generator[tuple[str, Json], None, None]:
+        """`frames` for a stream that should not end, so its end is raised as an outage."""
+        yield from self.frames("GET", path, policy=policy)
+        raise self.endpoint.unreachable("it closed the connection")
+
+    def follow(
+        self, path: str, policy: RetryPolicy, on_error: Callable[[SimleaseError], None]
+    ) -> closing[Generator[tuple[str, Json], None, None]]:
+        """A `stream` that reconnects after each error, unless `on_error` raises."""
+
+        def reconnecting() -> Generator[tuple[str, Json], None, None]:
+            while True:
+                try:
+                    yield from self.stream(path, policy)
+                except SimleaseError as error:
+                    on_error(error)
+
+        return closing(reconnecting())
+
+    def retry(self, attempt: Callable[[], _T], policy: RetryPolicy) -> _T:
+        """Repeat `attempt` through an outage."""
+        backoff = Backoff(self, policy)
+        while True:
+            try:
+                return attempt()
+            except SimleaseError as error:
+                backoff.wait_or_raise(error)
+
+    def end_reason(self, error: SimleaseError) -> str | None:
+        """Why a lease ended, if `error` from a call about it proves that it has."""
+        # A gateway may not have heard from the worker yet. A local daemon is the worker.
+        is_forgotten = error.code == "UNKNOWN_LEASE" and self.endpoint.is_local
+        if error.code == "LEASE_ENDED" or is_forgotten:
+            return error.details.get("reason") or "unknown"
+        return None
+
     @property
-    def met(self) -> bool:
+    def has_connected(self) -> bool:
         return self._version is not None
 
-    def greet(self) -> None:
+    def ensure_connected(self) -> None:
         """Have a daemon that answers, before a call that could not be sent to its successor."""
-        if not self.met:
+        if not self.has_connected:
             self.call("GET", "/healthz")
 
-    def revive(self) -> bool:
+    def recover_daemon(self) -> bool:
         """Start or replace the daemon if that is called for. True if one answers now."""
-        return self._revives and self.endpoint.revive(even_if_stopped=not self.met)
+        return self._may_start_daemon and self.endpoint.recover_daemon(
+            even_if_stopped=not self.has_connected
+        )
 
     @contextmanager
     def open(
@@ -154,8 +207,8 @@ class Client:
         path: str,
         body: Json | Iterable[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
-        patience: Patience = USUAL,
-        on_send: Callable[[], None] = lambda: None,
+        policy: RetryPolicy = DEFAULT_POLICY,
+        on_send: Callable[[], None] = do_nothing,
     ) -> Iterator[Exchange]:
         """A call whose reply is a success. Any `OSError` inside counts as the network's.
 
@@ -165,18 +218,16 @@ class Client:
         with ExitStack() as stack:
             while True:
                 try:
-                    attempt = self._attempt(method, path, body, headers, patience, on_send)
+                    attempt = self._attempt(method, path, body, headers, policy, on_send)
                     reply = stack.enter_context(attempt)
                     break
                 except _Busy as busy:
                     resume_at = clock.now() + busy.retry_after_ms
-                    is_late = resume_at > min(patience.busy_ms, patience.silence_ms)
+                    is_late = resume_at > min(policy.busy_ms, policy.silence_ms)
                     if is_late or isinstance(body, Iterator):  # An iterator cannot be read twice.
                         raise busy.error from None
-                while clock.now() < resume_at:
-                    time.sleep(SLICE_SECONDS)
-                    patience.tick()
-                on_send = USUAL.tick  # The refused attempt had no effect, so it is counted once.
+                    _sleep(busy.retry_after_ms / 1000, clock, policy.tick)
+                on_send = do_nothing  # The refused attempt had no effect, so it is counted once.
             yield reply
 
     @contextmanager
@@ -186,7 +237,7 @@ class Client:
         path: str,
         body: Json | Iterable[bytes] | None,
         headers: Mapping[str, str] | None,
-        patience: Patience,
+        policy: RetryPolicy,
         on_send: Callable[[], None],
     ) -> Iterator[Exchange]:
         headers = dict(headers or {})
@@ -195,26 +246,26 @@ class Client:
             headers["Content-Type"], payload = "application/json", json.dumps(body).encode()
         elif body is not None:
             headers["Content-Type"], payload = "application/octet-stream", body
-        doors = self.endpoint.doors
+        addresses = self.endpoint.addresses
         passing: SimleaseError | None = None
-        for door in doors:
-            may_move_on, was_sent = door is not doors[-1], False
+        for address in addresses:
+            may_move_on, was_sent = address is not addresses[-1], False
             try:
-                watchdog = _Watchdog(self, door, patience)
-                with Exchange(door.connect(), watchdog.on_silence) as reply:
+                watchdog = _Watchdog(self, address, policy)
+                with Exchange(address.connect(), watchdog.on_silence) as reply:
                     on_send()
                     # From here on, only a refusal shows that the call took no effect.
                     may_move_on, was_sent = False, True
-                    target = f"{door.prefix}/v1{path}"
-                    reply.ask(method, target, {**door.headers, **headers}, payload)
+                    target = f"{address.prefix}/v1{path}"
+                    reply.send_request(method, target, {**address.headers, **headers}, payload)
                     if (refusal := self._judge(reply)) is None:
                         watchdog.suspect_after_ms = _OVERDUE_MS
                         yield reply
                         return
             except OSError as error:
-                self.endpoint.pass_over(door)
+                self.endpoint.demote(address)
                 passing = self.endpoint.unreachable(cause := error.strerror or str(error))
-                if self.met and not self.endpoint.is_socket:
+                if self.has_connected and not self.endpoint.is_socket:
                     passing.hint = "It answered earlier, so this is an outage. Try again."
                 if was_sent:
                     passing = self._explain_cut(path, cause, passing)
@@ -231,21 +282,21 @@ class Client:
                 passing = refusal
             elif not is_from_proxy(refusal):
                 raise refusal
-            self.endpoint.pass_over(door)
+            self.endpoint.demote(address)
             if was_sent and not isinstance(payload, bytes):
                 raise refusal
-            if door is doors[-1]:
+            if address is addresses[-1]:
                 # A proxy's refusal is final only if no other URL may serve later.
                 raise passing or refusal
 
     def _explain_cut(self, path: str, cause: str, error: SimleaseError) -> SimleaseError:
         """A broken connection gives no reason, so ask what has become of the lease."""
         _, collection, lease_id, action, *_ = f"{path.partition('?')[0]}///".split("/")
-        if not (self.met and collection == "leases" and action in _TRANSFERS):
+        if not (self.has_connected and collection == "leases" and action in _TRANSFERS):
             return error
         cut = f"{_TRANSFERS[action]} was cut short"
         try:
-            with self.open("GET", f"/leases/{lease_id}", patience=Patience(2_000)) as reply:
+            with self.open("GET", f"/leases/{lease_id}", policy=RetryPolicy(2_000)) as reply:
                 state = _read_json(reply).get("lease", {}).get("state")
         except SimleaseError as answer:
             if answer.code in ("LEASE_ENDED", "WORKER_UNREACHABLE"):
@@ -265,10 +316,10 @@ class Client:
             raise BadReply(f"something other than simlease answered (HTTP {reply.status})")
         refusal = _refusal(reply.read(), reply.status) if reply.status >= 300 else None
         if refusal is None or refusal.code not in _NOT_SERVING:
-            self._meet(reply.headers)
+            self._record_headers(reply.headers)
         return refusal
 
-    def _meet(self, headers: Mapping[str, str]) -> None:
+    def _record_headers(self, headers: Mapping[str, str]) -> None:
         self.role = headers.get("x-simlease-role", self.role)
         if (version := headers["x-simlease-version"]) != self._version:
             self._version = version
@@ -287,11 +338,11 @@ class _Busy(Exception):
 class _Watchdog:
     """Decides how long one attempt waits on a silent connection."""
 
-    def __init__(self, client: Client, door: Door, patience: Patience) -> None:
+    def __init__(self, client: Client, address: Address, policy: RetryPolicy) -> None:
         self.suspect_after_ms = _FIRST_PROBE_MS
         self._client = client
-        self._door = door
-        self._patience = patience
+        self._address = address
+        self._policy = policy
         self._probe_at = _FIRST_PROBE_MS
         self._last = 0
 
@@ -299,51 +350,60 @@ class _Watchdog:
         if silent_ms < self._last:
             self._probe_at = _PROBE_MS
         was_suspect, self._last = self._last >= self.suspect_after_ms, silent_ms
-        self._patience.tick()
-        if silent_ms >= self._patience.silence_ms:
-            raise TimeoutError(f"no answer in {self._patience.silence_ms // 1000} s")
+        self._policy.tick()
+        if silent_ms >= self._policy.silence_ms:
+            raise TimeoutError(f"no answer in {self._policy.silence_ms // 1000} s")
         if is_due := silent_ms >= self._probe_at:
             # The wait goes on whatever this finds. A daemon that was only slow answers,
             # and one that is replaced has its connections closed.
             self._probe_at = silent_ms + _PROBE_MS
-            self._client.revive()
+            self._client.recover_daemon()
         # Nobody closes those of a gateway that froze or lost power.
         should_look = silent_ms >= self.suspect_after_ms and (is_due or not was_suspect)
-        if should_look and self._client.endpoint.is_replaced(self._door):
+        if should_look and self._client.endpoint.is_replaced(self._address):
             raise TimeoutError("it has gone silent, and another gateway serves")
 
 
-class Outage:
+class Backoff:
     """Paces the attempts at one thing while the daemon cannot be reached."""
 
-    def __init__(self, client: Client, patience: Patience) -> None:
+    def __init__(self, client: Client, policy: RetryPolicy) -> None:
         self._client = client
-        self._patience = patience
-        self.end()
+        self._policy = policy
+        self._delay = ExponentialDelay(first=0.02, longest=0.25 if client.endpoint.is_socket else 1)
+        self.reset()
 
-    def end(self) -> None:
+    def reset(self) -> None:
+        """Call it when the daemon has answered, so that the next outage is timed afresh."""
         self._clock: ListeningClock | None = None
-        self._pause = 0.02
-        self._revivals = 0
+        self._delay.reset()
+        self._recoveries = 0
 
-    def ride_out(self, error: SimleaseError) -> None:
+    def wait_or_raise(self, error: SimleaseError) -> None:
         """Return when it is time to try again. Raises if that would not help."""
-        doubted = self._patience.is_holder and not self._client.endpoint.is_local
+        doubted = self._policy.is_holder and not self._client.endpoint.is_local
         passing = error.code in OUTAGES or (doubted and error.code in _DOUBTED)
         if not passing or error.code == "DAEMON_STARTUP_FAILED":
             raise error
         clock = self._clock = self._clock or ListeningClock()
-        self._patience.tick()
-        if error.code in _NO_ANSWER and self._revivals < _REVIVALS and self._client.revive():
-            self._revivals += 1
+        self._policy.tick()
+        if (
+            error.code in _NO_ANSWER
+            and self._recoveries < _RECOVERIES
+            and self._client.recover_daemon()
+        ):
+            self._recoveries += 1
             return
-        if clock.now() >= self._patience.outage_ms:
+        if clock.now() >= self._policy.outage_ms:
             raise error
-        resume_at = clock.now() + self._pause * 1000
-        while clock.now() < resume_at:
-            time.sleep(min(self._pause, SLICE_SECONDS))
-            self._patience.tick()
-        self._pause = min(self._pause * 2, 0.25 if self._client.endpoint.is_socket else 1)
+        _sleep(self._delay.next(), clock, self._policy.tick)
+
+
+def _sleep(seconds: float, clock: ListeningClock, tick: Tick) -> None:
+    resume_at = clock.now() + seconds * 1000
+    while clock.now() < resume_at:
+        time.sleep(min(seconds, SLICE_SECONDS))
+        tick()
 
 
 def _read_json(reply: Exchange) -> Json:
@@ -364,10 +424,11 @@ def route(template: str, *names: str, **query: str | int | None) -> str:
 
 
 def escape(text: str) -> str:
-    return "".join(
-        chr(byte) if byte < 128 and (chr(byte).isalnum() or byte in b"-._~") else f"%{byte:02X}"
-        for byte in text.encode(errors="surrogateescape")
-    )
+    if text.isascii() and text.replace("_", "").replace("-", "").isalnum():
+        return text  # As ids are. This spares most commands a slow import.
+    from urllib.parse import quote
+
+    return quote(text, safe="", errors="surrogateescape")
 
 
 def _decode(data: bytes) -> Json:

@@ -9,7 +9,7 @@ from typing import Protocol
 from simlease.contract.errors import SimleaseError
 
 
-class Door(Protocol):
+class Address(Protocol):
     """One socket or URL."""
 
     @property
@@ -33,20 +33,20 @@ class Endpoint(Protocol):
         """A worker's or a gateway's unix socket, so the daemon is ours to start."""
 
     @property
-    def doors(self) -> Sequence[Door]:
+    def addresses(self) -> Sequence[Address]:
         """The likeliest first."""
 
     @property
     def variables(self) -> Mapping[str, str]:
         """The environment that names this daemon."""
 
-    def pass_over(self, door: Door) -> None:
+    def demote(self, address: Address) -> None:
         """It did not serve, so try the others before it."""
 
-    def is_replaced(self, door: Door) -> bool:
-        """Whether another door serves and this one does not. It asks them, briefly."""
+    def is_replaced(self, address: Address) -> bool:
+        """Whether another address serves and this one does not. It asks them, briefly."""
 
-    def revive(self, *, even_if_stopped: bool) -> bool:
+    def recover_daemon(self, *, even_if_stopped: bool) -> bool:
         """Replace a daemon that crashed or froze, if that is ours to do. True if one answers."""
 
     def unreachable(self, cause: str) -> SimleaseError: ...

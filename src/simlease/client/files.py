@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from simlease.client.calls import SLOW_WORK, Client, Json, Patience, escape, route
+from simlease.client.calls import SLOW_WORK, Client, Json, RetryPolicy, escape, route
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError
 
@@ -74,12 +74,12 @@ class LeaseFiles:
                 shutil.rmtree(arriving, ignore_errors=True)
 
     def delete(self, name: str) -> None:
-        self._client.call_once("DELETE", self._path(name), patience=SLOW_WORK)
+        self._client.call_once("DELETE", self._path(name), policy=SLOW_WORK)
 
     def discard(self, name: str) -> None:
         """`delete`, for what goes with the lease in any case."""
         with suppress(SimleaseError):
-            self._client.call_once("DELETE", self._path(name), patience=Patience(silence_ms=5_000))
+            self._client.call_once("DELETE", self._path(name), policy=RetryPolicy(silence_ms=5_000))
 
     def _fetch(self, file: Json, path: str) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)

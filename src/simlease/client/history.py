@@ -10,12 +10,12 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import closing
 
-from simlease.client.calls import Client, Json, Outage, Patience, route
+from simlease.client.calls import Backoff, Client, Json, RetryPolicy, route
 from simlease.contract.errors import SimleaseError
 from simlease.contract.limits import DURATION_MS
 from simlease.system.clocks import elapsed_ms
 
-_FOLLOWING = Patience(outage_ms=60_000)
+_FOLLOWING = RetryPolicy(outage_ms=60_000)
 _REMEMBERED_IDS = 100_000
 
 
@@ -48,16 +48,16 @@ def read_events(client: Client, since_ms: int) -> Iterator[Json]:
 
 def follow_events(client: Client, since_ms: int = 0) -> Iterator[tuple[bool, Json]]:
     """Each event once and in order, with whether it is live. Ends only by raising."""
-    client.greet()
-    position, outage = _Position(since_ms), Outage(client, _FOLLOWING)
+    client.ensure_connected()
+    position, backoff = _Position(since_ms), Backoff(client, _FOLLOWING)
     first = True
     while True:
         last = position.last
         path = route("/events/stream", after=last["seq"] if last else None)
         try:
-            with closing(client.frames("GET", path)) as frames:
+            with closing(client.stream(path)) as frames:
                 next(frames)
-                outage.end()
+                backoff.reset()
                 if last and _page(client, DURATION_MS, last)["events"][:1] != [last]:
                     position.last = None
                     continue
@@ -69,10 +69,9 @@ def follow_events(client: Client, since_ms: int = 0) -> Iterator[tuple[bool, Jso
                 for _, event in frames:
                     if position.advance(event):
                         yield True, event
-            raise client.endpoint.unreachable("it closed the connection")
         except SimleaseError as error:
             first = False
-            outage.ride_out(error)
+            backoff.wait_or_raise(error)
 
 
 def _read_pages(client: Client, position: _Position) -> Iterator[Json]:

@@ -10,12 +10,22 @@ import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Self, TypeVar
 
+from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock
 
 SLICE_SECONDS = 0.2
 _BLOCK = 1 << 18
 _HEAD_BYTES = 1 << 16
 _EVENT_BYTES = 1 << 24
+
+# What a proxy answers the same way if the call is repeated, as an error code and a hint.
+_REDIRECT = ("USAGE", "simlease follows no redirect. Use the daemon's final URL, with no sign-in.")
+_REFUSALS = {
+    401: ("UNAUTHENTICATED", "Have the proxy pass the Authorization header on to simlease."),
+    403: ("FORBIDDEN", "Have the proxy allow this machine, and the daemon's host and port."),
+    407: ("UNAUTHENTICATED", "Set HTTPS_PROXY to http://USER:PASSWORD@HOST:PORT."),
+    413: ("TOO_LARGE", "Raise the proxy's limit on bodies (client_max_body_size in nginx)."),
+}
 
 _T = TypeVar("_T")
 
@@ -48,7 +58,7 @@ class Exchange:
     def close(self) -> None:
         self._socket.close()
 
-    def ask(
+    def send_request(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | Iterable[bytes]
     ) -> None:
         """Send the request and read the reply's head. A body in parts is sent chunked."""
@@ -176,6 +186,26 @@ class Exchange:
                 if error.errno is not None:  # TCP's own timeout, not the end of a slice.
                     raise
             self._on_silence(clock.now())
+
+
+def proxy_refusal(reply: Exchange, proxy: str) -> SimleaseError | None:
+    """The error for a reply that is not simlease's own, or None if a retry may succeed."""
+    status, answer = reply.status, f"HTTP {reply.status}"
+    if 300 <= status < 400:
+        from simlease.config.proxies import redirect_target
+
+        code, hint = _REDIRECT
+        answer += f", a redirect to {redirect_target(reply.headers.get('location', ''))}"
+    elif status in _REFUSALS:
+        code, hint = _REFUSALS[status]
+    else:
+        return None
+    message = f"The call did not reach simlease: {proxy} answered {answer}."
+    return SimleaseError(code, message, hint=hint, proxyStatus=status)
+
+
+def is_from_proxy(error: SimleaseError) -> bool:
+    return "proxyStatus" in error.details
 
 
 def _number(text: str, base: int) -> int:

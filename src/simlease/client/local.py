@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from simlease import resident
-from simlease.client.endpoint import Door
+from simlease.client.endpoint import Address
 from simlease.client.http import Exchange
 from simlease.contract.errors import CODES, SimleaseError
 
@@ -19,7 +19,7 @@ DAEMON_COMMAND = (sys.executable, "-P", "-m", "simlease", "daemon", "run")
 _HELLO_MS = 500
 
 
-def residence(home: str) -> resident.Home:
+def resident_home(home: str) -> resident.Home:
     """The files and the hello that the daemon of `home` and its clients agree on."""
     return resident.Home(home, name="daemon", database="simlease.db", hello="/v1/healthz")
 
@@ -32,7 +32,7 @@ class LocalEndpoint:
     def __init__(self, home: str, *, gateway: bool = False) -> None:
         """`home` is the daemon's own folder: a gateway's is one below SIMLEASE_HOME."""
         self.is_local = not gateway
-        self.home = residence(home)
+        self.home = resident_home(home)
         self.root = os.path.dirname(self.home.directory) if gateway else self.home.directory
         self.command = (*DAEMON_COMMAND, "--gateway") if gateway else DAEMON_COMMAND
         self.cli = "simlease --gateway" if gateway else "simlease"
@@ -42,13 +42,13 @@ class LocalEndpoint:
         self._stop_file = os.path.join(self.home.directory, "daemon.stopped")
 
     @property
-    def doors(self) -> Sequence[Door]:
+    def addresses(self) -> Sequence[Address]:
         return (self,)
 
-    def pass_over(self, door: Door) -> None:
+    def demote(self, address: Address) -> None:
         """There is no other."""
 
-    def is_replaced(self, door: Door) -> bool:
+    def is_replaced(self, address: Address) -> bool:
         return False
 
     def connect(self) -> socket.socket:
@@ -63,7 +63,7 @@ class LocalEndpoint:
             raise
         return connection
 
-    def revive(self, *, even_if_stopped: bool) -> bool:
+    def recover_daemon(self, *, even_if_stopped: bool) -> bool:
         if not even_if_stopped:
             if self.answers():
                 return True
@@ -91,7 +91,7 @@ class LocalEndpoint:
     def prepare(self) -> None:
         with _resident_errors():
             if not self.is_local:
-                residence(self.root).prepare()
+                resident_home(self.root).prepare()
             self.home.prepare()
 
     def find(self) -> resident.Holder:
@@ -115,7 +115,7 @@ class LocalEndpoint:
 
         try:
             with Exchange(self.connect(), on_silence) as hello:
-                hello.ask("GET", self.home.hello, self.headers, b"")
+                hello.send_request("GET", self.home.hello, self.headers, b"")
                 return hello.status == 200
         except OSError:
             return False

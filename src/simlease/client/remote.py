@@ -6,9 +6,8 @@ import os
 import socket
 from collections.abc import Sequence
 
-from simlease.client.endpoint import Door
-from simlease.client.http import Exchange
-from simlease.client.proxy_refusals import proxy_refusal
+from simlease.client.endpoint import Address
+from simlease.client.http import Exchange, proxy_refusal
 from simlease.config.proxies import Attempt, Proxy, Routes
 from simlease.config.urls import PIN_FIX, Url, authority, is_pin, parse_url, pin_of, split_list
 from simlease.contract.errors import SimleaseError
@@ -35,7 +34,7 @@ class RemoteEndpoint:
         self.url = ",".join(map(str, urls))
         token = _checked_token(token, self.url)
         seconds = _CONNECT_SECONDS if len(urls) == 1 else _CONNECT_TO_ONE_OF_MANY_SECONDS
-        self._doors = [_UrlDoor(each, token, pins, seconds) for each in urls]
+        self._addresses = [_UrlAddress(each, token, pins, seconds) for each in urls]
         self.variables = {"SIMLEASE_URL": self.url, "SIMLEASE_TOKEN": token}
         if pins:
             self.variables["SIMLEASE_PIN"] = ",".join(pins)
@@ -43,22 +42,22 @@ class RemoteEndpoint:
             self.variables["SIMLEASE_PLAIN_HTTP"] = "1"
 
     @property
-    def doors(self) -> Sequence[Door]:
-        return self._doors
+    def addresses(self) -> Sequence[Address]:
+        return self._addresses
 
-    def pass_over(self, door: Door) -> None:
-        doors = self._doors  # Replaced whole, since other threads are reading it.
-        if doors[0] is door:
-            self._doors = [*doors[1:], doors[0]]
+    def demote(self, address: Address) -> None:
+        addresses = self._addresses  # Replaced whole, since other threads are reading it.
+        if addresses[0] is address:
+            self._addresses = [*addresses[1:], addresses[0]]
 
-    def is_replaced(self, door: Door) -> bool:
-        doors = self._doors
-        if not any(each.serves() for each in doors if each is not door):
+    def is_replaced(self, address: Address) -> bool:
+        addresses = self._addresses
+        if not any(each.serves() for each in addresses if each is not address):
             return False
         # Two URLs may lead to one gateway.
-        return not any(each.serves() for each in doors if each is door)
+        return not any(each.serves() for each in addresses if each is address)
 
-    def revive(self, *, even_if_stopped: bool) -> bool:
+    def recover_daemon(self, *, even_if_stopped: bool) -> bool:
         return False
 
     def unreachable(self, cause: str) -> SimleaseError:
@@ -69,7 +68,7 @@ class RemoteEndpoint:
         )
 
 
-class _UrlDoor:
+class _UrlAddress:
     def __init__(self, url: Url, token: str, pins: Sequence[str], seconds: float) -> None:
         self._url = url
         self._seconds = seconds
@@ -85,7 +84,9 @@ class _UrlDoor:
 
         try:
             with Exchange(self.connect(_PROBE_SECONDS), give_up) as reply:
-                reply.ask("GET", f"{self.prefix}/v1/readyz", {"Host": self._url.authority}, b"")
+                reply.send_request(
+                    "GET", f"{self.prefix}/v1/readyz", {"Host": self._url.authority}, b""
+                )
                 return reply.status == 200
         except (OSError, SimleaseError):
             return False

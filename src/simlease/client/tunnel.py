@@ -9,12 +9,11 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Self
 
-from simlease.client.afar import names_a_port
-from simlease.client.asking import Grant
-from simlease.client.calls import Client, Json, Outage, Patience, Tick, route
+from simlease.client.calls import Client, Json, RetryPolicy, Tick, do_nothing, route
 from simlease.client.http import SLICE_SECONDS, Exchange
+from simlease.client.remote_env import names_a_port
+from simlease.client.request import Grant
 from simlease.contract.errors import SimleaseError
 
 _CONNECTIONS = 100
@@ -27,7 +26,7 @@ class _Closed(Exception):
     pass
 
 
-def probe(client: Client, lease: Json, tick: Tick = lambda: None) -> None:
+def probe(client: Client, lease: Json, tick: Tick = do_nothing) -> None:
     """Connect once. Raises CAPABILITY_MISSING if the device has no port."""
     with _connection(client, lease, tick):
         pass
@@ -36,8 +35,8 @@ def probe(client: Client, lease: Json, tick: Tick = lambda: None) -> None:
 def tunnel_to(
     client: Client,
     grant: Grant,
-    on_trouble: Callable[[SimleaseError], None],
-    tick: Tick = lambda: None,
+    on_error: Callable[[SimleaseError], None],
+    tick: Tick,
 ) -> Tunnel | None:
     """None if the device has no port."""
     try:
@@ -49,11 +48,11 @@ def tunnel_to(
             return None
         if error.code != "TOOL_FAILED":  # It has a port, which does not answer yet.
             raise
-    return Tunnel(client, grant.lease, on_trouble)
+    return Tunnel(client, grant.lease, on_error)
 
 
 class Tunnel:
-    """Listens from the start, and serves from background threads while it is entered.
+    """Listens at once, and serves from background threads from `start` until `close`.
 
     A connection that is made during an outage waits for up to a TTL. One that an outage cuts is
     reset, so that its program cannot take half an answer for a whole one.
@@ -63,7 +62,7 @@ class Tunnel:
         self,
         client: Client,
         lease: Json,
-        on_trouble: Callable[[SimleaseError], None],
+        on_error: Callable[[SimleaseError], None],
         port: int = 0,
     ) -> None:
         try:
@@ -76,15 +75,14 @@ class Tunnel:
         self.port: int = self._listener.getsockname()[1]
         self._client = client
         self._lease = lease
-        self._on_trouble = on_trouble
+        self._on_error = on_error
         self._closed = threading.Event()
         self._room = threading.Semaphore(_CONNECTIONS)
 
-    def __enter__(self) -> Self:
+    def start(self) -> None:
         threading.Thread(target=self._accept, daemon=True).start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._closed.set()
 
     def _accept(self) -> None:
@@ -115,7 +113,7 @@ class Tunnel:
                 _close_in_order(near)
         except SimleaseError as error:
             if error.code != "LEASE_ENDED" and not self._closed.is_set():
-                self._on_trouble(error)
+                self._on_error(error)
         finally:
             self._room.release()
 
@@ -137,8 +135,7 @@ def _close_in_order(near: socket.socket) -> None:
 @contextmanager
 def _connection(client: Client, lease: Json, tick: Tick) -> Iterator[Exchange]:
     path = route("/leases/{}/tunnel", lease["id"])
-    patience = Patience(outage_ms=lease["ttlMs"], tick=tick, is_holder=True)
-    outage = Outage(client, patience)
+    policy = RetryPolicy(outage_ms=lease["ttlMs"], tick=tick, is_holder=True)
     headers = {
         "Connection": "Upgrade",
         "Upgrade": "websocket",
@@ -146,10 +143,6 @@ def _connection(client: Client, lease: Json, tick: Tick) -> Iterator[Exchange]:
         "Sec-WebSocket-Key": binascii.b2a_base64(os.urandom(16), newline=False).decode(),
     }
     with ExitStack() as stack:
-        while True:
-            try:
-                reply = stack.enter_context(client.open("GET", path, None, headers, patience))
-                break
-            except SimleaseError as error:
-                outage.ride_out(error)
-        yield reply
+        yield client.retry(
+            lambda: stack.enter_context(client.open("GET", path, None, headers, policy)), policy
+        )

@@ -12,7 +12,7 @@ import uvloop
 
 from simlease.authority import AuthorityError, AuthorityLost, Fenced, StorageError
 from simlease.client.daemon_variables import ON_DEMAND
-from simlease.client.local import residence
+from simlease.client.local import resident_home
 from simlease.config.load import load_settings
 from simlease.config.service_variables import apply_saved_variables
 from simlease.config.settings import Settings
@@ -35,7 +35,7 @@ _OPEN_FILES = 10_240
 
 def serve(home: str, *, gateway: bool = False) -> int:
     """Serve until stopped. Returns the exit code, or raises why it could not start."""
-    place = residence(home)
+    place = resident_home(home)
     try:
         place.prepare()
         start_logging(place.log)

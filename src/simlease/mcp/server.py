@@ -4,7 +4,6 @@ import asyncio
 import base64
 import itertools
 import json
-import logging
 import os
 import signal
 import threading
@@ -26,7 +25,7 @@ from simlease.client.endpoint import Endpoint
 from simlease.contract.errors import SimleaseError, presentable
 from simlease.mcp import inputs
 from simlease.mcp.call import Call, Cancelled
-from simlease.mcp.tenant import Tenant
+from simlease.mcp.session import McpSession
 from simlease.mcp.tools import TOOLS, Tool
 
 _INSTRUCTIONS = "simlease://instructions"
@@ -44,7 +43,6 @@ _ADVICE = {
 }
 
 _Context = ServerRequestContext[Any]
-_log = logging.getLogger(__name__)
 
 
 def serve(endpoint: Endpoint, instructions: str) -> None:
@@ -56,46 +54,48 @@ def serve(endpoint: Endpoint, instructions: str) -> None:
 
 
 async def _serve(endpoint: Endpoint, instructions: str) -> None:
-    desk = _Desk(endpoint, instructions)
+    handlers = _Handlers(endpoint, instructions)
     signalled = asyncio.Event()
     for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(signum, signalled.set)
 
     async def exit_on_signal() -> None:
         await signalled.wait()
-        await asyncio.to_thread(desk.close)
+        await asyncio.to_thread(handlers.close)
         os._exit(0)  # The SDK's thread that reads standard input cannot be interrupted.
 
     try:
         async with asyncio.TaskGroup() as tasks:
-            chores = [tasks.create_task(job) for job in (exit_on_signal(), desk.log_notices())]
+            background = [
+                tasks.create_task(job) for job in (exit_on_signal(), handlers.log_notices())
+            ]
             async with stdio_server() as (reader, writer):
                 try:
-                    options = desk.server.create_initialization_options()
-                    await desk.server.run(reader, writer, options)
+                    options = handlers.server.create_initialization_options()
+                    await handlers.server.run(reader, writer, options)
                 finally:
-                    await asyncio.to_thread(desk.close)
-            for chore in chores:
-                chore.cancel()
+                    await asyncio.to_thread(handlers.close)
+            for task in background:
+                task.cancel()
     except* BrokenPipeError:
         pass  # The client has gone.
     finally:
-        desk.close()
+        handlers.close()
 
 
-class _Desk:
+class _Handlers:
     def __init__(self, endpoint: Endpoint, instructions: str) -> None:
         self._loop = asyncio.get_running_loop()
         self._instructions = instructions
-        self._tenant = Tenant(endpoint, self._on_notice)
+        self._session = McpSession(endpoint, self._on_notice)
         self._threads = ThreadPoolExecutor(_CALLS)
         self._calls: set[Call] = set()
         self._closing = threading.Lock()
         self._unread: deque[Json] = deque(maxlen=_NOTICES)
         """For the next result, since few clients show a logging message to the model."""
         self._unlogged: deque[Json] = deque(maxlen=_NOTICES)
-        self._has_news = asyncio.Event()
-        self._session: ServerSession | None = None
+        self._has_unlogged = asyncio.Event()
+        self._connection: ServerSession | None = None
         self._level = 0
         self.server: Server[Any] = Server(
             "simlease",
@@ -112,29 +112,25 @@ class _Desk:
         with self._closing:
             for call in self._calls.copy():
                 call.cancel()
-            try:
-                self._tenant.close()
-            except SimleaseError as error:
-                if error.code != "LEASE_ENDED":
-                    _log.warning("The device will be freed when its TTL has run. %s", error.message)
+            self._session.close()
 
     async def log_notices(self) -> None:
         while True:
-            await self._has_news.wait()
-            self._has_news.clear()
+            await self._has_unlogged.wait()
+            self._has_unlogged.clear()
             while self._unlogged:
                 notice = self._unlogged.popleft()
                 level: types.LoggingLevel = "warning"
                 if notice["event"] == "device_recovered":
                     level = "info"
-                if self._session and _LEVELS.index(level) >= self._level:
-                    await self._session.send_log_message(level, notice, "simlease")
+                if self._connection and _LEVELS.index(level) >= self._level:
+                    await self._connection.send_log_message(level, notice, "simlease")
 
     def _on_notice(self, notice: Json) -> None:
         notice = notice | {"message": _ADVICE.get(notice["event"], notice["event"])}
         self._unread.append(notice)
         self._unlogged.append(notice)
-        self._wake(self._has_news)
+        self._wake(self._has_unlogged)
 
     def _wake(self, event: asyncio.Event) -> None:
         with suppress(RuntimeError):  # The loop has closed.
@@ -146,8 +142,8 @@ class _Desk:
                 types.Tool(
                     name=name,
                     description=tool.description,
-                    input_schema=inputs.schema(tool.takes),
-                    annotations=types.ToolAnnotations(read_only_hint=tool.only_looks),
+                    input_schema=inputs.schema(tool.input_type),
+                    annotations=types.ToolAnnotations(read_only_hint=tool.is_read_only),
                 )
                 for name, tool in TOOLS.items()
             ]
@@ -159,25 +155,27 @@ class _Desk:
         if (tool := TOOLS.get(params.name)) is None:
             known = ", ".join(TOOLS)
             raise MCPError(types.INVALID_PARAMS, f"No tool {params.name[:60]!r}. Use: {known}.")
-        self._session = context.session
+        self._connection = context.session
         try:
-            given = inputs.read(tool.takes, params.arguments or {})
-            answer = await self._work(context.session, tool, given)
+            given = inputs.read(tool.input_type, params.arguments or {})
+            answer = await self._run_tool(context.session, tool, given)
         except Exception as failure:
             if isinstance(failure, Cancelled):
                 failure = SimleaseError("REQUEST_CANCELLED", "The server is exiting.")
-            error = presentable(failure).to_wire() | self._news()
+            error = presentable(failure).to_wire() | self._take_notices()
             return types.CallToolResult(content=[_text(error)], is_error=True)
-        news = self._news()
+        notices = self._take_notices()
         if isinstance(answer, bytes):
             image = types.ImageContent(
                 data=base64.b64encode(answer).decode(), mime_type="image/png"
             )
-            return types.CallToolResult(content=[image, _text(news)] if news else [image])
-        answer |= news
+            return types.CallToolResult(content=[image, _text(notices)] if notices else [image])
+        answer |= notices
         return types.CallToolResult(content=[_text(answer)], structured_content=answer)
 
-    async def _work(self, session: ServerSession, tool: Tool, given: inputs.Input) -> Json | bytes:
+    async def _run_tool(
+        self, session: ServerSession, tool: Tool, given: inputs.Input
+    ) -> Json | bytes:
         if len(self._calls) >= _CALLS:
             raise SimleaseError(
                 "DEVICE_BUSY", f"{_CALLS} calls are running.", hint="Wait for one, or cancel one."
@@ -185,7 +183,7 @@ class _Desk:
         changed = asyncio.Event()
         call = Call(lambda: self._wake(changed))
         self._calls.add(call)
-        work = self._threads.submit(tool.run, self._tenant, call, given)
+        work = self._threads.submit(tool.run, self._session, call, given)
 
         def on_done(_: Future[Json | bytes]) -> None:
             self._calls.discard(call)
@@ -211,7 +209,7 @@ class _Desk:
         with suppress(RuntimeError):  # The process is exiting, and `close` has done it.
             self._threads.submit(call.undo)
 
-    def _news(self) -> Json:
+    def _take_notices(self) -> Json:
         notices = [self._unread.popleft() for _ in range(len(self._unread))]
         return {"notices": notices} if notices else {}
 

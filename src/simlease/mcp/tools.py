@@ -1,17 +1,15 @@
 """The tools: what an agent is told about each, and what each does."""
 
-import binascii
-import os
 from collections.abc import Callable
-from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import msgspec
 
-from simlease.client.calls import SLOW_WORK, Json, Patience, route
+from simlease.client.calls import Json, RetryPolicy, route
+from simlease.client.device_calls import run_tool, shell_exit_code, take_screenshot
 from simlease.mcp import inputs
 from simlease.mcp.call import Call
-from simlease.mcp.tenant import Tenant
+from simlease.mcp.session import McpSession
 
 _OUTPUT_CHARS = 32_768
 _OUTPUT_BYTES = 4 * (_OUTPUT_CHARS + 1)
@@ -19,52 +17,38 @@ _OUTPUT_BYTES = 4 * (_OUTPUT_CHARS + 1)
 
 
 class Tool(NamedTuple):
-    takes: type[inputs.Input]
-    run: Callable[[Tenant, Call, Any], Json | bytes]
+    input_type: type[inputs.Input]
+    run: Callable[[McpSession, Call, Any], Json | bytes]
     """Bytes are a PNG."""
     description: str
-    only_looks: bool = False
+    is_read_only: bool = False
 
 
-def _list_devices(tenant: Tenant, call: Call, given: inputs.ListDevices) -> Json:
+def _list_devices(session: McpSession, call: Call, given: inputs.ListDevices) -> Json:
     path = route("/catalog", platform=given.platform or None)
-    return tenant.client().call("GET", path, patience=Patience(tick=call.tick))
+    return session.client().call("GET", path, policy=RetryPolicy(tick=call.tick))
 
 
-def _run_on_device(tenant: Tenant, call: Call, given: inputs.RunOnDevice) -> Json:
+def _run_on_device(session: McpSession, call: Call, given: inputs.RunOnDevice) -> Json:
     body: Json = msgspec.to_builtins(given)
     tails = {"stdout": b"", "stderr": b""}
-    with tenant.using() as held:
-        client, path = held.client, route("/leases/{}/exec", held.id)
-        if client.endpoint.is_local:
-            with suppress(FileNotFoundError):
-                body["cwd"] = os.getcwd()
-        with closing(client.frames("POST", path, body, patience=Patience(tick=call.tick))) as run:
-            for name, data in run:
-                call.tick()
-                if name == "output":
-                    decode = binascii.a2b_base64 if data.get("encoding") == "base64" else str.encode
-                    stream = data["stream"]
-                    tails[stream] = (tails[stream] + decode(data["chunk"]))[-_OUTPUT_BYTES:]
-                elif name == "exit":
-                    return _outcome(data["exitCode"], tails)
-    raise client.endpoint.unreachable("it closed the connection before the tool had ended")
 
+    def keep_tail(stream: str, chunk: bytes) -> None:
+        tails[stream] = (tails[stream] + chunk)[-_OUTPUT_BYTES:]
 
-def _outcome(code: int, tails: dict[str, bytes]) -> Json:
+    with session.using() as lease:
+        code = run_tool(lease.client, lease.lease_id, body, keep_tail, RetryPolicy(tick=call.tick))
     texts = {stream: tail.decode(errors="replace") for stream, tail in tails.items()}
     return {
-        "exitCode": code if code >= 0 else 128 - code,
+        "exitCode": shell_exit_code(code),
         **{stream: text[-_OUTPUT_CHARS:] for stream, text in texts.items()},
         "truncated": any(len(text) > _OUTPUT_CHARS for text in texts.values()),
     }
 
 
-def _screenshot(tenant: Tenant, call: Call, _: inputs.Input) -> bytes:
-    with tenant.using() as held:
-        path, patience = route("/leases/{}/screenshot", held.id), SLOW_WORK._replace(tick=call.tick)
-        with held.client.open("GET", path, patience=patience) as reply:
-            return reply.read()
+def _screenshot(session: McpSession, call: Call, _: inputs.Input) -> bytes:
+    with session.using() as lease:
+        return take_screenshot(lease.client, lease.lease_id, RetryPolicy(tick=call.tick))
 
 
 TOOLS = {
@@ -74,11 +58,11 @@ TOOLS = {
         "List what can be leased: each platform's models, OS versions (`runtimes`) and the `tools` "
         "that run_on_device accepts, and the real phones. Call it to learn the names for "
         "lease_simulator. It does not say what is free; lease_simulator queues for that.",
-        only_looks=True,
+        is_read_only=True,
     ),
     "lease_simulator": Tool(
         inputs.LeaseSimulator,
-        Tenant.lease,
+        McpSession.lease,
         "Get a simulator, emulator, phone or browser that no other agent will touch. Call it "
         "before using any device, and name only what matters: `platform` is enough. It waits in "
         "the queue and while the device boots, which may take minutes. Returns `lease.id`, "
@@ -88,15 +72,15 @@ TOOLS = {
     ),
     "lease_status": Tool(
         inputs.Input,
-        lambda tenant, call, _: tenant.status(call),
+        lambda session, call, _: session.status(call),
         "Say whether you still hold a device: {held: false}, or {held: true} with the lease and "
         "its current `address`. Call it after a device misbehaves, or if you have lost the id. "
         "`state: unreachable` means the device's machine is out of touch, and it is still yours.",
-        only_looks=True,
+        is_read_only=True,
     ),
     "release_simulator": Tool(
         inputs.ReleaseSimulator,
-        lambda tenant, call, given: tenant.release(call, given.lease_id),
+        lambda session, call, given: session.release(call, given.lease_id),
         "Give your device back as soon as you are done, since others may be waiting. It is reset "
         "for the next holder, so fetch what you need first and do not use it afterwards.",
     ),
@@ -114,6 +98,6 @@ TOOLS = {
         inputs.Input,
         _screenshot,
         "See your leased device's screen, as a PNG image. Needs lease_simulator first.",
-        only_looks=True,
+        is_read_only=True,
     ),
 }

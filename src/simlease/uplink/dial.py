@@ -17,6 +17,7 @@ from simlease.config.proxies import Proxy, Routes, redirect_target
 from simlease.config.urls import parse_url
 from simlease.contract import fleet
 from simlease.contract.errors import SimleaseError
+from simlease.system.backoff import ExponentialDelay
 from simlease.system.clocks import elapsed_ms
 from simlease.system.ids import new_id
 from simlease.uplink.calls import answer_call
@@ -76,16 +77,18 @@ class Dialler:
         self._last_logged: dict[str, str] = {}
 
     async def run(self) -> None:
-        backoff, lost_at = _FIRST_BACKOFF_SECONDS, elapsed_ms()
+        delay = ExponentialDelay(_FIRST_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS, jitter=random.random)
+        lost_at = elapsed_ms()
         timeout = aiohttp.ClientTimeout(total=None)
         async with aiohttp.ClientSession(timeout=timeout, middlewares=[_no_redirects]) as session:
             while True:
                 for url in self._urls:
                     if await self._run_link(session, url) >= _STABLE_LINK_MS:
-                        backoff, lost_at = _FIRST_BACKOFF_SECONDS, elapsed_ms()
-                await asyncio.sleep(backoff * random.uniform(0.5, 1))
+                        delay.reset()
+                        lost_at = elapsed_ms()
                 fast = elapsed_ms() - lost_at < _FAST_RETRY_MS
-                backoff = min(2 * backoff, _FAST_BACKOFF_SECONDS if fast else _MAX_BACKOFF_SECONDS)
+                delay.longest = _FAST_BACKOFF_SECONDS if fast else _MAX_BACKOFF_SECONDS
+                await asyncio.sleep(delay.next())
 
     async def _run_link(self, session: aiohttp.ClientSession, url: str) -> int:
         """Returns how long the link lasted."""

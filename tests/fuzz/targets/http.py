@@ -27,7 +27,7 @@ def read(blocks, how):
     """The status and the body, or None."""
     exchange = Exchange(Connection(blocks), None)
     try:
-        exchange.ask("GET", "/", {}, b"")
+        exchange.send_request("GET", "/", {}, b"")
         return exchange.status, how(exchange)
     except BadReply:
         return None

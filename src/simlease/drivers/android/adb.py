@@ -12,14 +12,13 @@ from simlease.drivers.android.output import Attached
 from simlease.drivers.android.ports import LOOPBACK
 from simlease.drivers.android.sdk import tool_environment
 from simlease.drivers.running import describe_failure, failing_as, run_tool, tail
+from simlease.system.backoff import ExponentialDelay
 from simlease.system.clocks import ListeningClock
 from simlease.system.ledger import Completed, Scope
 from simlease.system.tools import LISTING_BYTES, MESSAGE_BYTES
 
 PROBE_TIMEOUT_MS = 10_000
 _REQUEST_TIMEOUT_S = 5
-_FIRST_POLL_S = 0.05
-_LAST_POLL_S = 1.0
 _READINESS = "getprop sys.boot_completed; getprop init.svc.bootanim; pm path android"
 
 
@@ -149,9 +148,9 @@ async def _request(port: int, request: str, reply_bytes: int) -> bytes:
 
 async def attempts(timeout_ms: int) -> AsyncIterator[None]:
     """Yields at once, then at growing intervals. Time asleep is not counted."""
-    clock, pause = ListeningClock(max_gap_ms=6 * PROBE_TIMEOUT_MS), _FIRST_POLL_S
+    clock = ListeningClock(max_gap_ms=6 * PROBE_TIMEOUT_MS)
+    delay = ExponentialDelay(first=0.05, longest=1, factor=1.5)
     yield
     while clock.now() < timeout_ms:
-        await asyncio.sleep(pause)
-        pause = min(pause * 1.5, _LAST_POLL_S)
+        await asyncio.sleep(delay.next())
         yield

@@ -12,6 +12,7 @@ from simlease.drivers.host import DriverHost
 from simlease.drivers.running import describe_failure, failing_as, inherited_environment
 from simlease.drivers.scripted.state import DeviceFolder
 from simlease.system import preallocated
+from simlease.system.backoff import ExponentialDelay
 from simlease.system.clocks import ListeningClock
 from simlease.system.ledger import Completed
 from simlease.system.tools import MESSAGE_BYTES
@@ -19,8 +20,6 @@ from simlease.system.tools import MESSAGE_BYTES
 Hook = Literal["create", "destroy", "start", "reset", "check", "stop", "screenshot"]
 
 _REPORTING = ("create", "start", "reset")
-_FIRST_PAUSE_MS = 20
-_LONGEST_PAUSE_MS = 1_000
 
 
 class Hooks:
@@ -82,7 +81,8 @@ class Hooks:
         if self._pool.check is None:
             return
         clock = ListeningClock(max_gap_ms=self._timeout_ms(after) + 5_000)
-        patience_ms, pause_ms, said = self._timeout_ms(after), _FIRST_PAUSE_MS, ""
+        patience_ms, said = self._timeout_ms(after), ""
+        delay = ExponentialDelay(first=0.02, longest=1, factor=1.5)
         while (left_ms := patience_ms - clock.now()) > 0:
             limit_ms = min(left_ms, self._timeout_ms("check"))
             done = await self.attempt("check", device, within_ms=limit_ms)
@@ -91,8 +91,7 @@ class Hooks:
             # A last try that the deadline cut short says less than the one before it.
             if not (said and done.timed_out):
                 said = describe_failure("Its check hook", done, limit_ms)
-            await asyncio.sleep(min(pause_ms, left_ms) / 1000)
-            pause_ms = min(pause_ms * 3 // 2, _LONGEST_PAUSE_MS)
+            await asyncio.sleep(min(delay.next(), left_ms / 1000))
         raise SimleaseError(
             "TOOL_FAILED",
             f"{device.name} of pool {self._name} was not ready {format_duration(patience_ms)} "

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from simlease.client.asking import Grant
+from simlease.client.request import Grant
 
 _WORKERS_OWN = ("ANDROID_ADB_SERVER_PORT", "SIMLEASE_IOS_DEVICE_SET")
 _LOOPBACK_PORT = r"(?<![\w.-])(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]):\d+"
@@ -24,7 +24,7 @@ def tunnelled(address: str | None, port: int) -> str:
     return address.replace(netloc, f"127.0.0.1:{port}", 1)
 
 
-def variables_afar(grant: Grant, port: int | None) -> dict[str, str | None]:
+def remote_variables(grant: Grant, port: int | None) -> dict[str, str | None]:
     """The grant's variables, led through the tunnel on `port` if there is one.
 
     None stands for one that would name something else here, such as a port of our own machine.

@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Callable
-from contextlib import closing
 from typing import NamedTuple
 
-from simlease.client.calls import Client, Json, Outage, Patience, Tick, route
+from simlease.client.calls import Backoff, Client, Json, RetryPolicy, Tick, do_nothing, route
 from simlease.contract.errors import SimleaseError
 
-HELD_TTL_MS = 60_000
-"""Short, so that a holder that is killed outright frees its device within a minute."""
+UNREACHABLE = "unreachable"
+"""The reason when the holder gave up by itself. Only a worker can say that a lease ended."""
 
 _WAITER_OUTAGE_MS = 60_000
-_PARTING = Patience(silence_ms=5_000, outage_ms=3_000)
-_PARTING_AFAR_MS = 30_000
+_RELEASE_POLICY = RetryPolicy(silence_ms=5_000, outage_ms=3_000)
+_REMOTE_RELEASE_MS = 30_000
 """Enough for a gateway to restart, or for a silent uplink to be noticed and dialled again."""
 
 
@@ -35,7 +34,7 @@ class Grant(NamedTuple):
         }
 
 
-class Ask:
+class LeaseRequest:
     """One request for a lease. However `wait` ends, `withdraw` undoes it.
 
     `default_ttl_ms` is asked for if `body` has no TTL, and gives way to a lower `maxTtlMs`.
@@ -49,7 +48,6 @@ class Ask:
         default_ttl_ms: int | None = None,
         key: str | None = None,
     ) -> None:
-        self.is_local = client.endpoint.is_local
         self._client = client
         self._ttl_is_ours = default_ttl_ms is not None and "ttlMs" not in body
         self._body = {**body, "ttlMs": default_ttl_ms} if self._ttl_is_ours else body
@@ -58,29 +56,31 @@ class Ask:
         self._unanswered = False
         self._request: Json | None = None
 
-    def wait(self, on_progress: Callable[[Json], None], tick: Tick = lambda: None) -> Grant:
+    def wait(self, on_progress: Callable[[Json], None], tick: Tick = do_nothing) -> Grant:
         """`on_progress` gets the request each time it changes while it is unsettled."""
         # The daemon enforces the timeout, but cannot while it is away.
         outage_ms = min(_WAITER_OUTAGE_MS, self._body.get("timeoutMs", _WAITER_OUTAGE_MS))
-        patience = Patience(outage_ms=outage_ms, tick=tick, busy_ms=outage_ms)
-        request = self._submit(patience)
+        policy = RetryPolicy(outage_ms=outage_ms, tick=tick, busy_ms=outage_ms)
+        request = self._submit(policy)
         if not _is_settled(request):
             on_progress(request)
-            request = self._follow(request, on_progress, patience)
+            request = self._follow(request, on_progress, policy)
         return _grant(request)
 
-    def withdraw(self, tick: Tick = lambda: None) -> None:
+    def withdraw(self, tick: Tick = do_nothing) -> None:
         """Cancel the request, or release the lease that it was granted."""
         lease = (self._request or {}).get("lease", {})
-        patience = _parting(self._client, lease.get("ttlMs"))._replace(tick=tick, is_holder=True)
+        policy = _release_policy(self._client, lease.get("ttlMs"))._replace(
+            tick=tick, is_holder=True
+        )
         if self._request is None and self._unanswered:
-            self._post(patience)  # Replaying the key finds out what became of it.
+            self._post(policy)  # Replaying the key finds out what became of it.
         if self._request is None or self._request["state"] in ("failed", "cancelled"):
             return
         try:
             path = route("/lease-requests/{}", self._request["id"])
             if "lease" not in self._request:
-                self._client.call("DELETE", path, patience=patience)
+                self._client.call("DELETE", path, policy=policy)
                 return
             lease_id = self._request["lease"]["id"]
         except SimleaseError as error:
@@ -88,20 +88,20 @@ class Ask:
                 raise
             lease_id = error.details.get("leaseId")
         if lease_id:
-            release(self._client, lease_id, patience)
+            release(self._client, lease_id, policy)
 
-    def _submit(self, patience: Patience) -> Json:
+    def _submit(self, policy: RetryPolicy) -> Json:
         try:
-            return self._post(patience)
+            return self._post(policy)
         except SimleaseError as error:
             highest = error.details.get("maxTtlMs")
             if not (self._ttl_is_ours and error.code == "BAD_REQUEST" and highest):
                 raise
         self._body = {**self._body, "ttlMs": highest}
         self._key = self._given_key or os.urandom(16).hex()
-        return self._post(patience)
+        return self._post(policy)
 
-    def _post(self, patience: Patience) -> Json:
+    def _post(self, policy: RetryPolicy) -> Json:
         def on_send() -> None:
             self._unanswered = True
 
@@ -111,7 +111,7 @@ class Ask:
                 "/lease-requests",
                 self._body,
                 headers={"Idempotency-Key": self._key},
-                patience=patience,
+                policy=policy,
                 on_send=on_send,
             )["request"]
         except SimleaseError:
@@ -121,42 +121,37 @@ class Ask:
         return request
 
     def _follow(
-        self, request: Json, on_progress: Callable[[Json], None], patience: Patience
+        self, request: Json, on_progress: Callable[[Json], None], policy: RetryPolicy
     ) -> Json:
         path = route("/lease-requests/{}/events", request["id"])
-        outage = Outage(self._client, patience)
-        while True:
-            try:
-                with closing(self._client.frames("GET", path, patience=patience)) as frames:
-                    for name, latest in frames:
-                        if not name:
-                            continue
-                        outage.end()
-                        self._request = latest
-                        if _is_settled(latest):
-                            return latest
-                        on_progress(latest)
-                raise self._client.endpoint.unreachable("it closed the connection")
-            except SimleaseError as error:
-                outage.ride_out(error)
+        backoff = Backoff(self._client, policy)
+        with self._client.follow(path, policy, backoff.wait_or_raise) as frames:
+            for name, request in frames:
+                if name:
+                    backoff.reset()
+                    self._request = request
+                    if _is_settled(request):
+                        break
+                    on_progress(request)
+        return request
 
 
-def release(client: Client, lease_id: str, patience: Patience | None = None) -> None:
+def release(client: Client, lease_id: str, policy: RetryPolicy | None = None) -> None:
     """Raises LEASE_ENDED if something else had ended the lease."""
     client.call(
         "DELETE",
         route("/leases/{}", lease_id),
-        patience=patience or _parting(client, None),
+        policy=policy or _release_policy(client, None),
         already_done=lambda error: error.details.get("reason") == "released",
     )
 
 
-def _parting(client: Client, ttl_ms: int | None) -> Patience:
+def _release_policy(client: Client, ttl_ms: int | None) -> RetryPolicy:
     if client.endpoint.is_local:
-        return _PARTING
+        return _RELEASE_POLICY
     # After a TTL the worker has freed the device by itself.
-    useful_ms = max(ttl_ms or _PARTING_AFAR_MS, _PARTING.outage_ms)
-    return _PARTING._replace(outage_ms=min(useful_ms, _PARTING_AFAR_MS))
+    useful_ms = max(ttl_ms or _REMOTE_RELEASE_MS, _RELEASE_POLICY.outage_ms)
+    return _RELEASE_POLICY._replace(outage_ms=min(useful_ms, _REMOTE_RELEASE_MS))
 
 
 def _is_settled(request: Json) -> bool:

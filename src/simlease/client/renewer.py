@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
-from typing import Self
+from contextlib import suppress
 
-from simlease.client.calls import OUTAGES, Client, Json, Patience, route
-from simlease.client.proxy_refusals import is_from_proxy
+from simlease.client.calls import OUTAGES, Client, Json, RetryPolicy, route
+from simlease.client.http import is_from_proxy
+from simlease.client.request import UNREACHABLE
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock, elapsed_ms
 
-UNREACHABLE = "unreachable"
-"""The reason when the holder gave up by itself. Only a worker can say that a lease ended."""
 
-
-def loss(lease: Json, reason: str) -> Json:
+def loss_notice(lease: Json, reason: str) -> Json:
     """The notice that `lease` has ended."""
     ids = {"leaseId": lease["id"], "deviceId": lease["deviceId"]}
     return {"event": "lease_lost", **ids, "reason": reason}
@@ -26,8 +23,8 @@ class _Finished(Exception):
     pass
 
 
-class Holder:
-    """Holds a lease from background threads while it is entered. Leaving does not release.
+class Renewer:
+    """Renews a lease from background threads, from `start` until `close`. It never releases.
 
     It gives up when it is told that the lease ended, or when it could not renew for a whole TTL
     of its own waking time. `on_notice` gets each notice, on one of those threads; `lease_lost`
@@ -46,17 +43,16 @@ class Holder:
         self._lock = threading.RLock()
         self._clock = ListeningClock()
         self._give_up_at: int = lease["ttlMs"] - age_ms
-        self._sure_until: int = elapsed_ms() + lease["remainingMs"] - age_ms
+        self._valid_until: int = elapsed_ms() + lease["remainingMs"] - age_ms
         self._renewed_at = 0
-        self._trouble: SimleaseError | None = None
+        self._last_error: SimleaseError | None = None
 
-    def __enter__(self) -> Self:
+    def start(self) -> None:
         # Time has a thread of its own, so that no stuck call can put off giving up.
-        for job in (self._keep_renewing, self._watch, self._keep_time):
+        for job in (self._keep_renewing, self._watch, self._give_up_when_overdue):
             threading.Thread(target=self._run, args=(job,), daemon=True).start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         with self._lock:
             self._finished.set()
 
@@ -67,26 +63,27 @@ class Holder:
     @property
     def is_within_ttl(self) -> bool:
         """The lease cannot have expired yet, even if this process alone was stopped."""
-        return elapsed_ms() < self._sure_until
+        return elapsed_ms() < self._valid_until
 
-    def lose(self, reason: str, **details: str) -> None:
-        """Give the lease up, as when some other call was answered LEASE_ENDED."""
-        self._tell(loss(self._lease, reason) | details)
+    def lose_if_ended(self, error: SimleaseError) -> None:
+        """Give the lease up if `error`, from any call about it, proves that it has ended."""
+        if reason := self._client.end_reason(error):
+            self._notify(loss_notice(self._lease, reason))
 
-    def renew(self, patience: Patience) -> None:
+    def renew(self, policy: RetryPolicy) -> None:
         """From any thread. Whoever asks, the TTL starts over, and so does the wait to give up."""
         # A connection that died silently must leave time for another try.
-        patience = patience._replace(silence_ms=max(2_000, self._lease["ttlMs"] // 6))
+        policy = policy._replace(silence_ms=max(2_000, self._lease["ttlMs"] // 6))
         sent, sent_awake = elapsed_ms(), self._now()
         path = route("/leases/{}/renew", self._lease["id"])
-        reply = self._client.call("POST", path, patience=patience)
+        reply = self._client.call("POST", path, policy=policy)
         with self._lock:
             if sent >= self._renewed_at:
-                self._lease, self._trouble, self._renewed_at = reply["lease"], None, sent
+                self._lease, self._last_error, self._renewed_at = reply["lease"], None, sent
                 self._give_up_at = sent_awake + self._lease["ttlMs"]
-                self._sure_until = sent + self._lease["ttlMs"]
+                self._valid_until = sent + self._lease["ttlMs"]
         for notice in reply["notices"]:
-            self._tell(notice)
+            self._notify(notice)
 
     def _run(self, job: Callable[[], None]) -> None:
         with suppress(_Finished):
@@ -96,54 +93,46 @@ class Holder:
         has_warned = False
         while True:
             # On a clock that counts sleep: a holder that was stopped alone is overdue on waking.
-            while (early := self._sure_until - self._lease["ttlMs"] * 2 // 3 - elapsed_ms()) > 0:
+            while (early := self._valid_until - self._lease["ttlMs"] * 2 // 3 - elapsed_ms()) > 0:
                 self._pause(min(early, 500))
             try:
-                self.renew(Patience(outage_ms=0, tick=self._tick))
+                self.renew(RetryPolicy(outage_ms=0, tick=self._tick))
                 has_warned = False
             except SimleaseError as error:
-                self._trouble = error
+                self._last_error = error
                 if is_from_proxy(error) and not has_warned:
                     # The lease may be live and the proxy may be repaired, so renewals go on.
                     has_warned = True
                     notice = {"event": "renewal_refused", "leaseId": self._lease["id"]}
-                    self._tell(notice | {"cause": str(error)})
+                    self._notify(notice | {"cause": str(error)})
                 self._recover(error)
 
     def _watch(self) -> None:
         path = route("/leases/{}/events", self._lease["id"])
-        patience = Patience(tick=self._tick)
-        while True:
-            try:
-                with closing(self._client.frames("GET", path, patience=patience)) as frames:
-                    for name, notice in frames:
-                        if name:
-                            self._tell(notice)
-                raise self._client.endpoint.unreachable("it closed the connection")
-            except SimleaseError as error:
-                self._recover(error)
+        with self._client.follow(path, RetryPolicy(tick=self._tick), self._recover) as frames:
+            for name, notice in frames:
+                if name:
+                    self._notify(notice)
 
-    def _keep_time(self) -> None:
+    def _give_up_when_overdue(self) -> None:
         while self._now() < self._give_up_at:
             self._pause(min(250, self._lease["ttlMs"] // 10))
-        self.lose(UNREACHABLE, cause=self._trouble.message if self._trouble else "No answer.")
+        cause = self._last_error.message if self._last_error else "No answer."
+        self._notify(loss_notice(self._lease, UNREACHABLE) | {"cause": cause})
 
     def _recover(self, error: SimleaseError) -> None:
-        endpoint = self._client.endpoint
-        if error.code == "LEASE_ENDED":
-            self.lose(error.details.get("reason", "unknown"))
-        elif error.code == "UNKNOWN_LEASE" and endpoint.is_local:
-            # A gateway may not have heard from the worker yet. A local daemon is the worker.
-            self.lose("unknown")
+        self.lose_if_ended(error)
         self._tick()
         if error.code in OUTAGES:
             try:
-                self._client.revive()
+                self._client.recover_daemon()
             except SimleaseError as failure:
-                self._trouble = failure
-        self._pause(min(self._lease["ttlMs"] // 20, 200 if endpoint.is_local else 1_000))
+                self._last_error = failure
+        self._pause(
+            min(self._lease["ttlMs"] // 20, 200 if self._client.endpoint.is_local else 1_000)
+        )
 
-    def _tell(self, notice: Json) -> None:
+    def _notify(self, notice: Json) -> None:
         with self._lock:
             if self._finished.is_set():
                 return
