@@ -10,26 +10,35 @@ from simlease.client.http import BadReply
 from simlease.client.websocket import Pipe
 from simlease.contract.errors import SimleaseError
 
+CONTINUATION, BINARY, CLOSE, PING, PONG = 0, 2, 8, 9, 10
+
 
 def reference(data):
-    """What the local program may get, and how the tunnel ends."""
-    rest, passed = io.BytesIO(data), []
+    """What the local program may get, and how the tunnel ends, by RFC 6455 without text."""
+    rest, passed, in_message = io.BytesIO(data), b"", False
     while len(head := rest.read(2)) == 2 and head[1] < 128:
-        width = {126: 2, 127: 8}.get(head[1], 0)
+        is_final, kind = head[0] >= 128, head[0] & 127  # A reserved bit makes the kind unknown.
+        width, least = {126: (2, 126), 127: (8, 1 << 16)}.get(head[1], (0, 0))
         length = rest.read(width)
         size = int.from_bytes(length) if width else head[1]
-        if len(length) < width or size > 1 << 20 or len(payload := rest.read(size)) < size:
+        is_data = kind == (CONTINUATION if in_message else BINARY)
+        is_control = kind in (CLOSE, PING, PONG) and is_final and not width
+        if len(length) < width or not least <= size < 1 << 63 or not (is_data or is_control):
             break
-        if head[0] & 15 in (0, 2):
-            passed.append(payload)
-        elif head[0] & 15 == 8:
+        payload = rest.read(size)
+        if is_data:
+            passed, in_message = passed + payload, not is_final
+        if len(payload) < size:
+            break
+        if kind == CLOSE:
             endings = {b"": None, (1000).to_bytes(2): None, (4000).to_bytes(2): SimleaseError}
-            return b"".join(passed), endings.get(payload[:2], BadReply)
-    return b"".join(passed), BadReply
+            is_utf8 = payload[2:].decode(errors="replace").encode() == payload[2:]
+            return passed, endings.get(payload[:2], BadReply) if is_utf8 else BadReply
+    return passed, BadReply
 
 
 def check(data):
-    (program, near), (far, daemon) = socket.socketpair(), socket.socketpair()
+    (program, local), (remote, daemon) = socket.socketpair(), socket.socketpair()
     coming, got, ending = iter(pieces(data)), bytearray(), None
 
     def tick():
@@ -42,12 +51,12 @@ def check(data):
         else:
             daemon.shutdown(socket.SHUT_WR)
 
-    with program, near, far, daemon:
+    with program, local, remote, daemon:
         try:
-            Pipe(near, far, bytearray()).run(tick)
+            Pipe(local, remote, bytearray()).run(tick)
         except (BadReply, SimleaseError) as error:
             ending = type(error)
-        near.shutdown(socket.SHUT_WR)
+        local.shutdown(socket.SHUT_WR)
         while block := program.recv(1 << 20):
             got += block
     expected, expected_ending = reference(data)
@@ -61,6 +70,7 @@ TARGET = Target(
     seeds=[
         b"\x02\x02ab\x89\x01p\x80\x01c\x88\x02\x03\xe8",
         b"\x82\x7e\x00\x80" + b"a" * 128 + b"\x88\x0d\x0f\xa0LEASE_ENDED",
+        b"\x82\x01a\x88\x00",
         b"\x82\x7f\0\0\0\0\0\0\0\1a\x88\x00",
     ],
 )
