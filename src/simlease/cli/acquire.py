@@ -43,7 +43,7 @@ def add_request_flags(call: Invocation) -> None:
     call.add("--agent-id", metavar="NAME", help="the requester, which holds one lease at a time")
     call.add("--lease-id", metavar="ID", help="choose the lease's id")
     call.add("--label", metavar="TEXT", help="a note to show with the lease")
-    call.add("--bind-pid", type=int, metavar="PID", help="let go when this process ends")
+    call.add("--bind-pid", type=int, metavar="PID", help="release the lease when this process ends")
     call.refuse("--mode", "--allow-download", "--baseline", "--except", "--run", "--meta")
 
 
@@ -70,7 +70,7 @@ def request_body(args: Namespace, default_requester: str) -> Json:
 
 
 class Interrupted(BaseException):
-    """A signal came, or the process that we work for has gone, which counts as SIGHUP."""
+    """A signal arrived, or the owner process has ended, which counts as SIGHUP."""
 
     def __init__(self, signum: int) -> None:
         self.exit_code = 128 + signum
@@ -89,7 +89,7 @@ def watch_owner(pid: int | None) -> Callable[[], bool]:
 
 
 def interrupt_on_signals() -> None:
-    """The first signal raises `Interrupted`. A second one ends the process where it stands."""
+    """The first signal raises `Interrupted`. A second one ends the process at once."""
 
     def interrupt(signum: int, _: object) -> None:
         for each in caught:
@@ -127,24 +127,20 @@ def wait_for_grant(session: LeaseSession, owner_is_gone: Callable[[], bool]) -> 
 
 def close(session: LeaseSession) -> str | None:
     """`session.close`, with a notice if it is slow and a way out by signal."""
-    began, told = elapsed_ms(), False
+    began, has_warned = elapsed_ms(), False
 
     def tick() -> None:
-        nonlocal told
+        nonlocal has_warned
         if elapsed_ms() - began < _QUIET_RELEASE_MS:
             return
-        # `run` blocks its signals, and one that is pending says that its sender will not wait.
+        # `run` blocks its signals, so look for a pending one: its sender does not want to wait.
         if signal.sigpending() & {signal.SIGINT, signal.SIGTERM}:
             raise SimleaseError("REMOTE_UNREACHABLE", "A signal ended the attempts.")
-        if not told:
-            told = True
+        if not has_warned:
+            has_warned = True
             output.notice("Still trying to give the device back.")
 
     try:
         return session.close(tick)
     except Interrupted:
         return close(session)  # Only once, since the next signal is fatal.
-
-
-def report_tunnel_error(error: SimleaseError) -> None:
-    output.notice(f"A connection through the tunnel failed. {error.message}")

@@ -32,7 +32,7 @@ def run(call: Invocation) -> int:
     try:
         acquire.wait_for_grant(session, owner_is_gone)
         try:
-            session.open_tunnel(acquire.report_tunnel_error)
+            session.open_tunnel()
         except SimleaseError as error:
             if (reason := call.client.end_reason(error)) is None:
                 raise
@@ -101,7 +101,7 @@ def _environment(session: LeaseSession) -> dict[str, str]:
     grant, variables = session.grant, session.variables()
     if dropped := [name for name in grant.variables() if name not in variables]:
         output.notice(f"Left out {', '.join(dropped)}: of use only on the worker's machine.")
-    # An enclosing `run` must not lend its address to a device that has none.
+    # Unset an enclosing `run`'s address, in case this device has none.
     merged = {
         **os.environ,
         "SIMLEASE_DEVICE_ADDRESS": None,

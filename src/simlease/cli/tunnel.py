@@ -12,32 +12,38 @@ from simlease.client.calls import DEFAULT_POLICY, OUTAGES, Backoff, Client, Json
 from simlease.client.remote_env import tunnelled
 from simlease.client.renewer import loss_notice
 from simlease.client.request import UNREACHABLE
-from simlease.client.tunnel import Tunnel, probe
+from simlease.client.tunnel import Tunnel, describe_tunnel_error, probe
 from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
 
 
 def tunnel(call: Invocation) -> int:
-    call.add("lease", metavar="LEASE", nargs="?", help="default: SIMLEASE_LEASE_ID, or your only")
+    call.add(
+        "lease", metavar="LEASE", nargs="?", help="default: SIMLEASE_LEASE_ID, or your only lease"
+    )
     call.add("--port", type=port_number, default=0, help="on 127.0.0.1 (default: a free one)")
     args = call.parse()
     client = call.client
     lease = client.call("GET", route("/leases/{}", which_lease(client, args.lease)))["lease"]
     try:
         acquire.interrupt_on_signals()
-        with closing(Tunnel(client, lease, acquire.report_tunnel_error, args.port)) as opened:
+        with closing(Tunnel(client, lease, _report_error, args.port)) as opened:
             opened.start()
             probe(client, lease)
             address = tunnelled(lease.get("address"), opened.port)
             output.result({"leaseId": lease["id"], "address": address, "port": opened.port})
-            ending = _until_it_ends(client, lease)
+            ending = _wait_for_end(client, lease)
     except acquire.Interrupted:
         return 0
     announce(ending)
     return EXIT_LEASE_LOST
 
 
-def _until_it_ends(client: Client, lease: Json) -> Json:
-    """The notice of the lease's end. After a TTL out of reach its holder gives up, so we do."""
+def _report_error(error: SimleaseError) -> None:
+    output.notice(describe_tunnel_error(error))
+
+
+def _wait_for_end(client: Client, lease: Json) -> Json:
+    """The notice of the lease's end. Like a holder, it gives up after an outage of one TTL."""
     path = route("/leases/{}/events", lease["id"])
     backoff = Backoff(client, RetryPolicy(outage_ms=lease["ttlMs"], is_holder=True))
 

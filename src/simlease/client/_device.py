@@ -1,4 +1,4 @@
-"""What the holder of a lease is handed."""
+"""The objects that a `simlease.lease` block gives its holder."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class _DeviceInfo:
 
     @property
     def lost(self) -> str | None:
-        """Why the lease was lost, or None. It asks nobody, so it can lag; `check` cannot."""
+        """Why the lease was lost, or None. It makes no call, so it can lag; `check` cannot."""
         return self._session.lost.reason if self._session.lost else None
 
 
@@ -71,7 +71,7 @@ class Device(_DeviceInfo):
         return self._session.screenshot(do_nothing)
 
     def upload(self, path: str | os.PathLike[str]) -> str:
-        """Bring a file or folder within reach of `exec`, and return its path for the tool."""
+        """Make a file or folder available to `exec`, and return its path for the tool."""
         return self._session.upload(os.fspath(path), do_nothing)
 
 

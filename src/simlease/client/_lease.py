@@ -60,14 +60,14 @@ def lease(
 
 
 class LeaseBlock:
-    """Asks for nothing until it is entered."""
+    """Sends no request until it is entered."""
 
     def __init__(self, client: Client, body: Json) -> None:
         self._session = PythonSession(client, {**body, "requesterId": unique_requester()})
         self._unused = [True]
 
     def __enter__(self) -> Device:
-        self._use()
+        self._mark_entered()
         try:
             self._session.open(do_nothing)
             return Device(self._session)
@@ -80,7 +80,7 @@ class LeaseBlock:
         self._report(error)
 
     async def __aenter__(self) -> AsyncDevice:
-        self._use()
+        self._mark_entered()
         try:
             await in_thread(self._session.open)
             return AsyncDevice(self._session)
@@ -94,7 +94,7 @@ class LeaseBlock:
         await in_thread(lambda _: self._session.close())
         self._report(error)
 
-    def _use(self) -> None:
+    def _mark_entered(self) -> None:
         try:
             self._unused.pop()  # Atomic, so that two threads cannot come to share a device.
         except IndexError:
@@ -106,7 +106,7 @@ class LeaseBlock:
         try:
             self._session.close()
         except KeyboardInterrupt:
-            if not isinstance(error, KeyboardInterrupt):  # A second one means "now".
+            if not isinstance(error, KeyboardInterrupt):  # On a second Ctrl-C, leave at once.
                 self._session.close()
             raise
 

@@ -51,7 +51,7 @@ class PythonSession:
         self._session.start(self._on_notice)
         if not self._client.endpoint.is_local:
             with self._using(tick) as policy:
-                self._session.open_tunnel(_log_tunnel_error, policy.tick)
+                self._session.open_tunnel(policy.tick)
         self.variables = self._session.variables()
 
     def close(self) -> None:
@@ -70,7 +70,7 @@ class PythonSession:
             raise LeaseLost.from_wire(self.lost.to_wire()) from None
 
     def check(self, tick: Tick) -> None:
-        # A renewal, because only the worker answers that, and only the worker knows.
+        # A renewal always reaches the worker, whereas a gateway answers a read from its index.
         with self._using(tick) as policy:
             self._session.renewer.renew(policy)
 
@@ -163,7 +163,3 @@ class PythonSession:
 
 def _log_progress(request: Json) -> None:
     log.info("Waiting for a device: %s", request.get("reason") or request["state"])
-
-
-def _log_tunnel_error(error: SimleaseError) -> None:
-    log.warning("A connection through the tunnel failed. %s", error.message)

@@ -7,13 +7,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from simlease.client.calls import Tick
+from simlease.client.calls import Cancelled, Tick
 
 _T = TypeVar("_T")
-
-
-class _Cancelled(Exception):
-    pass
 
 
 async def in_thread(work: Callable[[Tick], _T]) -> _T:
@@ -25,7 +21,7 @@ async def in_thread(work: Callable[[Tick], _T]) -> _T:
 
     def tick() -> None:
         if cancellation:
-            raise _Cancelled
+            raise Cancelled
 
     def run() -> None:
         try:
@@ -33,7 +29,7 @@ async def in_thread(work: Callable[[Tick], _T]) -> _T:
         except BaseException as error:
             outcome.set_exception(error)
 
-    # Not the loop's executor: waiters would fill it, and keep out the release that they wait for.
+    # Not the loop's thread pool: waiting requests could fill it and block the release they need.
     threading.Thread(target=run, name="simlease", daemon=True).start()
     ended = asyncio.wrap_future(outcome)
     while not ended.done():

@@ -17,30 +17,34 @@ from simlease.system.clocks import ListeningClock
 
 Json = dict[str, Any]
 Tick = Callable[[], None]
-"""Called several times a second during a wait. It may raise to end the wait."""
+"""Called several times a second during a wait. It may raise, say `Cancelled`, to end the wait."""
 
 _T = TypeVar("_T")
 
 _NOT_SERVING = frozenset({"DAEMON_STOPPING", "GATEWAY_STANDBY"})
 _NO_ANSWER = _NOT_SERVING | {"DAEMON_CONNECTION_LOST", "REMOTE_UNREACHABLE"}
 OUTAGES = _NO_ANSWER | {"WORKER_UNREACHABLE", "DAEMON_STARTUP_FAILED"}
-"""The codes that say nothing about the call itself."""
+"""Errors that mean that the daemon or worker was unavailable, not that the call was wrong."""
 
-_DOUBTED = ("UNKNOWN_LEASE", "STORE_FAILED")
-"""To a holder afar: the gateway has no news yet, or the worker exits and may be started again."""
+_TRANSIENT_FOR_REMOTE_HOLDER = ("UNKNOWN_LEASE", "STORE_FAILED")
+"""The gateway has had no report from the worker yet, or the worker exits and may be restarted."""
 
 _FIRST_PROBE_MS = 1_000
 _PROBE_MS = 5_000
 _OVERDUE_MS = 16_000
 """A stream has a keepalive every 15 s."""
-_RECOVERIES = 3
+_MAX_RECOVERIES = 3
 _TRANSFERS = {
     "files": "The transfer",
     "exec": "The command, which may have run in part,",
     "tunnel": "The connection",
     "screenshot": "The screenshot",
 }
-"""The routes under a lease that its end or its worker's absence cuts, by their path segment."""
+"""Routes whose connection breaks when the lease ends or its worker goes, with a name for errors."""
+
+
+class Cancelled(Exception):
+    """Raised by a tick when the result of its call is no longer wanted."""
 
 
 def do_nothing() -> None:
@@ -48,14 +52,15 @@ def do_nothing() -> None:
 
 
 class RetryPolicy(NamedTuple):
-    """How long a call waits, in waking milliseconds."""
+    """How long a call waits and retries, in milliseconds during which this process is running."""
 
     silence_ms: int = 45_000
-    """Three of a stream's keepalives."""
+    """The timeout on a silent connection. The default is three of a stream's keepalives."""
     outage_ms: int = 5_000
+    """How long a call is retried while the daemon is unavailable."""
     tick: Tick = do_nothing
     is_holder: bool = False
-    """The lease is known to exist, so a gateway's UNKNOWN_LEASE only means that it has no news."""
+    """The lease is known to exist, so UNKNOWN_LEASE from a gateway is retried."""
     busy_ms: int = 45_000
     """How long a call is sent again while the answer is TOO_MANY_REQUESTS."""
 
@@ -139,7 +144,7 @@ class Client:
         *,
         policy: RetryPolicy = DEFAULT_POLICY,
     ) -> Generator[tuple[str, Json], None, None]:
-        """One connection's events, after a nameless one that says that the stream is open."""
+        """One connection's events, as (name, data). The first has no name: the stream is open."""
         with self.open(method, path, body, policy=policy) as reply:
             yield "", {}
             for name, data in reply.events():
@@ -190,15 +195,14 @@ class Client:
         return self._version is not None
 
     def ensure_connected(self) -> None:
-        """Have a daemon that answers, before a call that could not be sent to its successor."""
+        """Start or wait for the daemon now, ahead of a call that cannot be retried."""
         if not self.has_connected:
             self.call("GET", "/healthz")
 
     def recover_daemon(self) -> bool:
-        """Start or replace the daemon if that is called for. True if one answers now."""
-        return self._may_start_daemon and self.endpoint.recover_daemon(
-            even_if_stopped=not self.has_connected
-        )
+        """Start or replace the daemon if it needs that. True if one answers now."""
+        is_first = not self.has_connected
+        return self._may_start_daemon and self.endpoint.recover_daemon(even_if_stopped=is_first)
 
     @contextmanager
     def open(
@@ -210,7 +214,7 @@ class Client:
         policy: RetryPolicy = DEFAULT_POLICY,
         on_send: Callable[[], None] = do_nothing,
     ) -> Iterator[Exchange]:
-        """A call whose reply is a success. Any `OSError` inside counts as the network's.
+        """A call whose reply is a success. Any `OSError` inside counts as a network error.
 
         It is sent again only after TOO_MANY_REQUESTS, which says that nothing was done.
         """
@@ -247,30 +251,30 @@ class Client:
         elif body is not None:
             headers["Content-Type"], payload = "application/octet-stream", body
         addresses = self.endpoint.addresses
-        passing: SimleaseError | None = None
+        outage: SimleaseError | None = None
         for address in addresses:
-            may_move_on, was_sent = address is not addresses[-1], False
+            may_try_next, was_sent = address is not addresses[-1], False
             try:
                 watchdog = _Watchdog(self, address, policy)
                 with Exchange(address.connect(), watchdog.on_silence) as reply:
                     on_send()
                     # From here on, only a refusal shows that the call took no effect.
-                    may_move_on, was_sent = False, True
+                    may_try_next, was_sent = False, True
                     target = f"{address.prefix}/v1{path}"
                     reply.send_request(method, target, {**address.headers, **headers}, payload)
-                    if (refusal := self._judge(reply)) is None:
+                    if (refusal := self._check_reply(reply)) is None:
                         watchdog.suspect_after_ms = _OVERDUE_MS
                         yield reply
                         return
             except OSError as error:
                 self.endpoint.demote(address)
-                passing = self.endpoint.unreachable(cause := error.strerror or str(error))
+                outage = self.endpoint.unreachable(cause := error.strerror or str(error))
                 if self.has_connected and not self.endpoint.is_socket:
-                    passing.hint = "It answered earlier, so this is an outage. Try again."
+                    outage.hint = "It answered earlier, so this is an outage. Try again."
                 if was_sent:
-                    passing = self._explain_cut(path, cause, passing)
-                if not may_move_on:
-                    raise passing from error
+                    outage = self._explain_disconnect(path, cause, outage)
+                if not may_try_next:
+                    raise outage from error
                 continue
             except SimleaseError as error:
                 if was_sent or not is_from_proxy(error):
@@ -279,7 +283,7 @@ class Client:
             if refusal.code == "TOO_MANY_REQUESTS":
                 raise _Busy(refusal, reply.headers.get("retry-after", ""))
             if refusal.code in _NOT_SERVING:
-                passing = refusal
+                outage = refusal
             elif not is_from_proxy(refusal):
                 raise refusal
             self.endpoint.demote(address)
@@ -287,9 +291,9 @@ class Client:
                 raise refusal
             if address is addresses[-1]:
                 # A proxy's refusal is final only if no other URL may serve later.
-                raise passing or refusal
+                raise outage or refusal
 
-    def _explain_cut(self, path: str, cause: str, error: SimleaseError) -> SimleaseError:
+    def _explain_disconnect(self, path: str, cause: str, error: SimleaseError) -> SimleaseError:
         """A broken connection gives no reason, so ask what has become of the lease."""
         _, collection, lease_id, action, *_ = f"{path.partition('?')[0]}///".split("/")
         if not (self.has_connected and collection == "leases" and action in _TRANSFERS):
@@ -309,7 +313,7 @@ class Client:
         details = error.details
         return SimleaseError(error.code, f"{cut}. {error.message}", hint=error.hint, **details)
 
-    def _judge(self, reply: Exchange) -> SimleaseError | None:
+    def _check_reply(self, reply: Exchange) -> SimleaseError | None:
         if "x-simlease-version" not in reply.headers:
             if refused := proxy_refusal(reply, "a proxy or another server at its URL"):
                 return refused
@@ -344,28 +348,29 @@ class _Watchdog:
         self._address = address
         self._policy = policy
         self._probe_at = _FIRST_PROBE_MS
-        self._last = 0
+        self._last_silent_ms = 0
 
     def on_silence(self, silent_ms: int) -> None:
-        if silent_ms < self._last:
+        if silent_ms < self._last_silent_ms:
             self._probe_at = _PROBE_MS
-        was_suspect, self._last = self._last >= self.suspect_after_ms, silent_ms
+        was_suspect = self._last_silent_ms >= self.suspect_after_ms
+        self._last_silent_ms = silent_ms
         self._policy.tick()
         if silent_ms >= self._policy.silence_ms:
             raise TimeoutError(f"no answer in {self._policy.silence_ms // 1000} s")
         if is_due := silent_ms >= self._probe_at:
-            # The wait goes on whatever this finds. A daemon that was only slow answers,
-            # and one that is replaced has its connections closed.
+            # Keep waiting either way: a slow daemon will answer, and replacing a frozen one
+            # closes this connection.
             self._probe_at = silent_ms + _PROBE_MS
             self._client.recover_daemon()
-        # Nobody closes those of a gateway that froze or lost power.
-        should_look = silent_ms >= self.suspect_after_ms and (is_due or not was_suspect)
-        if should_look and self._client.endpoint.is_replaced(self._address):
+        # A gateway that froze or lost power leaves its connections open, so look for a new leader.
+        should_check = silent_ms >= self.suspect_after_ms and (is_due or not was_suspect)
+        if should_check and self._client.endpoint.is_replaced(self._address):
             raise TimeoutError("it has gone silent, and another gateway serves")
 
 
 class Backoff:
-    """Paces the attempts at one thing while the daemon cannot be reached."""
+    """Waits between retries during an outage, and restarts a local daemon that has failed."""
 
     def __init__(self, client: Client, policy: RetryPolicy) -> None:
         self._client = client
@@ -381,17 +386,15 @@ class Backoff:
 
     def wait_or_raise(self, error: SimleaseError) -> None:
         """Return when it is time to try again. Raises if that would not help."""
-        doubted = self._policy.is_holder and not self._client.endpoint.is_local
-        passing = error.code in OUTAGES or (doubted and error.code in _DOUBTED)
-        if not passing or error.code == "DAEMON_STARTUP_FAILED":
+        is_transient = error.code in OUTAGES
+        if self._policy.is_holder and not self._client.endpoint.is_local:
+            is_transient |= error.code in _TRANSIENT_FOR_REMOTE_HOLDER
+        if not is_transient or error.code == "DAEMON_STARTUP_FAILED":
             raise error
         clock = self._clock = self._clock or ListeningClock()
         self._policy.tick()
-        if (
-            error.code in _NO_ANSWER
-            and self._recoveries < _RECOVERIES
-            and self._client.recover_daemon()
-        ):
+        may_recover = error.code in _NO_ANSWER and self._recoveries < _MAX_RECOVERIES
+        if may_recover and self._client.recover_daemon():
             self._recoveries += 1
             return
         if clock.now() >= self._policy.outage_ms:
@@ -425,7 +428,7 @@ def route(template: str, *names: str, **query: str | int | None) -> str:
 
 def escape(text: str) -> str:
     if text.isascii() and text.replace("_", "").replace("-", "").isalnum():
-        return text  # As ids are. This spares most commands a slow import.
+        return text  # True of most ids, which spares most commands a slow import.
     from urllib.parse import quote
 
     return quote(text, safe="", errors="surrogateescape")

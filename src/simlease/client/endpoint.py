@@ -30,23 +30,23 @@ class Endpoint(Protocol):
 
     @property
     def is_socket(self) -> bool:
-        """A worker's or a gateway's unix socket, so the daemon is ours to start."""
+        """A worker's or a gateway's unix socket, so this client may start the daemon."""
 
     @property
     def addresses(self) -> Sequence[Address]:
-        """The likeliest first."""
+        """In the order in which to try them."""
 
     @property
     def variables(self) -> Mapping[str, str]:
         """The environment that names this daemon."""
 
     def demote(self, address: Address) -> None:
-        """It did not serve, so try the others before it."""
+        """Try the others before this one, which has just failed."""
 
     def is_replaced(self, address: Address) -> bool:
-        """Whether another address serves and this one does not. It asks them, briefly."""
+        """Whether another address is ready and this one is not. It sends each a health check."""
 
     def recover_daemon(self, *, even_if_stopped: bool) -> bool:
-        """Replace a daemon that crashed or froze, if that is ours to do. True if one answers."""
+        """Replace a local daemon that crashed or froze. True if one answers now."""
 
     def unreachable(self, cause: str) -> SimleaseError: ...

@@ -49,7 +49,7 @@ class LeaseFiles:
         """Send a file or a folder. What could never be stored is refused before any is sent."""
         sources: list[_Source] = []
         total = 0
-        with _locally("read", path):
+        with _file_errors("read", path):
             for source in _walk(path, name, os.path.realpath(path), ()):
                 self._path(source.name)
                 sources.append(source)
@@ -61,23 +61,23 @@ class LeaseFiles:
 
     def download(self, files: Mapping[str, Json], folder: str) -> None:
         """Save entries of the listing at these paths within `folder`, once all have arrived."""
-        with _locally("write in", folder):
+        with _file_errors("write in", folder):
             root = os.path.realpath(folder)
             for name in files:
                 _check_destination(root, name)
-            arriving = tempfile.mkdtemp(prefix=".simlease-", dir=root)
+            staging = tempfile.mkdtemp(prefix=".simlease-", dir=root)
             try:
                 for name, file in files.items():
-                    self._fetch(file, os.path.join(arriving, name))
-                _merge(arriving, root)
+                    self._fetch(file, os.path.join(staging, name))
+                _merge(staging, root)
             finally:
-                shutil.rmtree(arriving, ignore_errors=True)
+                shutil.rmtree(staging, ignore_errors=True)
 
     def delete(self, name: str) -> None:
         self._client.call_once("DELETE", self._path(name), policy=SLOW_WORK)
 
     def discard(self, name: str) -> None:
-        """`delete`, for what goes with the lease in any case."""
+        """`delete`, ignoring failure: the file is removed with the lease anyway."""
         with suppress(SimleaseError):
             self._client.call_once("DELETE", self._path(name), policy=RetryPolicy(silence_ms=5_000))
 
@@ -89,7 +89,7 @@ class LeaseFiles:
             self._client.open("GET", self._path(file["name"])) as reply,
         ):
             for block in reply.parts():
-                with _locally("save", file["name"]):
+                with _file_errors("save", file["name"]):
                     saved.write(block)
 
     def _path(self, name: str) -> str:
@@ -123,7 +123,7 @@ def _is_inside(path: str, root: str) -> bool:
 
 
 def _walk(path: str, name: str, root: str, parents: tuple[str, ...]) -> Iterator[_Source]:
-    """A link is sent as what it points to, so one that leaves the folder would give too much."""
+    """A link is sent as what it points to, so one that leaves the folder is refused."""
     status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
         if (real := os.path.realpath(path)) in parents:
@@ -161,7 +161,7 @@ class _Blocks:
         self._path = path
 
     def __iter__(self) -> Iterator[bytes]:
-        with _locally("read", self._path), open(self._path, "rb") as file:
+        with _file_errors("read", self._path), open(self._path, "rb") as file:
             while block := file.read(_BLOCK_BYTES):
                 yield block
 
@@ -194,8 +194,8 @@ def _merge(source: str, target: str) -> None:
 
 
 @contextmanager
-def _locally(verb: str, path: str) -> Iterator[None]:
-    """Inside a call, a bare `OSError` would be taken for the network's."""
+def _file_errors(verb: str, path: str) -> Iterator[None]:
+    """Converts `OSError`, which inside a call would be taken for a network error."""
     try:
         yield
     except OSError as error:

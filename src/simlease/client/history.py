@@ -1,4 +1,4 @@
-"""Reading events: the past in pages, and the present across restarts and failovers.
+"""Reading events: past ones in pages, and live ones across restarts and failovers.
 
 Each gateway numbers its events itself. So a `seq` is only used to resume where the daemon that
 answers has the same event under it. Otherwise events are read again by time, and told apart by id.
@@ -15,7 +15,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.limits import DURATION_MS
 from simlease.system.clocks import elapsed_ms
 
-_FOLLOWING = RetryPolicy(outage_ms=60_000)
+_FOLLOW_POLICY = RetryPolicy(outage_ms=60_000)
 _REMEMBERED_IDS = 100_000
 
 
@@ -49,7 +49,7 @@ def read_events(client: Client, since_ms: int) -> Iterator[Json]:
 def follow_events(client: Client, since_ms: int = 0) -> Iterator[tuple[bool, Json]]:
     """Each event once and in order, with whether it is live. Ends only by raising."""
     client.ensure_connected()
-    position, backoff = _Position(since_ms), Backoff(client, _FOLLOWING)
+    position, backoff = _Position(since_ms), Backoff(client, _FOLLOW_POLICY)
     first = True
     while True:
         last = position.last

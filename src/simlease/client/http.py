@@ -1,7 +1,7 @@
 """One HTTP/1.1 exchange on a connected socket, with server-sent events.
 
-`http.client` takes longer to import than a warm lease takes to grant, and cannot look up from a
-silent socket without losing its place in the reply.
+`http.client` takes longer to import than a warm lease takes to grant, and cannot resume a
+reply after a socket timeout, which the client needs in order to check for cancellation.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ _BLOCK = 1 << 18
 _HEAD_BYTES = 1 << 16
 _EVENT_BYTES = 1 << 24
 
-# What a proxy answers the same way if the call is repeated, as an error code and a hint.
+# A proxy's answers that a retry would not change, each with its error code and hint.
 _REDIRECT = ("USAGE", "simlease follows no redirect. Use the daemon's final URL, with no sign-in.")
 _REFUSALS = {
     401: ("UNAUTHENTICATED", "Have the proxy pass the Authorization header on to simlease."),
@@ -37,8 +37,8 @@ class BadReply(ConnectionError):
 class Exchange:
     """Owns the socket. Every failure is an `OSError`.
 
-    While the peer is silent, `on_silence` is called several times a second with the waking
-    milliseconds so far. It sets the deadline, by raising.
+    While the peer is silent, `on_silence` is called several times a second with the length of the
+    silence in milliseconds, not counting time suspended. It raises to end the wait.
     """
 
     def __init__(self, connection: socket.socket, on_silence: Callable[[int], None]) -> None:
@@ -90,7 +90,7 @@ class Exchange:
         self._read_head()
 
     def upgraded(self) -> tuple[socket.socket, bytearray]:
-        """The socket, which stays ours to close, and what has arrived behind the reply's head."""
+        """The socket, which stays ours to close, and what has arrived after the reply's head."""
         if self.status != 101:
             raise BadReply(f"it answered HTTP {self.status} in place of a WebSocket")
         return self._socket, self._buffer
@@ -168,16 +168,16 @@ class Exchange:
             raise BadReply("the connection closed before the reply was complete")
 
     def _fill(self) -> bool:
-        block = self._patiently(self._socket.recv, _BLOCK)
+        block = self._wait_for(self._socket.recv, _BLOCK)
         self._buffer += block
         return bool(block)
 
     def _send(self, data: bytes) -> None:
         rest = memoryview(data)
         while rest:
-            rest = rest[self._patiently(self._socket.send, rest[:_BLOCK]) :]
+            rest = rest[self._wait_for(self._socket.send, rest[:_BLOCK]) :]
 
-    def _patiently(self, step: Callable[..., _T], argument: object) -> _T:
+    def _wait_for(self, step: Callable[..., _T], argument: object) -> _T:
         clock = ListeningClock()
         while True:
             try:
@@ -186,6 +186,16 @@ class Exchange:
                 if error.errno is not None:  # TCP's own timeout, not the end of a slice.
                     raise
             self._on_silence(clock.now())
+
+
+def timeout_after(ms: float) -> Callable[[int], None]:
+    """An `on_silence` that is a plain timeout."""
+
+    def on_silence(silent_ms: int) -> None:
+        if silent_ms >= ms:
+            raise TimeoutError("timed out")
+
+    return on_silence
 
 
 def proxy_refusal(reply: Exchange, proxy: str) -> SimleaseError | None:

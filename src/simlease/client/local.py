@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 from simlease import resident
 from simlease.client.endpoint import Address
-from simlease.client.http import Exchange
+from simlease.client.http import Exchange, timeout_after
 from simlease.contract.errors import CODES, SimleaseError
 
 DAEMON_COMMAND = (sys.executable, "-P", "-m", "simlease", "daemon", "run")
@@ -20,7 +20,7 @@ _HELLO_MS = 500
 
 
 def resident_home(home: str) -> resident.Home:
-    """The files and the hello that the daemon of `home` and its clients agree on."""
+    """The file names and the health check that the daemon of `home` and its clients agree on."""
     return resident.Home(home, name="daemon", database="simlease.db", hello="/v1/healthz")
 
 
@@ -67,8 +67,8 @@ class LocalEndpoint:
         if not even_if_stopped:
             if self.answers():
                 return True
-            # A holder may outlive its virtual environment. A start that is bound to fail would
-            # also fail the clients that wait for it, so it leaves the start to one of them.
+            # Our virtual environment may have been deleted. A failed start would also fail the
+            # other clients that wait for it, so leave the start to one of them.
             if not os.path.exists(self.command[0]) or not self._has_failed():
                 return False
         from simlease.client.daemon_variables import daemon_environment
@@ -109,12 +109,8 @@ class LocalEndpoint:
             return resident.stop(self.home)
 
     def answers(self) -> bool:
-        def on_silence(silent_ms: int) -> None:
-            if silent_ms >= _HELLO_MS:
-                raise TimeoutError
-
         try:
-            with Exchange(self.connect(), on_silence) as hello:
+            with Exchange(self.connect(), timeout_after(_HELLO_MS)) as hello:
                 hello.send_request("GET", self.home.hello, self.headers, b"")
                 return hello.status == 200
         except OSError:

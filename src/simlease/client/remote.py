@@ -1,4 +1,4 @@
-"""A daemon behind a URL, or gateways that stand in for each other behind several."""
+"""A daemon behind a URL, or a leader and its standby gateways behind several."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ import socket
 from collections.abc import Sequence
 
 from simlease.client.endpoint import Address
-from simlease.client.http import Exchange, proxy_refusal
+from simlease.client.http import Exchange, proxy_refusal, timeout_after
 from simlease.config.proxies import Attempt, Proxy, Routes
 from simlease.config.urls import PIN_FIX, Url, authority, is_pin, parse_url, pin_of, split_list
 from simlease.contract.errors import SimleaseError
 
 _CONNECT_SECONDS = 10
 _CONNECT_TO_ONE_OF_MANY_SECONDS = 2
-"""A machine that is off refuses nothing, and every new command would wait for it."""
+"""Short, because a machine that is off never answers and would delay every command."""
 _PROBE_SECONDS = 1
 
 
@@ -52,10 +52,10 @@ class RemoteEndpoint:
 
     def is_replaced(self, address: Address) -> bool:
         addresses = self._addresses
-        if not any(each.serves() for each in addresses if each is not address):
+        if not any(each.is_ready() for each in addresses if each is not address):
             return False
         # Two URLs may lead to one gateway.
-        return not any(each.serves() for each in addresses if each is address)
+        return not any(each.is_ready() for each in addresses if each is address)
 
     def recover_daemon(self, *, even_if_stopped: bool) -> bool:
         return False
@@ -77,13 +77,11 @@ class _UrlAddress:
         self.prefix = url.prefix
         self.headers = {"Host": url.authority, "Authorization": f"Bearer {token}"}
 
-    def serves(self) -> bool:
-        def give_up(silent_ms: int) -> None:
-            if silent_ms >= _PROBE_SECONDS * 1000:
-                raise TimeoutError
-
+    def is_ready(self) -> bool:
         try:
-            with Exchange(self.connect(_PROBE_SECONDS), give_up) as reply:
+            with Exchange(
+                self.connect(_PROBE_SECONDS), timeout_after(_PROBE_SECONDS * 1000)
+            ) as reply:
                 reply.send_request(
                     "GET", f"{self.prefix}/v1/readyz", {"Host": self._url.authority}, b""
                 )
@@ -108,7 +106,7 @@ class _UrlAddress:
             else:
                 self._routes.worked(attempt)
                 return connection
-        # Where the direct route has worked, this is its outage, whatever the proxy says.
+        # If a direct connection has worked before, report an outage and not the proxy's refusal.
         if refusal and not self._routes.has_worked_directly:
             refusal.message += f" A direct connection failed too: {failures[None]}."
             raise refusal
@@ -126,11 +124,7 @@ class _UrlAddress:
             return self._secure(connection)
 
     def _open_tunnel(self, connection: socket.socket, proxy: Proxy, seconds: float) -> None:
-        def give_up(silent_ms: int) -> None:
-            if silent_ms >= seconds * 1000:
-                raise TimeoutError("timed out")
-
-        reply = Exchange(connection, give_up)
+        reply = Exchange(connection, timeout_after(seconds * 1000))
         reply.open_tunnel(authority(self._url.host, self._url.port), proxy.headers)
         if not 200 <= reply.status < 300:
             raise proxy_refusal(reply, str(proxy)) or ConnectionError(f"HTTP {reply.status}")
@@ -139,7 +133,7 @@ class _UrlAddress:
     def _secure(self, connection: socket.socket) -> socket.socket:
         import ssl
 
-        if self._pins:  # The pin stands for the name, the dates and the authority.
+        if self._pins:  # The pin replaces the checks of the name, the dates and the issuer.
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         else:

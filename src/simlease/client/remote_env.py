@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 
 from simlease.client.request import Grant
 
-_WORKERS_OWN = ("ANDROID_ADB_SERVER_PORT", "SIMLEASE_IOS_DEVICE_SET")
+_WORKER_ONLY = ("ANDROID_ADB_SERVER_PORT", "SIMLEASE_IOS_DEVICE_SET")
 _LOOPBACK_PORT = r"(?<![\w.-])(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]):\d+"
 _EMULATOR = r"emulator-\d+"
 
 
-def names_a_port(address: str | None) -> bool:
+def has_port(address: str | None) -> bool:
     return _netloc(address) is not None
 
 
@@ -25,26 +25,26 @@ def tunnelled(address: str | None, port: int) -> str:
 
 
 def remote_variables(grant: Grant, port: int | None) -> dict[str, str | None]:
-    """The grant's variables, led through the tunnel on `port` if there is one.
+    """The grant's variables, rewritten to use the tunnel on `port` if there is one.
 
-    None stands for one that would name something else here, such as a port of our own machine.
+    A value is None if it would be wrong here, as a port on the worker's loopback would be.
     """
     address = grant.device.get("address")
     netloc = _netloc(address)
-    ours = f"127.0.0.1:{port}"
+    local = f"127.0.0.1:{port}"
     variables: dict[str, str | None] = {}
     for name, value in grant.variables().items():
         is_emulator = value == address and re.fullmatch(_EMULATOR, value)
-        strays = set(re.findall(_LOOPBACK_PORT, value)) - {netloc if port else None}
+        worker_ports = set(re.findall(_LOOPBACK_PORT, value)) - {netloc if port else None}
         if name in ("SIMLEASE_DEVICE", "SIMLEASE_LEASE_ID"):
             variables[name] = value
-        elif name in _WORKERS_OWN or strays or (is_emulator and not port):
+        elif name in _WORKER_ONLY or worker_ports or (is_emulator and not port):
             variables[name] = None
         elif port and value == address:
             variables[name] = tunnelled(address, port)
         elif port and netloc:
             whole = rf"(?<![\w.-]){re.escape(netloc)}(?![\w.:-])"
-            variables[name] = re.sub(whole, ours, value)
+            variables[name] = re.sub(whole, local, value)
         else:
             variables[name] = value
     if port:

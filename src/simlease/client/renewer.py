@@ -1,4 +1,4 @@
-"""Keeping a lease: renewing it, and finding out that it has ended."""
+"""Renews a lease, and finds out when it has ended."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from simlease.client.calls import OUTAGES, Client, Json, RetryPolicy, route
+from simlease.client.calls import OUTAGES, Cancelled, Client, Json, RetryPolicy, route
 from simlease.client.http import is_from_proxy
 from simlease.client.request import UNREACHABLE
 from simlease.contract.errors import SimleaseError
@@ -19,16 +19,12 @@ def loss_notice(lease: Json, reason: str) -> Json:
     return {"event": "lease_lost", **ids, "reason": reason}
 
 
-class _Finished(Exception):
-    pass
-
-
 class Renewer:
     """Renews a lease from background threads, from `start` until `close`. It never releases.
 
     It gives up when it is told that the lease ended, or when it could not renew for a whole TTL
-    of its own waking time. `on_notice` gets each notice, on one of those threads; `lease_lost`
-    is the last, and sets `lost` to its reason first.
+    while this process was running. `on_notice` gets each notice, on one of those threads.
+    `lease_lost` is the last, and `lost` has its reason by then.
     """
 
     def __init__(
@@ -48,7 +44,7 @@ class Renewer:
         self._last_error: SimleaseError | None = None
 
     def start(self) -> None:
-        # Time has a thread of its own, so that no stuck call can put off giving up.
+        # The deadline has its own thread, so that a stuck call cannot delay giving up.
         for job in (self._keep_renewing, self._watch, self._give_up_when_overdue):
             threading.Thread(target=self._run, args=(job,), daemon=True).start()
 
@@ -71,7 +67,7 @@ class Renewer:
             self._notify(loss_notice(self._lease, reason))
 
     def renew(self, policy: RetryPolicy) -> None:
-        """From any thread. Whoever asks, the TTL starts over, and so does the wait to give up."""
+        """Renew now, from any thread. This also moves the deadline for giving up."""
         # A connection that died silently must leave time for another try.
         policy = policy._replace(silence_ms=max(2_000, self._lease["ttlMs"] // 6))
         sent, sent_awake = elapsed_ms(), self._now()
@@ -86,13 +82,13 @@ class Renewer:
             self._notify(notice)
 
     def _run(self, job: Callable[[], None]) -> None:
-        with suppress(_Finished):
+        with suppress(Cancelled):
             job()
 
     def _keep_renewing(self) -> None:
         has_warned = False
         while True:
-            # On a clock that counts sleep: a holder that was stopped alone is overdue on waking.
+            # This clock counts time suspended, so a process that is resumed renews at once.
             while (early := self._valid_until - self._lease["ttlMs"] * 2 // 3 - elapsed_ms()) > 0:
                 self._pause(min(early, 500))
             try:
@@ -128,9 +124,8 @@ class Renewer:
                 self._client.recover_daemon()
             except SimleaseError as failure:
                 self._last_error = failure
-        self._pause(
-            min(self._lease["ttlMs"] // 20, 200 if self._client.endpoint.is_local else 1_000)
-        )
+        longest_ms = 200 if self._client.endpoint.is_local else 1_000
+        self._pause(min(self._lease["ttlMs"] // 20, longest_ms))
 
     def _notify(self, notice: Json) -> None:
         with self._lock:
@@ -147,7 +142,7 @@ class Renewer:
 
     def _pause(self, ms: int) -> None:
         if self._finished.wait(ms / 1000):
-            raise _Finished
+            raise Cancelled
 
     def _tick(self) -> None:
         self._pause(0)

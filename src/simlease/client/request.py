@@ -1,4 +1,4 @@
-"""Asking for a lease, waiting for it, and giving it back."""
+"""The calls that request a lease, wait for the grant, and cancel or release."""
 
 import os
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from simlease.client.calls import Backoff, Client, Json, RetryPolicy, Tick, do_n
 from simlease.contract.errors import SimleaseError
 
 UNREACHABLE = "unreachable"
-"""The reason when the holder gave up by itself. Only a worker can say that a lease ended."""
+"""The reason for a loss when the holder could not renew. Every other reason is the worker's."""
 
 _WAITER_OUTAGE_MS = 60_000
 _RELEASE_POLICY = RetryPolicy(silence_ms=5_000, outage_ms=3_000)
@@ -37,7 +37,7 @@ class Grant(NamedTuple):
 class LeaseRequest:
     """One request for a lease. However `wait` ends, `withdraw` undoes it.
 
-    `default_ttl_ms` is asked for if `body` has no TTL, and gives way to a lower `maxTtlMs`.
+    `default_ttl_ms` is used if `body` has no TTL, and is lowered to the daemon's `maxTtlMs`.
     """
 
     def __init__(
@@ -49,16 +49,16 @@ class LeaseRequest:
         key: str | None = None,
     ) -> None:
         self._client = client
-        self._ttl_is_ours = default_ttl_ms is not None and "ttlMs" not in body
-        self._body = {**body, "ttlMs": default_ttl_ms} if self._ttl_is_ours else body
+        self._has_default_ttl = default_ttl_ms is not None and "ttlMs" not in body
+        self._body = {**body, "ttlMs": default_ttl_ms} if self._has_default_ttl else body
         self._given_key = key
         self._key = key or os.urandom(16).hex()
-        self._unanswered = False
+        self._awaits_reply = False
         self._request: Json | None = None
 
     def wait(self, on_progress: Callable[[Json], None], tick: Tick = do_nothing) -> Grant:
-        """`on_progress` gets the request each time it changes while it is unsettled."""
-        # The daemon enforces the timeout, but cannot while it is away.
+        """`on_progress` gets the request each time it changes before it is granted or fails."""
+        # The daemon enforces the timeout, but cannot during an outage.
         outage_ms = min(_WAITER_OUTAGE_MS, self._body.get("timeoutMs", _WAITER_OUTAGE_MS))
         policy = RetryPolicy(outage_ms=outage_ms, tick=tick, busy_ms=outage_ms)
         request = self._submit(policy)
@@ -70,11 +70,10 @@ class LeaseRequest:
     def withdraw(self, tick: Tick = do_nothing) -> None:
         """Cancel the request, or release the lease that it was granted."""
         lease = (self._request or {}).get("lease", {})
-        policy = _release_policy(self._client, lease.get("ttlMs"))._replace(
-            tick=tick, is_holder=True
-        )
-        if self._request is None and self._unanswered:
-            self._post(policy)  # Replaying the key finds out what became of it.
+        policy = _release_policy(self._client, lease.get("ttlMs"))
+        policy = policy._replace(tick=tick, is_holder=True)
+        if self._request is None and self._awaits_reply:
+            self._post(policy)  # The same idempotency key returns the request, if it arrived.
         if self._request is None or self._request["state"] in ("failed", "cancelled"):
             return
         try:
@@ -95,7 +94,7 @@ class LeaseRequest:
             return self._post(policy)
         except SimleaseError as error:
             highest = error.details.get("maxTtlMs")
-            if not (self._ttl_is_ours and error.code == "BAD_REQUEST" and highest):
+            if not (self._has_default_ttl and error.code == "BAD_REQUEST" and highest):
                 raise
         self._body = {**self._body, "ttlMs": highest}
         self._key = self._given_key or os.urandom(16).hex()
@@ -103,7 +102,7 @@ class LeaseRequest:
 
     def _post(self, policy: RetryPolicy) -> Json:
         def on_send() -> None:
-            self._unanswered = True
+            self._awaits_reply = True
 
         try:
             request: Json = self._client.call(
@@ -115,7 +114,7 @@ class LeaseRequest:
                 on_send=on_send,
             )["request"]
         except SimleaseError:
-            self._unanswered = False  # Refused, or out of reach: a replay would fare no better.
+            self._awaits_reply = False  # Refused or unreachable: a repeat would fail too.
             raise
         self._request = request
         return request

@@ -70,13 +70,17 @@ class LeaseSession:
                 self._warn(differences)
 
     def open_tunnel(
-        self, on_error: Callable[[SimleaseError], None], tick: Tick = do_nothing
+        self, tick: Tick = do_nothing, on_error: Callable[[SimleaseError], None] | None = None
     ) -> None:
-        """Listen on a local port for the device's, if it has one and is on another machine."""
+        """Listen on a local port for the device's, if it has one and is on another machine.
+
+        A connection that fails later is a warning, unless there is an `on_error`.
+        """
         if self.client.endpoint.is_local:
             return
-        from simlease.client.tunnel import tunnel_to
+        from simlease.client.tunnel import describe_tunnel_error, tunnel_to
 
+        on_error = on_error or (lambda error: self._warn(describe_tunnel_error(error)))
         self._tunnel = tunnel_to(self.client, self.grant, on_error, tick)
         if self._tunnel and self.is_started:
             self._tunnel.start()

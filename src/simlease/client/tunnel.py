@@ -1,4 +1,4 @@
-"""Brings a leased device's port to this machine's loopback."""
+"""Forwards a port on this machine's loopback to a leased device's port."""
 
 from __future__ import annotations
 
@@ -10,20 +10,16 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from simlease.client.calls import Client, Json, RetryPolicy, Tick, do_nothing, route
+from simlease.client.calls import Cancelled, Client, Json, RetryPolicy, Tick, do_nothing, route
 from simlease.client.http import SLICE_SECONDS, Exchange
-from simlease.client.remote_env import names_a_port
+from simlease.client.remote_env import has_port
 from simlease.client.request import Grant
 from simlease.contract.errors import SimleaseError
 
 _CONNECTIONS = 100
-"""Two descriptors each, and macOS gives a process 256."""
+"""Each takes two file descriptors, and macOS allows a process 256."""
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
-_PARTING_SECONDS = 1
-
-
-class _Closed(Exception):
-    pass
+_DRAIN_SECONDS = 1
 
 
 def probe(client: Client, lease: Json, tick: Tick = do_nothing) -> None:
@@ -40,8 +36,8 @@ def tunnel_to(
 ) -> Tunnel | None:
     """None if the device has no port."""
     try:
-        # Only in doubt, since a device may mind a connection that says nothing.
-        if not names_a_port(grant.device.get("address")):
+        # Probe only if the address shows no port: an empty connection may disturb a device.
+        if not has_port(grant.device.get("address")):
             probe(client, grant.lease, tick)
     except SimleaseError as error:
         if error.code == "CAPABILITY_MISSING":
@@ -51,11 +47,15 @@ def tunnel_to(
     return Tunnel(client, grant.lease, on_error)
 
 
+def describe_tunnel_error(error: SimleaseError) -> str:
+    return f"A connection through the tunnel failed. {error.message}"
+
+
 class Tunnel:
     """Listens at once, and serves from background threads from `start` until `close`.
 
     A connection that is made during an outage waits for up to a TTL. One that an outage cuts is
-    reset, so that its program cannot take half an answer for a whole one.
+    reset, so that its program cannot mistake a truncated answer for a complete one.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class Tunnel:
         self._lease = lease
         self._on_error = on_error
         self._closed = threading.Event()
-        self._room = threading.Semaphore(_CONNECTIONS)
+        self._slots = threading.Semaphore(_CONNECTIONS)
 
     def start(self) -> None:
         threading.Thread(target=self._accept, daemon=True).start()
@@ -89,46 +89,46 @@ class Tunnel:
         with self._listener:
             self._listener.settimeout(SLICE_SECONDS)
             while not self._closed.is_set():
-                if not self._room.acquire(timeout=SLICE_SECONDS):
+                if not self._slots.acquire(timeout=SLICE_SECONDS):
                     continue
                 try:
-                    near = self._listener.accept()[0]
+                    local = self._listener.accept()[0]
                 except OSError as error:
-                    self._room.release()
+                    self._slots.release()
                     if not isinstance(error, TimeoutError):
                         self._closed.wait(SLICE_SECONDS)
                 else:
-                    threading.Thread(target=self._serve, args=(near,), daemon=True).start()
+                    threading.Thread(target=self._serve, args=(local,), daemon=True).start()
 
-    def _serve(self, near: socket.socket) -> None:
+    def _serve(self, local: socket.socket) -> None:
         from simlease.client.websocket import Pipe
 
         try:
-            with near, suppress(_Closed, OSError):
-                near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                # From the start, so that it also holds if this process dies.
-                near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            with local, suppress(Cancelled, OSError):
+                local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                # Set now, so that the connection is also reset if this process dies.
+                local.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
                 with _connection(self._client, self._lease, self._tick) as reply:
-                    Pipe(near, *reply.upgraded()).run(self._tick)
-                _close_in_order(near)
+                    Pipe(local, *reply.upgraded()).run(self._tick)
+                _close_gracefully(local)
         except SimleaseError as error:
             if error.code != "LEASE_ENDED" and not self._closed.is_set():
                 self._on_error(error)
         finally:
-            self._room.release()
+            self._slots.release()
 
     def _tick(self) -> None:
         if self._closed.is_set():
-            raise _Closed
+            raise Cancelled
 
 
-def _close_in_order(near: socket.socket) -> None:
-    near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 0, 0))
-    near.shutdown(socket.SHUT_WR)
-    # Closing over unread input would reset the connection, and lose the end of the answer.
-    near.settimeout(_PARTING_SECONDS)
+def _close_gracefully(local: socket.socket) -> None:
+    local.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 0, 0))
+    local.shutdown(socket.SHUT_WR)
+    # Closing with unread input would reset the connection, and lose the end of the answer.
+    local.settimeout(_DRAIN_SECONDS)
     for _ in range(64):
-        if not near.recv(1 << 18):
+        if not local.recv(1 << 18):
             return
 
 

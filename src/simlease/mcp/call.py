@@ -2,19 +2,15 @@
 
 from collections.abc import Callable
 
-from simlease.client.calls import Json
-
-
-class Cancelled(Exception):
-    pass
+from simlease.client.calls import Cancelled, Json, do_nothing
 
 
 class Call:
     def __init__(self, on_progress: Callable[[], object]) -> None:
         self.is_cancelled = False
         self.progress = "working"
-        self.undo: Callable[[], None] = lambda: None
-        """Run if the work was done but the call was cancelled, so that nobody learnt of it."""
+        self.undo: Callable[[], None] = do_nothing
+        """Run if the call was cancelled after its work was done, since the agent got no result."""
         self._on_progress = on_progress
 
     def cancel(self) -> None:

@@ -9,7 +9,7 @@ from simlease.contract import limits
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import DeviceClass
 
-_NOT_BUILT = ("mode", "allowDownload")
+_UNSUPPORTED = ("mode", "allowDownload")
 _TEXT = {"type": "string"}  # For clients that want a type beside an enum.
 
 
@@ -100,7 +100,7 @@ def schema(kind: type[Input]) -> dict[str, Any]:
 def read(kind: type[_I], arguments: dict[str, Any]) -> _I:
     # Some models send null for what they mean to leave out.
     given = {key: value for key, value in arguments.items() if value is not None}
-    for name in _NOT_BUILT if kind is LeaseSimulator else ():
+    for name in _UNSUPPORTED if kind is LeaseSimulator else ():
         if given.pop(name, False) is not False:
             raise _bad(f"simlease does not support {name}.", "Leave it out.")
     try:

@@ -1,4 +1,4 @@
-"""Speaks MCP: a thread for each tool call, with its progress, and the notices about the lease."""
+"""The MCP server. Runs each tool call in a thread, and sends progress and lease notices."""
 
 import asyncio
 import base64
@@ -20,11 +20,11 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPDeprecationWarning
 
 from simlease._version import __version__
-from simlease.client.calls import Json
+from simlease.client.calls import Cancelled, Json
 from simlease.client.endpoint import Endpoint
 from simlease.contract.errors import SimleaseError, presentable
 from simlease.mcp import inputs
-from simlease.mcp.call import Call, Cancelled
+from simlease.mcp.call import Call
 from simlease.mcp.session import McpSession
 from simlease.mcp.tools import TOOLS, Tool
 
@@ -84,6 +84,8 @@ async def _serve(endpoint: Endpoint, instructions: str) -> None:
 
 
 class _Handlers:
+    """Answers MCP requests. Tools run in a thread pool, since the client library blocks."""
+
     def __init__(self, endpoint: Endpoint, instructions: str) -> None:
         self._loop = asyncio.get_running_loop()
         self._instructions = instructions

@@ -58,11 +58,11 @@ class McpSession:
                     call.cancel()
                 call.tick()
                 new.acquire(call.report, call.tick)
-                new.open_tunnel(partial(self._on_tunnel_error, new), call.tick)
+                new.open_tunnel(call.tick, partial(self._on_tunnel_error, new))
                 new.start(partial(self._on_lease_notice, new))
                 self._lease, self._wanted = new, wanted
             except BaseException:
-                with suppress(SimleaseError):  # Unrenewed, it ends by itself.
+                with suppress(SimleaseError):  # Without renewals it expires anyway.
                     new.release()
                 raise
             finally:

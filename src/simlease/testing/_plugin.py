@@ -22,7 +22,7 @@ _LOSS_IS_REPORTED = pytest.StashKey[bool]()
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     # A later plugin's `device` fixture overrides ours, so only earlier plugins need checking.
     if not any(map(_has_device_fixture, pluginmanager.get_plugins())):
-        pluginmanager.register(_ShortName(), "simlease-device")
+        pluginmanager.register(_DeviceAlias(), "simlease-device")
     group = parser.getgroup("simlease")
     for name, default, text in (
         ("platform", "", "the platform of a `device` that no marker chooses"),
@@ -39,7 +39,7 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"device{_MARKER_HELP}")
 
 
-class _ShortName:
+class _DeviceAlias:
     @pytest.fixture
     def device(self, simlease_device: simlease.Device) -> simlease.Device:
         """A clean device that is this test's alone. `@pytest.mark.device("web")` chooses it."""
@@ -64,9 +64,9 @@ def simlease_device(request: pytest.FixtureRequest) -> Iterator[simlease.Device]
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     result = yield
-    if held := item.stash.get(_DEVICE, None):
+    if device := item.stash.get(_DEVICE, None):
         try:
-            held.check()  # What a test saw on a device that was no longer its own proves nothing.
+            device.check()  # What a test saw on a device that was no longer its own proves nothing.
         except simlease.LeaseLost as error:
             item.stash[_LOSS_IS_REPORTED] = True
             raise _failure(error.message) from None
@@ -80,7 +80,7 @@ def pytest_runtest_makereport(
     report = yield
     # The screenshot is taken before the test's other fixtures close what is on the screen.
     if report.failed and _DEVICE in item.stash and not item.stash[_LOSS_IS_REPORTED]:
-        text = _keep_screenshot(item, item.stash[_DEVICE])
+        text = _save_screenshot(item, item.stash[_DEVICE])
         if add_section := getattr(report.longrepr, "addsection", None):
             add_section("simlease", text)  # Unlike `sections`, shown whatever --show-capture says.
         else:
@@ -88,7 +88,7 @@ def pytest_runtest_makereport(
     return report
 
 
-def _keep_screenshot(item: pytest.Item, held: simlease.Device) -> str:
+def _save_screenshot(item: pytest.Item, device: simlease.Device) -> str:
     """Saves a screenshot, and returns a line for the report."""
     config = item.config
     if given := config.getoption("simlease_screenshots"):
@@ -96,18 +96,18 @@ def _keep_screenshot(item: pytest.Item, held: simlease.Device) -> str:
     else:
         folder = config.rootpath / config.getini("simlease_screenshots")
     stem = re.sub(r"[^A-Za-z0-9_]+", "-", item.nodeid).strip("-")[-120:]
-    path = folder / f"{stem}-{held.lease_id}.png"
+    path = folder / f"{stem}-{device.lease_id}.png"
     try:
-        image = held.screenshot()
+        image = device.screenshot()
         folder.mkdir(parents=True, exist_ok=True)
         path.write_bytes(image)
     except simlease.LeaseLost as error:
         item.stash[_LOSS_IS_REPORTED] = True
         return error.message
     except (simlease.SimleaseError, OSError) as error:
-        return f"No screenshot of {held.name}: {error}"
+        return f"No screenshot of {device.name}: {error}"
     item.user_properties.append(("simlease_screenshot", str(path)))
-    return f"Screenshot of {held.name}: {path}"
+    return f"Screenshot of {device.name}: {path}"
 
 
 def _options(item: pytest.Item) -> dict[str, Any]:
