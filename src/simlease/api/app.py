@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import re
-import socket
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, get_args
 
@@ -102,7 +101,7 @@ class Api:
         self, request: web.Request, caller: Caller
     ) -> contextlib.AbstractContextManager[None]:
         """Count a JSON body against its caller's limit while the block reads it."""
-        if request.content.is_eof():
+        if request.content.is_eof() or request.method != "POST":
             return _NOT_COUNTED
         # A body of unknown or compressed size may turn out as large as the limit allows.
         size = None if "Content-Encoding" in request.headers else request.content_length
@@ -173,11 +172,7 @@ class Api:
         self, operation: Operation, method: Callable[..., Any], request: web.Request, caller: Caller
     ) -> web.StreamResponse:
         headers = _ROLE_HEADERS[caller.role]
-        with (
-            self.reading_body(request, caller)
-            if operation.route.startswith("POST")
-            else _NOT_COUNTED
-        ):
+        with self.reading_body(request, caller):
             call = functools.partial(method, caller, await read_params(operation, request))
         if operation.result is m.Frame:
             return await stream_frames(request, call(), headers)
@@ -202,8 +197,7 @@ def health_reply(*, stopping: bool) -> web.Response:
 
 
 def is_local(request: web.Request) -> bool:
-    sock = request.get_extra_info("socket")
-    return sock is not None and sock.family == socket.AF_UNIX
+    return _connection(request).is_local
 
 
 def _connection(request: web.Request) -> Connection:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
 from aiohttp import web
@@ -45,7 +45,7 @@ async def stream_frames(
         response.headers.update(UNBUFFERED)
         with contextlib.suppress(ConnectionError):
             await response.prepare(request)
-            keepalive = asyncio.create_task(_keep_alive(response))
+            keepalive = asyncio.create_task(keep_alive(lambda: response.write(b": keepalive\n\n")))
             try:
                 await response.write(_event(first))
                 async for frame in frames:
@@ -117,8 +117,9 @@ def _event(frame: Frame) -> bytes:
     return b"event: %s\ndata: %s\n\n" % (frame.name.encode(), _encode(frame.data))
 
 
-async def _keep_alive(response: web.StreamResponse) -> None:
+async def keep_alive(send: Callable[[], Awaitable[None]]) -> None:
+    """Call `send` now and then, so that a proxy does not close a quiet stream."""
     with contextlib.suppress(ConnectionError):
         while True:
             await asyncio.sleep(_KEEPALIVE_SECONDS)
-            await response.write(b": keepalive\n\n")
+            await send()

@@ -6,11 +6,11 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
+from simlease.api.replies import keep_alive
 from simlease.contract.errors import SimleaseError, presentable
 from simlease.contract.messages import Blob
 
 _MESSAGE_BYTES = 1 << 20
-_KEEPALIVE_SECONDS = 15
 _REFUSED = 4000
 
 
@@ -35,12 +35,6 @@ async def serve_tunnel(
             if message.type == WSMsgType.BINARY:
                 await incoming.put(message.data)
 
-    async def keep_alive() -> None:
-        # A pong and not a ping: it needs no answer, so a slow holder is not disconnected.
-        while True:
-            await asyncio.sleep(_KEEPALIVE_SECONDS)
-            await ws.pong()
-
     # Before the upgrade, so that a refusal is an ordinary HTTP error.
     async with contextlib.aclosing((await connect(Blob(from_caller()))).chunks) as chunks:
         try:
@@ -48,8 +42,9 @@ async def serve_tunnel(
         except ConnectionError:
             return web.Response()  # It hung up. aiohttp cannot finish a half-opened WebSocket.
         with contextlib.suppress(ConnectionError):
-            writing = asyncio.create_task(_write(ws, chunks))
-            tasks = [writing, asyncio.create_task(read()), asyncio.create_task(keep_alive())]
+            # A pong and not a ping: it needs no answer, so a slow holder is not disconnected.
+            jobs = _write(ws, chunks), read(), keep_alive(ws.pong)
+            tasks = [asyncio.create_task(job) for job in jobs]
             try:
                 await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             finally:

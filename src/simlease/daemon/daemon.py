@@ -1,4 +1,4 @@
-"""What a daemon does while it has its claim: load, listen, serve, and stop in good order."""
+"""What a daemon does while it has its claim: load, listen, serve, and shut down."""
 
 import contextlib
 import functools
@@ -18,14 +18,14 @@ from simlease.config.settings import Settings
 from simlease.contract.events import PendingEvent
 from simlease.contract.journal import Journal
 from simlease.daemon import tcp, tls
-from simlease.daemon.collector import collection_paused
 from simlease.daemon.fences import count_fences
+from simlease.daemon.garbage_collection import collection_paused
 from simlease.daemon.gateway import running_gateway
 from simlease.daemon.listeners import Listeners
-from simlease.daemon.parts import Running
 from simlease.daemon.preload import preload
 from simlease.daemon.report import Report, starting_events
 from simlease.daemon.reserve import keep_reserve
+from simlease.daemon.running import Running
 from simlease.daemon.worker import running_worker
 from simlease.resident import Home, Server
 from simlease.runtime.host import this_host
@@ -39,10 +39,10 @@ _log = logging.getLogger(__name__)
 
 class Daemon:
     def __init__(
-        self, server: Server, place: Home, settings: Settings, warnings: list[str], *, gateway: bool
+        self, server: Server, home: Home, settings: Settings, warnings: list[str], *, gateway: bool
     ) -> None:
         self._server = server
-        self._place = place
+        self._home = home
         self._settings = settings
         self._gateway = gateway
         self._local = SqliteJournal(server.claim, settings.event_log)
@@ -50,10 +50,10 @@ class Daemon:
             "gateway" if gateway else "worker",
             server.claim.epoch,
             self._local,
-            place.database,
+            home.database,
             warnings,
         )
-        self._fences = functools.partial(count_fences, place.directory)
+        self._fences = functools.partial(count_fences, home.directory)
         self._listeners = Listeners()
         self._listening = False
         self._serving = True
@@ -67,11 +67,11 @@ class Daemon:
             # Closed last: until the service has stopped, callers are told to try again.
             stack.push_async_callback(self._listeners.close)
             stack.push_async_callback(tasks.close)
-            # Before any device is touched, so that a port in use costs nothing.
+            # Before any device is touched, so that a port in use fails the start harmlessly.
             await self._bind()
             local.commit((), starting_events(server.beginning, server.claim.epoch))
             tasks.start(local.keep_pruning())
-            tasks.start(keep_reserve(server.claim, self._place))
+            tasks.start(keep_reserve(server.claim, self._home))
             if self._gateway and settings.gateway.store:
                 require_workable_ttl(settings.gateway)
                 store = self._report.store = open_store(settings.gateway.store)
@@ -82,11 +82,11 @@ class Daemon:
                 return await failover.run(store, settings.gateway.node_ttl_ms)
             if self._gateway:
                 require_own_state(local)
-                parts = running_gateway(settings, local, local.clock, self._report)
+                service = running_gateway(settings, local, local.clock, self._report)
             else:
-                parts = running_worker(settings, Path(self._place.directory), local, self._report)
+                service = running_worker(settings, Path(self._home.directory), local, self._report)
             with collection_paused():
-                running = await stack.enter_async_context(parts)
+                running = await stack.enter_async_context(service)
                 gc.freeze()
             await self._serve(running, local, server.wait)
         return None
@@ -94,7 +94,7 @@ class Daemon:
     async def _bind(self) -> None:
         http, report = self._settings.http, self._report
         if http.enabled:
-            secure = tls.load(http, Path(self._place.directory))
+            secure = tls.load(http, Path(self._home.directory))
             port = tcp.bind(http, self._local, gateway=self._gateway)
             await self._listeners.add(port, (lambda: secure.context) if secure else None)
             report.url, report.public_url = tcp.url_of(port, http), tcp.public_url_of(port, http)
@@ -143,4 +143,4 @@ class Daemon:
         return self._server.stopping or not self._serving
 
     def _addresses(self) -> str:
-        return " and ".join(filter(None, [self._place.socket, self._report.url]))
+        return " and ".join(filter(None, [self._home.socket, self._report.url]))

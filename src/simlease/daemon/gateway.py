@@ -9,7 +9,7 @@ from simlease.contract import fleet as wire
 from simlease.contract.journal import Change, Journal
 from simlease.contract.service import DaemonReport
 from simlease.core.state import StoredRequest
-from simlease.daemon.parts import Running
+from simlease.daemon.running import Running
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.fleet.state import (
     LeaseLocation,

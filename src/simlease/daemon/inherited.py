@@ -14,7 +14,7 @@ from simlease.system.process_settings import describe_process
 _log = logging.getLogger(__name__)
 
 _VARIABLE = re.compile(r"\$\{?([A-Z][A-Z0-9_]*)")
-# Each hook gets its own, or any folder will do.
+# simlease sets these for each hook, or their values do not matter.
 _NOT_INHERITED = re.compile(r"SIMLEASE_\w+|PWD|OLDPWD|TMPDIR|TMP|TEMP")
 
 
@@ -36,7 +36,7 @@ def record_inherited(home: str, settings: Settings, *, on_demand: bool) -> None:
 
 
 def _variables_used(pool: Pool) -> list[str]:
-    """Those that the pool's commands name. What a script reads cannot be seen from here."""
+    """The variables that the pool's commands name. What a script reads cannot be seen from here."""
     hooks = (pool.create, pool.destroy, pool.start, pool.reset, pool.check, pool.stop)
     words = [*hooks, pool.screenshot, *(word for argv in pool.tools.values() for word in argv)]
     names = set(_VARIABLE.findall(" ".join(filter(None, words))))

@@ -1,4 +1,4 @@
-"""The daemon's sockets, and the application that answers on them, which can be exchanged."""
+"""The daemon's sockets, and the application that answers on them, which can be replaced."""
 
 import socket
 

@@ -1,4 +1,4 @@
-"""The daemon's process: win the claim, live, and say how it ended."""
+"""The daemon's process: take the claim, run the daemon, and report how it ended."""
 
 import asyncio
 import contextlib
@@ -17,9 +17,9 @@ from simlease.config.load import load_settings
 from simlease.config.service_variables import apply_saved_variables
 from simlease.config.settings import Settings
 from simlease.contract.errors import SimleaseError
-from simlease.daemon.collector import collect_less_often
 from simlease.daemon.daemon import Daemon
 from simlease.daemon.fences import note_fence
+from simlease.daemon.garbage_collection import collect_less_often
 from simlease.daemon.inherited import record_inherited
 from simlease.daemon.logs import log_bare, start_logging
 from simlease.resident import AlreadyRunning, Home, ResidentError, Server, report_failure
@@ -33,18 +33,18 @@ _EXIT_FENCED = 3
 _OPEN_FILES = 10_240
 
 
-def serve(home: str, *, gateway: bool = False) -> int:
+def serve(directory: str, *, gateway: bool = False) -> int:
     """Serve until stopped. Returns the exit code, or raises why it could not start."""
-    place = resident_home(home)
+    home = resident_home(directory)
     try:
-        place.prepare()
-        start_logging(place.log)
-        settings, warnings = load_settings(home)
+        home.prepare()
+        start_logging(home.log)
+        settings, warnings = load_settings(directory)
         on_demand = os.environ.pop(ON_DEMAND, None) is not None
-        apply_saved_variables(home, settings.gateway.store, replace=on_demand)
+        apply_saved_variables(directory, settings.gateway.store, replace=on_demand)
         _raise_file_limit()
         collect_less_often()
-        code = uvloop.run(_live(place, settings, warnings, gateway, on_demand))
+        code = uvloop.run(_run(home, settings, warnings, gateway, on_demand))
         if "obstore" in sys.modules:
             # One of its threads may still call in while Python shuts down, which aborts the
             # process, and a supervisor must get the true code.
@@ -56,25 +56,25 @@ def serve(home: str, *, gateway: bool = False) -> int:
         return 0
     except (SimleaseError, AuthorityError, ResidentError, OSError) as error:
         failure = _as_startup_failure(error)
-        report_failure(place, failure.code, failure.message, hint=failure.hint or "")
+        report_failure(home, failure.code, failure.message, hint=failure.hint or "")
         raise failure from None
 
 
-async def _live(
-    place: Home, settings: Settings, warnings: list[str], gateway: bool, on_demand: bool
+async def _run(
+    home: Home, settings: Settings, warnings: list[str], gateway: bool, on_demand: bool
 ) -> int:
-    async with await Server.start(place, migrations=MIGRATIONS, kill_frozen=True) as server:
+    async with await Server.start(home, migrations=MIGRATIONS, kill_frozen=True) as server:
         for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(signum, server.stop)
         on_task_failure(server.claim.gate.fence)
-        record_inherited(place.directory, settings, on_demand=on_demand)
+        record_inherited(home.directory, settings, on_demand=on_demand)
         for warning in warnings:
             _log.warning("%s", warning)
-        shared = await Daemon(server, place, settings, warnings, gateway=gateway).run()
+        shared = await Daemon(server, home, settings, warnings, gateway=gateway).run()
     for ending in (shared, server.ending):
         if isinstance(ending, Fenced):
             log_bare(f"SELF-FENCE: {ending.cause}. {getattr(ending.cause, 'hint', '')}")
-            note_fence(place.directory)
+            note_fence(home.directory)
             return _EXIT_FENCED
     _log.info("stopped")
     return 0

@@ -18,14 +18,18 @@ from simlease.system.clocks import wall_ms
 
 _RECENT_MS = 86_400_000
 _NOTABLE = ("daemon.woke", "daemon.took-over", "daemon.respawned")
-_FATES = {"dead": "had died", "killed": "was frozen and was killed", "superseded": "was frozen"}
+_TAKEOVER_REASONS = {
+    "dead": "had died",
+    "killed": "was frozen and was killed",
+    "superseded": "was frozen",
+}
 
 
 def starting_events(beginning: Beginning, epoch: int) -> list[PendingEvent]:
     events = [
         PendingEvent("daemon.started", {"pid": os.getpid(), "epoch": epoch, "version": __version__})
     ]
-    if beginning.kind in _FATES:
+    if beginning.kind in _TAKEOVER_REASONS:
         payload = {"previousPid": beginning.predecessor_pid, "reason": beginning.kind}
         events.append(PendingEvent("daemon.took-over", payload))
     if beginning.attempt > 1:
@@ -48,7 +52,7 @@ class Report:
         self.certificate: OperatorCertificate | None = None
         self._mode = mode
         self.epoch = epoch
-        """Of the claim; on a gateway that serves from a shared store, of its cell."""
+        """The claim's epoch, or the cell's on a gateway that serves from a shared store."""
         self.standby = False
         self.store: Store | None = None
         self._journal = journal
@@ -105,8 +109,8 @@ def _summarise(events: list[Event]) -> Finding:
         gap = format_duration(last.payload["gapMs"])
         kind, what = "wake", f"woke after {gap} asleep or frozen, which counted against no lease"
     elif last.event == "daemon.took-over":
-        fate = _FATES[last.payload["reason"]]
-        kind, what = "takeover", f"took over from pid {last.payload['previousPid']}, which {fate}"
+        pid, reason = last.payload["previousPid"], _TAKEOVER_REASONS[last.payload["reason"]]
+        kind, what = "takeover", f"took over from pid {pid}, which {reason}"
     else:
         kind, what = "respawn", f"came up only at attempt {last.payload['attempt']}"
     ago = format_duration(max(wall_ms() - last.timestamp, 0))

@@ -14,7 +14,7 @@ WORKER_PORT = 4701
 
 
 def bind(settings: Http, journal: Journal, *, gateway: bool) -> socket.socket:
-    """A port that was not set is kept from one start to the next, so that URLs stay good."""
+    """A port that was not set is kept from one start to the next, so that URLs stay valid."""
     kept = journal.find("daemon", "port", int)
     if settings.port:
         ports = [settings.port]

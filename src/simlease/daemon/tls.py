@@ -39,7 +39,7 @@ class OperatorCertificate:
     """The files that http.tlsCert and http.tlsKey name, read again whenever they have changed."""
 
     pin = None
-    """It gets renewed, and an authority vouches for it."""
+    """It is not pinned, because it gets renewed and a certificate authority signs it."""
 
     def __init__(self, certificate: Path, key: Path) -> None:
         self._certificate, self._key = certificate, key
@@ -130,7 +130,7 @@ def load(settings: Http, home: Path) -> OwnCertificate | OperatorCertificate | N
 
 
 def host_addresses() -> list[str]:
-    """Those that another machine might use, the likeliest first."""
+    """The addresses that another machine might use, the likeliest first."""
     states = psutil.net_if_stats()
     found = [
         (name.startswith(_VIRTUAL_INTERFACES), entry.family != socket.AF_INET, entry.address)
@@ -201,13 +201,13 @@ def _make(certificate: Path, key: Path, names: list[str]) -> None:
         .not_valid_before(now - datetime.timedelta(days=2))
         .not_valid_after(now + _LIFETIME)
         .add_extension(x509.SubjectAlternativeName(alternatives), critical=False)
-        # Not an authority: whoever trusts it trusts it for these names alone.
+        # Not a CA, so that trusting it covers only these names.
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
         .sign(secret, hashes.SHA256())
     )
     pem = forms.Encoding.PEM
-    # The key first: a certificate on disk means that the pair is whole.
+    # The key first: a certificate on disk means that the pair is complete.
     replace_file(
         str(key), secret.private_bytes(pem, forms.PrivateFormat.PKCS8, forms.NoEncryption())
     )

@@ -10,7 +10,7 @@ from simlease.agent_device.host import AgentDeviceHost
 from simlease.api.call_limiter import limited
 from simlease.config.settings import Settings
 from simlease.contract.service import DaemonReport
-from simlease.daemon.parts import Running
+from simlease.daemon.running import Running
 from simlease.drivers import DriverHost, load_drivers
 from simlease.drivers.android.sdk import find_sdk
 from simlease.storage.sqlite_journal import SqliteJournal
@@ -23,7 +23,7 @@ from simlease.worker.runtime import WorkerRuntime
 from simlease.worker.service import Worker
 from simlease.worker.uplink_session import UplinkSession
 
-_KEPT_FOR_THE_USER = 4 << 30
+_RESERVED_MEMORY_BYTES = 4 << 30
 
 
 @contextlib.asynccontextmanager
@@ -32,7 +32,7 @@ async def running_worker(
 ) -> AsyncIterator[Running]:
     if settings.capacity.memory_bytes is None:
         total = memory_bytes()
-        budget = max(total - _KEPT_FOR_THE_USER, total // 2)
+        budget = max(total - _RESERVED_MEMORY_BYTES, total // 2)
         settings = replace(settings, capacity=replace(settings.capacity, memory_bytes=budget))
     ledger = Ledger(home / "processes")
     host = AgentDeviceHost(
@@ -56,15 +56,15 @@ async def running_worker(
         if (joined := settings.gateway).url:
             await journal.settled()  # A join token binds to the key, so that must be stored first.
             label = joined.label or host_name()
-            urls, pins = _listed(joined.url), _listed(joined.pin)
-            member = UplinkSession(runtime, limited(worker), link)
-            tasks.start(Dialler(member, urls, pins, joined.token or "", label).run())
+            urls, pins = _as_tuple(joined.url), _as_tuple(joined.pin)
+            session = UplinkSession(runtime, limited(worker), link)
+            tasks.start(Dialler(session, urls, pins, joined.token or "", label).run())
         yield Running(worker, link)
     finally:
-        # First, so that the gateway takes what follows for an absence and not for a refusal.
+        # Close the uplink first, so that the gateway sees a disconnect and not refused calls.
         await tasks.close()
         await runtime.stop()
 
 
-def _listed(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
+def _as_tuple(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else value or ()

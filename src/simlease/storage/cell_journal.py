@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -25,8 +25,8 @@ from simlease.system.clocks import ListeningClock
 T = TypeVar("T")
 
 _FORMAT = 1
-# A cursor moves with every relayed event, which is not worth an upload. It is stored with the
-# events, and reaches the cell with the next write, for a gateway that has none of its own.
+# A cursor moves with every relayed event, which is not worth an upload each time. It is stored
+# locally, and joins the cell's next write, for a gateway that takes over with no cursor of its own.
 _CURSOR = "cursor"
 
 
@@ -79,14 +79,19 @@ class Records:
         rows = [
             (kind, key, *row) for kind, rows in self.by_kind.items() for key, row in rows.items()
         ]
-        self.change((kind, key, None, None) for kind, key, _, due in rows if self.is_over(due))
-        return self.encode(row for row in rows if not self.is_over(row[3]))
+        self.change(
+            (kind, key, None, None) for kind, key, _, expires in rows if self.has_expired(expires)
+        )
+        return self.encode(row for row in rows if not self.has_expired(row[3]))
 
-    def is_over(self, expires: int | None) -> bool:
+    def has_expired(self, expires: int | None) -> bool:
         return expires is not None and expires <= self.clock
 
     def encode(self, rows: Iterable[Row]) -> bytes:
-        raw = [(kind, key, msgspec.Raw(value or b"null"), due) for kind, key, value, due in rows]
+        raw = [
+            (kind, key, msgspec.Raw(value or b"null"), expires)
+            for kind, key, value, expires in rows
+        ]
         return msgspec.json.encode(_Write(_FORMAT, self.clock, raw))
 
 
@@ -96,10 +101,11 @@ class CellJournal:
         self._records = cell.state
         self._gate = cell.gate
         self._local = local
+        self.history, self.follow = local.history, local.follow
         self._cursors: dict[str, Row] = {}
         self._latest: asyncio.Future[None] | None = None
-        """The last write, behind which events and effects keep their order."""
-        self._unfollowed = 0
+        """The last write to the cell. Events and effects wait for it, which keeps them in order."""
+        self._pending_callbacks = 0
 
     def load(self, kind: str, shape: type[T]) -> list[T]:
         return [self._decode(v, shape) for v, _ in self._records.by_kind.get(kind, {}).values()]
@@ -110,7 +116,9 @@ class CellJournal:
         self._records.clock = self.clock.now()
         found = self._records.by_kind.get(kind, {}).get(key)
         return (
-            None if not found or self._records.is_over(found[1]) else self._decode(found[0], shape)
+            None
+            if not found or self._records.has_expired(found[1])
+            else self._decode(found[0], shape)
         )
 
     def damaged(self, how: str) -> SimleaseError:
@@ -124,7 +132,7 @@ class CellJournal:
         try:
             self._gate.admit()
         except AuthorityError as error:
-            raise _refusal(error) from error
+            raise _as_api_error(error) from error
         self._local.admit()
 
     def commit(
@@ -152,55 +160,39 @@ class CellJournal:
             self._cursors.clear()
             self._records.change(rows)
             self._latest = self._gate.submit(self._records.encode(rows))
-        follow = functools.partial(self._follow, cursors, events, then)
-        self._unfollowed += 1
+        after_write = functools.partial(self._after_write, cursors, events, then)
+        self._pending_callbacks += 1
         if self._latest is None:
-            follow(None)
+            after_write(None)
         else:
-            self._latest.add_done_callback(follow)
+            self._latest.add_done_callback(after_write)
 
     async def settled(self) -> None:
         try:
             await self._gate.settled()
-            if self._unfollowed:
-                await asyncio.sleep(0)  # Their callbacks are due, and hand events to the file.
+            if self._pending_callbacks:
+                await asyncio.sleep(0)  # Let the pending callbacks commit their events locally.
             await self._local.settled()
-            await self._gate.settled()  # Authority again, with no wait between it and the answer.
+            await self._gate.settled()  # Check authority again, as the last step before answering.
         except AuthorityError as error:
-            raise _refusal(error) from error
-
-    def history(
-        self,
-        *,
-        since: int = 0,
-        after: int = 0,
-        through: int | None = None,
-        names: Sequence[str] = (),
-        limit: int,
-    ) -> list[Event]:
-        return self._local.history(
-            since=since, after=after, through=through, names=names, limit=limit
-        )
+            raise _as_api_error(error) from error
 
     @property
     def last_seq(self) -> int:
         return self._local.last_seq
 
-    def follow(self, after: int) -> AsyncGenerator[Event, None]:
-        return self._local.follow(after)
-
-    def _follow(
+    def _after_write(
         self,
         cursors: list[Change],
         events: Sequence[PendingEvent | Event],
         then: Callable[[], None] | None,
         write: asyncio.Future[None] | None,
     ) -> None:
-        self._unfollowed -= 1
+        self._pending_callbacks -= 1
         if write is not None and write.exception():
             return
         try:
-            # It reads the clock: a thawed gateway must not act before its timer has run.
+            # `admit` reads the clock, so a gateway that was paused past its lease stops here.
             with contextlib.suppress(BacklogFull):
                 self._gate.admit()
         except AuthorityLost:
@@ -221,7 +213,7 @@ def _damage(how: str) -> StoreDamaged:
     return StoreDamaged(f"The gateway's store is damaged: {how}", hint="Restore it from a backup.")
 
 
-def _refusal(error: AuthorityError) -> SimleaseError:
+def _as_api_error(error: AuthorityError) -> SimleaseError:
     return SimleaseError(
         "DAEMON_STOPPING", f"This gateway cannot serve: {error}.", hint="Try again."
     )

@@ -27,7 +27,8 @@ from simlease.system.ids import new_id
 from simlease.system.machine import host_name
 
 _CELL = "gateway"
-# Names one move of local state, and is carried with it: a store that has it has that very state.
+# The id of one move of local state into a store. It is copied along with that state, so a
+# store that has the same id has that state.
 _MOVE = "move"
 _FRESH_START = "move this gateway's simlease.db and simlease.db-* away"
 
@@ -68,22 +69,22 @@ class Failover:
         self._serve = serve
         self._stopped = stopped
         self._known_id = local.find("daemon", "shared", str)
-        self._carried = local.rows(but="daemon") if self._known_id is None else []
-        if not any(kind in ("token", "worker") for kind, *_ in self._carried):
-            self._carried = []
+        self._to_move = local.rows(but="daemon") if self._known_id is None else []
+        if not any(kind in ("token", "worker") for kind, *_ in self._to_move):
+            self._to_move = []
         # Workers refuse an epoch below one that they have seen from the same gateway.
-        self._above_epoch = local_epoch if self._carried else 0
+        self._above_epoch = local_epoch if self._to_move else 0
         self._resuming = local.find("gateway", _MOVE, str) is not None
-        self._holding = False
+        self._has_node_lease = False
 
     async def run(self, store: Store, ttl_ms: int) -> Ending | None:
         """None if it was stopped before it had a node lease."""
-        ending = await _first(self._run(store, ttl_ms), self._stopped_early())
+        ending = await _first_of(self._run(store, ttl_ms), self._stopped_early())
         return ending if isinstance(ending, Ending) else None
 
     async def _stopped_early(self) -> None:
         await self._stopped()
-        if self._holding:
+        if self._has_node_lease:
             await asyncio.Future()  # There is a lease to release, and that ends the run.
 
     async def _run(self, store: Store, ttl_ms: int) -> Ending:
@@ -92,20 +93,20 @@ class Failover:
         if node is None:
             node = new_id(re.sub(r"[^A-Za-z0-9]", "", host_name())[:40] or "node")
             self._local.commit([Change("daemon", "node", node)])
-        if self._carried and not self._resuming:
+        if self._to_move and not self._resuming:
             self._local.commit([Change("gateway", _MOVE, new_id("mov"))])
         await self._local.settled()
-        self._carried = self._carried and self._local.rows(but="daemon")
+        self._to_move = self._to_move and self._local.rows(but="daemon")
         return await hold_node(store, node, self._hold, ttl_ms=ttl_ms)
 
     async def _hold(self, lease: NodeLease) -> Ending:
-        self._holding = True
+        self._has_node_lease = True
         try:
-            cell = await _first(self._claim(lease), self._stopped(), lease.ended())
+            cell = await _first_of(self._claim(lease), self._stopped(), lease.ended())
             if isinstance(cell, Cell):
                 journal = await self._open(cell)
                 await self._serve(
-                    journal, cell.epoch, lambda: _first(self._stopped(), cell.gate.ended())
+                    journal, cell.epoch, lambda: _first_of(self._stopped(), cell.gate.ended())
                 )
                 if isinstance(cell.gate.ending, Fenced):
                     return lease.fence(cell.gate.ending.cause)
@@ -121,48 +122,45 @@ class Failover:
         outcome = await lease.claim(_CELL, self._new_state, above_epoch=self._above_epoch)
         if isinstance(outcome, Applied):
             return outcome.value
-        if self._carried and not self._resuming:
-            raise self._refuse()
+        if self._to_move and not self._resuming:
+            raise self._wrong_store()
         await self._stand_by()
         return await lease.stand_by(_CELL, self._new_state, above_epoch=self._above_epoch)
 
-    def _refuse(self) -> SimleaseError:
-        if self._carried and not self._resuming:
-            self._local.commit([Change("gateway", _MOVE, None)])  # It reached no store.
-        return _not_ours()
+    def _wrong_store(self) -> SimleaseError:
+        if self._to_move and not self._resuming:
+            self._local.commit([Change("gateway", _MOVE, None)])  # The move never began.
+        return SimleaseError(
+            "DAEMON_STARTUP_FAILED",
+            "This gateway has tokens and workers that the store in gateway.store does not hold.",
+            hint="Check the URL. To carry them over, start this gateway first, on an empty store; "
+            f"to give them up, {_FRESH_START}.",
+        )
 
     def _new_state(self) -> Records:
-        return Records(self._carried, self._local.clock.now())
+        return Records(self._to_move, self._local.clock.now())
 
     async def _open(self, cell: Cell[Records]) -> CellJournal:
         journal = CellJournal(cell, self._local)
-        theirs, move = journal.find("gateway", "id", str), journal.find("gateway", _MOVE, str)
-        if self._known_id not in (None, theirs):
-            raise self._refuse()
-        if self._carried and move != self._local.find("gateway", _MOVE, str):
-            raise self._refuse()
-        if theirs is None:
-            theirs = new_id("gtw")
-            journal.commit([Change("gateway", "id", theirs)])
+        stored_id = journal.find("gateway", "id", str)
+        move = journal.find("gateway", _MOVE, str)
+        if self._known_id not in (None, stored_id):
+            raise self._wrong_store()
+        if self._to_move and move != self._local.find("gateway", _MOVE, str):
+            raise self._wrong_store()
+        if stored_id is None:
+            stored_id = new_id("gtw")
+            journal.commit([Change("gateway", "id", stored_id)])
             await journal.settled()
-        moved = [Change(kind, key, None) for kind, key, *_ in self._carried if kind != "cursor"]
-        self._local.commit([*moved, Change("daemon", "shared", theirs)])
+        moved = [Change(kind, key, None) for kind, key, *_ in self._to_move if kind != "cursor"]
+        self._local.commit([*moved, Change("daemon", "shared", stored_id)])
         await self._local.settled()
-        self._carried = []
+        self._to_move = []
         return journal
 
 
-def _not_ours() -> SimleaseError:
-    return SimleaseError(
-        "DAEMON_STARTUP_FAILED",
-        "This gateway has tokens and workers that the store in gateway.store does not hold.",
-        hint="Check the URL. To carry them over, start this gateway first, on an empty store; "
-        f"to give them up, {_FRESH_START}.",
-    )
-
-
-async def _first(*waits: Awaitable[Any]) -> object:
-    """The result of whichever ends first, preferring the earliest named."""
+async def _first_of(*waits: Awaitable[Any]) -> object:
+    """The result of whichever ends first, preferring the earlier argument."""
     tasks = [asyncio.ensure_future(wait) for wait in waits]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

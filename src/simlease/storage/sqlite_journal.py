@@ -34,7 +34,7 @@ _PAGE = 500
 _PRUNE_SECONDS = 10
 _PRUNE_ROWS = 20_000
 _ROWS_PER_STATEMENT = 32
-"""Few enough that a statement of every length stays prepared."""
+"""Few enough that SQLite's statement cache holds one statement of every length."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -49,19 +49,20 @@ class SqliteJournal:
             raise self.damaged("its clock is missing")
         [(reading, seq)] = counters
         self.clock = ListeningClock(reading)
-        """Goes on from where the last daemon's stopped, so that no TTL starts over."""
+        """Continues from the previous daemon's last reading, so that no TTL starts over."""
         self.last_seq: int = seq
-        self._numbered: int = seq
+        self._given_seq: int = seq
+        """The seq of the latest committed event, which may not be stored yet."""
         self._id_prefix = f"evt_{os.urandom(6).hex()}"
         self._stored = asyncio.Event()
-        # What the next commit is to store. Each statement costs the writer thread a wait for the
-        # GIL, so the gate gets empty writes, and the stamp stores all of a commit's rows at once.
+        # The rows for the next SQLite commit. The writer thread waits for the GIL after every
+        # statement, so `commit` submits an empty write, and `_stamp` adds all the rows in bulk.
         self._records: dict[tuple[str, str], Row] = {}
         self._events: list[_EventRow] = []
         claim.set_stamp(self._stamp)
 
     def load(self, kind: str, shape: type[T]) -> list[T]:
-        # A start waits for this. Row by row is slower, and so is one huge array.
+        # Start-up waits for this. Decoding by page is faster than by row, or all at once.
         sql = """SELECT max(key), CAST('[' || group_concat(value) || ']' AS BLOB) FROM (
                  SELECT key, value FROM records WHERE kind = ? AND key > ? ORDER BY key LIMIT ?)"""
         records: list[T] = []
@@ -87,7 +88,7 @@ class SqliteJournal:
             "no leases.",
         )
         self._gate.fence(damage)
-        return self._refusal(damage)
+        return self._as_api_error(damage)
 
     def fence(self, cause: Exception) -> None:
         self._gate.fence(cause)
@@ -96,7 +97,7 @@ class SqliteJournal:
         try:
             self._gate.admit()
         except AuthorityError as error:
-            raise self._refusal(error) from error
+            raise self._as_api_error(error) from error
 
     def commit(
         self,
@@ -106,28 +107,28 @@ class SqliteJournal:
     ) -> None:
         try:
             records = {change[:2]: self._record(change) for change in changes}
-            rows = [self._event(event, seq) for seq, event in enumerate(events, self._numbered + 1)]
+            rows = [self._event(each, seq) for seq, each in enumerate(events, self._given_seq + 1)]
         except Exception as error:
             self.fence(unencodable(error))
             raise
         stored = self._gate.submit(())
         if stored.done():
-            return  # Refused.
+            return  # The gate refused the write.
         if rows and not self._events:
-            # The list goes on to hold every event of this commit, so one call announces them all.
+            # Later events of the same SQLite commit join this list, so one call announces all.
             announce = functools.partial(self._announce, self._events)
             stored.add_done_callback(functools.partial(_if_acknowledged, announce))
         if then is not None:
             stored.add_done_callback(functools.partial(_if_acknowledged, then))
         self._records.update(records)
         self._events += rows
-        self._numbered += len(rows)
+        self._given_seq += len(rows)
 
     async def settled(self) -> None:
         try:
             await self._gate.settled()
         except AuthorityError as error:
-            raise self._refusal(error) from error
+            raise self._as_api_error(error) from error
 
     def history(
         self,
@@ -161,7 +162,7 @@ class SqliteJournal:
                 yield event
 
     async def keep_pruning(self) -> None:
-        """In small bites, so that no other write waits long behind one."""
+        """Deletes in small batches, so that no other write waits long behind one."""
         while True:
             await asyncio.sleep(_PRUNE_SECONDS)
             expired = "SELECT kind, key FROM records WHERE expires <= ? LIMIT ?"
@@ -194,7 +195,7 @@ class SqliteJournal:
             *((delete, row[:2]) for row in records if row[2] is None),
             *_in_bulk("INSERT OR REPLACE INTO records", [row for row in records if row[2]]),
             *_in_bulk("INSERT INTO events", events),
-            (count, (self.clock.now(), self._numbered)),
+            (count, (self.clock.now(), self._given_seq)),
         ]
 
     def _record(self, change: Change) -> Row:
@@ -214,7 +215,7 @@ class SqliteJournal:
         try:
             return self._claim.read(sql, parameters)
         except AuthorityError as error:
-            raise self._refusal(error) from error
+            raise self._as_api_error(error) from error
 
     def _decode(self, value: bytes, shape: type[T]) -> T:
         try:
@@ -223,7 +224,7 @@ class SqliteJournal:
             [record] = get_args(shape) or [shape]
             raise self.damaged(f"a {record.__name__} cannot be read ({error})") from error
 
-    def _refusal(self, error: AuthorityError) -> SimleaseError:
+    def _as_api_error(self, error: AuthorityError) -> SimleaseError:
         ending = self._gate.ending
         cause = ending.cause if isinstance(ending, Fenced) else error
         if isinstance(cause, StorageError | BacklogFull):

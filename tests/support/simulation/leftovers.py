@@ -70,4 +70,4 @@ def _of_worker(machine, api):
 
 
 def _of_front(leases):
-    return {"allocates": leases.asked, "entries of the front": leases._entries}
+    return {"allocates": leases.allocating, "entries of the front": leases._entries}

@@ -1,4 +1,4 @@
-"""An allocate: a simlease lease and then its daemon's, or neither."""
+"""Serves `lease.allocate`: takes a simlease lease and then one on its daemon, or neither."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ _PLATFORMS = ("ios", "android", "web")
 _BACKENDS = {"ios-simulator": "ios", "ios-instance": "ios", "android-instance": "android"}
 _CLASSES = {"mobile": "phone", "tv": "tv", "desktop": "desktop"}
 
-_Asking = asyncio.Task[m.OneRequest]
+_RequestTask = asyncio.Task[m.OneRequest]
 
 
 async def allocate(leases: Leases, caller: Caller, rpc: Rpc) -> tuple[int, Json]:
@@ -33,40 +33,40 @@ async def allocate(leases: Leases, caller: Caller, rpc: Rpc) -> tuple[int, Json]
     rules.check_no_host_input(rpc.params)
     key = caller.principal, lease_id
     while True:
-        standing = await leases.link.lease_status(caller, lease_id)
-        if (earlier := leases.asked.get(key)) is None:
+        lease_status = await leases.link.lease_status(caller, lease_id)
+        if (earlier := leases.allocating.get(key)) is None:
             break
         try:
             async with asyncio.timeout(_WAIT_MS / 1000):
                 await earlier.wait()
         except TimeoutError:
             raise errors.unreachable() from None
-    if isinstance(standing, Live | Ended):
-        return await _again(leases, await leases.find(caller, lease_id), rpc)
-    # A gateway that has just started calls every new id unreachable, so that proves nothing.
-    ask = _choice(lease_id, rpc.params, leases.ttl(rpc.params.get("ttlMs")))
-    leases.asked[key] = asyncio.Event()
+    if isinstance(lease_status, Live | Ended):
+        return await _reuse(leases, await leases.find(caller, lease_id), rpc)
+    # A gateway that has just started reports every unknown id as unreachable, so ask anyway.
+    ask = _lease_request(lease_id, rpc.params, leases.ttl(rpc.params.get("ttlMs")))
+    leases.allocating[key] = asyncio.Event()
     # In a task, so that a hang-up cannot lose the request's id.
-    asking = leases.tasks.start(leases.service.request_lease(caller, ask), awaited=True)
+    requesting = leases.tasks.start(leases.service.request_lease(caller, ask), awaited=True)
     answered = False
     try:
-        status, reply = await _grant(leases, caller, rpc, ask, asking)
+        status, reply = await _grant(leases, caller, rpc, ask, requesting)
         answered = "result" in reply
         return status, reply
     except SimleaseError as error:
         taken = error.code in ("LEASE_ID_TAKEN", "REQUESTER_ALREADY_LEASED")
-        if taken and isinstance(standing, Unreachable):
+        if taken and isinstance(lease_status, Unreachable):
             raise errors.unreachable() from None
         raise
     finally:
         if answered:
-            leases.asked.pop(key).set()
+            leases.allocating.pop(key).set()
         else:
-            undoing = leases.tasks.start(_undo(leases, caller, lease_id, asking))
-            undoing.add_done_callback(lambda _: leases.asked.pop(key).set())
+            undoing = leases.tasks.start(_undo(leases, caller, lease_id, requesting))
+            undoing.add_done_callback(lambda _: leases.allocating.pop(key).set())
 
 
-def _choice(lease_id: str, params: Json, ttl_ms: int | None) -> AskForHostedLease:
+def _lease_request(lease_id: str, params: Json, ttl_ms: int | None) -> AskForHostedLease:
     platform = params.get("platform") or _BACKENDS.get(str(params.get("backend")))
     platform = "ios" if platform == "apple" else platform
     if platform not in _PLATFORMS:
@@ -102,40 +102,39 @@ def _choice(lease_id: str, params: Json, ttl_ms: int | None) -> AskForHostedLeas
 
 
 async def _grant(
-    leases: Leases, caller: Caller, rpc: Rpc, ask: AskForHostedLease, asking: _Asking
+    leases: Leases, caller: Caller, rpc: Rpc, ask: AskForHostedLease, requesting: _RequestTask
 ) -> tuple[int, Json]:
-    request = await _settled(leases, caller, asking)
+    request = await _wait_for_answer(leases, caller, requesting)
     if request.error is not None:
         raise SimleaseError.from_wire(request.error)
     if request.state == "cancelled":
         hint = "Run `agent-device open` again."
         raise SimleaseError("REQUEST_CANCELLED", "The wait for a device was cancelled.", hint=hint)
     lease_id = rpc.params["leaseId"]
-    standing = await leases.lease_status(caller, lease_id)
-    if isinstance(standing, Unreachable):
+    granted = await leases.lease_status(caller, lease_id)
+    if isinstance(granted, Unreachable):
         raise errors.unreachable()
-    if not isinstance(standing, Live):
-        raise errors.ended(lease_id, standing.reason if isinstance(standing, Ended) else None)
-    entry = Entry(lease_id, caller, standing, asked_for=ask.device)
+    if not isinstance(granted, Live):
+        raise errors.ended(lease_id, granted.reason if isinstance(granted, Ended) else None)
+    entry = Entry(lease_id, caller, granted, asked_for=ask.device)
     if entry.platform != "web" and rpc.params.get("target") not in (None, entry.target):
         raise errors.refused(
-            f"{standing.lease.device} is a {entry.target} device", "Leave out --target."
+            f"{granted.lease.device} is a {entry.target} device", "Leave out --target."
         )
-    leases.begin(entry)
-    try:
-        status, reply = await _tell_daemon(leases, entry, rpc)
-    finally:
-        entry.running -= 1
+    with leases.in_use(entry):
+        status, reply = await _allocate_on_daemon(leases, entry, rpc)
     if "result" in reply:
         await leases.link.confirm(caller, lease_id, retained=entry.retained)
         leases.add(entry)
     return status, reply
 
 
-async def _settled(leases: Leases, caller: Caller, asking: _Asking) -> LeaseRequest:
+async def _wait_for_answer(
+    leases: Leases, caller: Caller, requesting: _RequestTask
+) -> LeaseRequest:
     try:
         async with asyncio.timeout(_WAIT_MS / 1000):
-            request = (await asyncio.shield(asking)).request
+            request = (await asyncio.shield(requesting)).request
             while request.state not in SETTLED_STATES:
                 poll = m.PollRequest(request.id, limits.POLL_SECONDS)
                 request = (await leases.service.poll_request(caller, poll)).request
@@ -145,16 +144,16 @@ async def _settled(leases: Leases, caller: Caller, asking: _Asking) -> LeaseRequ
         raise SimleaseError("QUEUE_TIMEOUT", message, hint="Run `open` again.") from None
 
 
-async def _again(leases: Leases, entry: Entry, rpc: Rpc) -> tuple[int, Json]:
+async def _reuse(leases: Leases, entry: Entry, rpc: Rpc) -> tuple[int, Json]:
     rules.check_selectors(entry, rpc.params)
     await leases.renew(entry, leases.ttl(rpc.params.get("ttlMs")))
-    status, reply = await _tell_daemon(leases, entry, rpc)
+    status, reply = await _allocate_on_daemon(leases, entry, rpc)
     await leases.link.confirm(entry.caller, entry.id, retained=entry.retained)
     dig(reply, "result", "data")["reused"] = True
     return status, reply
 
 
-async def _tell_daemon(leases: Leases, entry: Entry, rpc: Rpc) -> tuple[int, Json]:
+async def _allocate_on_daemon(leases: Leases, entry: Entry, rpc: Rpc) -> tuple[int, Json]:
     # Or the first script of a `test` would end the daemon's lease, by closing its own session.
     params = {**rpc.params, "platform": entry.platform, "retainOnClose": True}
     entry.retained = rpc.params.get("retainOnClose") is True
@@ -174,11 +173,11 @@ async def _tell_daemon(leases: Leases, entry: Entry, rpc: Rpc) -> tuple[int, Jso
     return blob.status, reply
 
 
-async def _undo(leases: Leases, caller: Caller, lease_id: str, asking: _Asking) -> None:
-    await asyncio.wait([asking])
-    if asking.cancelled() or asking.exception():
+async def _undo(leases: Leases, caller: Caller, lease_id: str, requesting: _RequestTask) -> None:
+    await asyncio.wait([requesting])
+    if requesting.cancelled() or requesting.exception():
         return  # No request was made, and the allocate reports why.
-    request = asking.result().request
+    request = requesting.result().request
     with contextlib.suppress(SimleaseError):
         try:
             await leases.service.cancel_request(caller, m.ById(request.id))
@@ -188,4 +187,4 @@ async def _undo(leases: Leases, caller: Caller, lease_id: str, asking: _Asking) 
             await leases.link.abandon(caller, lease_id)
             # A hang-up may have come just after `confirm`, which `abandon` cannot take back.
             if lease_id in await leases.link.held(caller):
-                await leases.give_back(caller, lease_id)
+                await leases.release_eventually(caller, lease_id)

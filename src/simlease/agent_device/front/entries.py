@@ -1,4 +1,4 @@
-"""What the front knows of a lease beyond what the host link says. Losing it loses no lease."""
+"""What the front knows of a lease beyond what the host link says. A restart may lose it safely."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ class Entry:
     id: str
     caller: Caller
     live: Live
-    """As the host link last showed it."""
+    """The lease and its device, as the host link last reported them."""
     asked_for: str | None = None
     """The allocate's --device, which may be an alias."""
     device_key: str | None = None
@@ -24,9 +24,9 @@ class Entry:
     running: int = 0
     renewal: asyncio.TimerHandle | None = None
     closed: bool = False
-    pending: set[str] = field(default_factory=set)
+    pending_downloads: set[str] = field(default_factory=set)
     """Once it is closed, the downloads that its release waits for."""
-    collected: asyncio.Event | None = None
+    downloaded: asyncio.Event | None = None
 
     @property
     def platform(self) -> str:
@@ -44,15 +44,17 @@ class Entry:
             return "desktop"
         return _TARGETS.get(self.live.device.device_class or "", "mobile")
 
-    def is_on(self, platform: object) -> bool:
-        return platform in (None, self.platform) or (platform, self.platform) == ("apple", "ios")
+    def matches(self, flags: dict[str, Any]) -> bool:
+        """Whether the device fits --platform and --target, where they are given."""
+        platform = "ios" if flags.get("platform") == "apple" else flags.get("platform")
+        return platform in (None, self.platform) and flags.get("target") in (None, self.target)
 
-    def is_at(self, address: object) -> bool:
+    def has_address(self, address: object) -> bool:
         return address in (self.address, self.live.lease.udid)
 
-    def is_called(self, name: object) -> bool:
+    def has_name(self, name: object) -> bool:
         names = (self.asked_for, self.live.lease.device)
-        return self.is_at(name) or (
+        return self.has_address(name) or (
             isinstance(name, str) and _fold(name) in [_fold(each) for each in names if each]
         )
 

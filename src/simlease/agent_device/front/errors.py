@@ -1,4 +1,4 @@
-"""Failures in agent-device's words and shapes."""
+"""Failures, with agent-device's error codes and in its reply formats."""
 
 import re
 from typing import Any
@@ -49,16 +49,16 @@ class Refusal(Exception):
 
 
 class _NoLease(Refusal):
-    """The CLI goes on naming the lease until it connects anew."""
+    """The CLI keeps sending this lease's id until it reconnects, so the hint says how to."""
 
     def __init__(self, status: int, message: str, reason: str, advice: str = "") -> None:
-        hint = advice + _start_again(None)
+        hint = advice + _reconnect_hint(None)
         super().__init__(status, "UNAUTHORIZED", message, hint, reason=reason)
         self.advice = advice
 
 
-def _start_again(session: object) -> str:
-    """No request names the caller's profile, but its CLI can, even after `connect proxy`."""
+def _reconnect_hint(session: object) -> str:
+    """No request names the caller's profile, so the hint's command asks the CLI for it."""
     named = isinstance(session, str) and _PLAIN_WORD.fullmatch(session)
     flag = f" --session {session}" if named else ""
     profile = f"agent-device connection status{flag} | sed -n 's/^remoteConfig=//p'"
@@ -72,7 +72,7 @@ def refusal_of(failure: Exception, session: object = None) -> Refusal:
     """`session` is the one that the request names, for a hint's commands."""
     refusal = failure if isinstance(failure, Refusal) else _translated(failure)
     if isinstance(refusal, _NoLease):
-        refusal.hint = refusal.advice + _start_again(session)
+        refusal.hint = refusal.advice + _reconnect_hint(session)
     return refusal
 
 
@@ -109,7 +109,7 @@ def switched_off() -> Refusal:
 
 
 def ended(lease_id: str, why: str | None) -> Refusal:
-    """Never LEASE_NOT_FOUND, on which the CLI would carry on with a blank device in silence."""
+    """Never LEASE_NOT_FOUND, on which the CLI would silently continue on a blank device."""
     message = f"simlease ended lease {lease_id}{f' ({why})' if why else ''}; its device is gone"
     return _NoLease(401, message, "LEASE_ENDED_BY_HOST")
 
@@ -120,7 +120,7 @@ def not_yours(lease_id: str) -> Refusal:
 
 
 def worker_overdue(lease_id: str) -> Refusal:
-    """The same refusal as for a stranger's lease. Only the hint differs."""
+    """The same refusal as for another caller's lease. Only the hint differs."""
     advice = (
         "Its worker has not returned since the gateway restarted, so the lease may still be live: "
         "it works again if the worker returns within its TTL. To give it up instead: "

@@ -1,7 +1,7 @@
 """Keeps a proxy from timing out a slow call, by sending blank lines until the reply is ready.
 
-The CLI skips blank lines in a stream, JSON may start with them, and the CLI tells a failure by
-the body and not by the status. So a call that is slow is answered with 200 whatever comes of it.
+The CLI skips blank lines in a stream, JSON may start with them, and the CLI detects a failure by
+the body and not by the status. So a slow call is answered with 200 whatever its outcome.
 """
 
 import asyncio
@@ -72,12 +72,12 @@ class KeptAliveReply:
     async def end_with(self, value: Json, status: int = 200) -> web.StreamResponse:
         """`value` is the whole answer, which in a stream follows any lines of progress."""
         if self.mid_line:
-            return self.break_off()
+            return self.abort()
         if not self.started:
             self.status, self.streamed = status, False
         return await self.end(last_line(value) if self.streamed else encode(value))
 
-    def break_off(self) -> web.StreamResponse:
+    def abort(self) -> web.StreamResponse:
         """For a reply that has started and cannot be finished."""
         assert self._response is not None
         abort_reply(self._request)

@@ -1,8 +1,8 @@
-"""The front's leases: finding and adopting them, renewing them, and giving them back."""
+"""The front's leases: finding and adopting them, renewing them, and releasing them."""
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from simlease.agent_device.front import errors
 from simlease.agent_device.front.entries import Entry
@@ -17,7 +17,7 @@ from simlease.system.tasks import Tasks
 _SWEEP_SECONDS = 30
 _LAST_DOWNLOADS_SECONDS = 10
 _RETRY_SECONDS = 5
-_LOOK_AGAIN_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class Leases:
@@ -27,7 +27,7 @@ class Leases:
         self.service = service
         self.link = link
         self.tasks = Tasks()
-        self.asked: dict[tuple[str, str], asyncio.Event] = {}
+        self.allocating: dict[tuple[str, str], asyncio.Event] = {}
         """By owner and id: allocates under way or being undone, whose grants are not adopted."""
         self._hold_seconds = hold_ms / 1000
         self._max_ttl_ms = max_ttl_ms
@@ -37,39 +37,39 @@ class Leases:
 
     async def stop(self) -> None:
         for entry in self._entries.values():
-            self._disarm(entry)
+            self._cancel_renewal(entry)
         await self.tasks.close()
 
     async def lease_status(self, caller: Caller, lease_id: str) -> LeaseStatus:
-        """As the link has it, after waiting up to holdMs for a worker that is away."""
-        standing = await self.link.lease_status(caller, lease_id)
-        if isinstance(standing, Unreachable):
+        """The lease's status, after waiting up to holdMs for an unreachable worker to return."""
+        status = await self.link.lease_status(caller, lease_id)
+        if isinstance(status, Unreachable):
             deadline = self._loop.time() + self._hold_seconds
-            while isinstance(standing, Unreachable) and (left := deadline - self._loop.time()) > 0:
+            while isinstance(status, Unreachable) and (left := deadline - self._loop.time()) > 0:
                 await self.link.changed(lease_id, left)
-                standing = await self.link.lease_status(caller, lease_id)
-        return standing
+                status = await self.link.lease_status(caller, lease_id)
+        return status
 
     async def find(self, caller: Caller, lease_id: str, *, download: bool = False) -> Entry:
-        standing = await self.lease_status(caller, lease_id)
-        if isinstance(standing, Live):
-            entry = self._adopt(caller, standing)
+        status = await self.lease_status(caller, lease_id)
+        if isinstance(status, Live):
+            entry = self._adopt(caller, status)
             if entry is None:
                 raise errors.not_yours(lease_id)
             if entry.closed and not download:
                 raise errors.ended(lease_id, "released")
             return entry
-        if isinstance(standing, Unreachable):
+        if isinstance(status, Unreachable):
             raise errors.unreachable()
-        if isinstance(standing, Ended):
+        if isinstance(status, Ended):
             self._forget(lease_id)
-            raise errors.ended(lease_id, standing.reason)
-        if standing == "overdue":
+            raise errors.ended(lease_id, status.reason)
+        if status == "overdue":
             raise errors.worker_overdue(lease_id)
         raise errors.not_yours(lease_id)
 
     async def held(self, caller: Caller) -> list[Entry]:
-        """All of them or none: a short list would pass for the truth."""
+        """All the caller's leases, or an error: a partial list would be taken as complete."""
         deadline = self._loop.time() + self._hold_seconds
         while True:
             held = await self.link.held(caller)
@@ -79,7 +79,7 @@ class Leases:
                 return [entry for entry in entries if entry and not entry.closed]
             if (left := deadline - self._loop.time()) <= 0:
                 raise errors.unreachable()
-            await asyncio.sleep(min(left, _LOOK_AGAIN_SECONDS))
+            await asyncio.sleep(min(left, _POLL_SECONDS))
 
     def add(self, entry: Entry) -> Entry:
         self._forget(entry.id)
@@ -89,7 +89,7 @@ class Leases:
         return entry
 
     def ttl(self, asked: object) -> int | None:
-        """The CLI's user cannot be told to ask for less, so it gets what the policy allows."""
+        """Too long a TTL is capped and not refused, since the CLI's user cannot ask for less."""
         if asked is None:
             return None
         if type(asked) is not int or asked < limits.MIN_TTL_MS:
@@ -99,14 +99,19 @@ class Leases:
     async def renew(self, entry: Entry, ttl_ms: int | None = None) -> None:
         renewed = await self.service.renew(entry.caller, m.Renew(entry.id, ttl_ms))
         entry.live = entry.live._replace(lease=renewed.lease)
-        self._disarm(entry)
+        self._cancel_renewal(entry)
         if entry.running:
-            self._arm(entry)
+            self._schedule_renewal(entry)
 
-    def begin(self, entry: Entry) -> None:
-        """A command or transfer starts. The CLI sends no heartbeat until `entry.running` drops."""
+    @contextlib.contextmanager
+    def in_use(self, entry: Entry) -> Iterator[None]:
+        """Renew the lease during a command or a transfer, when the CLI sends no heartbeat."""
         entry.running += 1
-        self._arm(entry)
+        self._schedule_renewal(entry)
+        try:
+            yield
+        finally:
+            entry.running -= 1
 
     async def close(self, entry: Entry, downloads: Iterable[str] = ()) -> None:
         """Its daemon has ended the lease. It is released once `downloads` have been fetched."""
@@ -121,52 +126,53 @@ class Leases:
             # The holder will be told that it is released, and a restart must not undo that.
             await self.link.closed(entry.id)
         except BaseException:
-            self.tasks.start(self.give_back(entry.caller, entry.id))
+            self.tasks.start(self.release_eventually(entry.caller, entry.id))
             raise
         if not entry.closed:
-            entry.closed, entry.pending, entry.collected = True, pending, asyncio.Event()
-            self.tasks.start(self._release_when_collected(entry, entry.collected))
+            entry.closed, entry.pending_downloads = True, pending
+            entry.downloaded = asyncio.Event()
+            self.tasks.start(self._release_after_downloads(entry, entry.downloaded))
 
     def fetched(self, entry: Entry, download: str) -> None:
-        entry.pending.discard(download)
-        if entry.collected is not None and not entry.pending:
-            entry.collected.set()
+        entry.pending_downloads.discard(download)
+        if entry.downloaded is not None and not entry.pending_downloads:
+            entry.downloaded.set()
 
     async def release(self, entry: Entry) -> bool:
         released = await self.service.release(entry.caller, m.ById(entry.id))
         self._forget(entry.id)
         return released.released
 
-    async def give_back(self, caller: Caller, lease_id: str) -> None:
+    async def release_eventually(self, caller: Caller, lease_id: str) -> None:
         """Release a lease as soon as its worker can be told, or until it must have expired."""
         deadline = self._loop.time() + self._max_ttl_ms / 1000
         while self._loop.time() < deadline:
             with contextlib.suppress(SimleaseError):
-                standing = await self.link.lease_status(caller, lease_id)
-                if isinstance(standing, Live):
+                status = await self.link.lease_status(caller, lease_id)
+                if isinstance(status, Live):
                     await self.service.release(caller, m.ById(lease_id))
-                if not isinstance(standing, Unreachable):
+                if not isinstance(status, Unreachable):
                     break
-            await asyncio.sleep(_LOOK_AGAIN_SECONDS * 5)
+            await asyncio.sleep(_POLL_SECONDS * 5)
         self._forget(lease_id)
 
-    async def _release_when_collected(self, entry: Entry, collected: asyncio.Event) -> None:
+    async def _release_after_downloads(self, entry: Entry, downloaded: asyncio.Event) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_DOWNLOADS_SECONDS if entry.pending else 0):
-                await collected.wait()
-        await self.give_back(entry.caller, entry.id)
+            async with asyncio.timeout(_LAST_DOWNLOADS_SECONDS if entry.pending_downloads else 0):
+                await downloaded.wait()
+        await self.release_eventually(entry.caller, entry.id)
 
     async def _sweep(self) -> None:
-        """Nothing else tells of a lease that expired, or that was ended by someone else."""
+        """Forget leases that expired or were ended elsewhere, since nothing notifies the front."""
         while self._entries:
             await asyncio.sleep(_SWEEP_SECONDS)
             for entry in list(self._entries.values()):
                 with contextlib.suppress(SimleaseError):
-                    standing = await self.link.lease_status(entry.caller, entry.id)
-                    over = not isinstance(standing, Live | Unreachable)
+                    status = await self.link.lease_status(entry.caller, entry.id)
+                    over = not isinstance(status, Live | Unreachable)
                     if over and self._entries.get(entry.id) is entry:
                         self._forget(entry.id)
-                await asyncio.sleep(0)  # A look seldom waits, and there may be thousands.
+                await asyncio.sleep(0)  # A lookup seldom yields, and there may be thousands.
 
     def _adopt(self, caller: Caller, live: Live) -> Entry | None:
         lease = live.lease
@@ -174,38 +180,38 @@ class Leases:
         if entry is not None and entry.live.lease.fence == lease.fence:
             entry.live = live
             return entry
-        if not live.hosted or (caller.principal, lease.id) in self.asked:
+        if not live.hosted or (caller.principal, lease.id) in self.allocating:
             return None
         return self.add(Entry(lease.id, caller, live, retained=self.link.is_retained(lease.id)))
 
     def _forget(self, lease_id: str) -> None:
         if entry := self._entries.pop(lease_id, None):
             entry.closed = True
-            self._disarm(entry)
+            self._cancel_renewal(entry)
 
-    def _arm(self, entry: Entry, delay: float | None = None) -> None:
-        """One timer serves all of a lease's commands, and is left to lapse after the last."""
+    def _schedule_renewal(self, entry: Entry, delay: float | None = None) -> None:
+        """One timer serves all of a lease's commands, and is not cancelled after the last."""
         if delay is None:
             lease = entry.live.lease
             delay = max(0, lease.remaining_ms - lease.ttl_ms * 2 // 3) / 1000
         due = self._loop.time() + delay
-        if entry.renewal is None or due < entry.renewal.when() - _LOOK_AGAIN_SECONDS:
-            self._disarm(entry)
-            entry.renewal = self._loop.call_later(max(delay, 0.01), self._tick, entry)
+        if entry.renewal is None or due < entry.renewal.when() - _POLL_SECONDS:
+            self._cancel_renewal(entry)
+            entry.renewal = self._loop.call_later(max(delay, 0.01), self._on_renewal_due, entry)
 
-    def _disarm(self, entry: Entry) -> None:
+    def _cancel_renewal(self, entry: Entry) -> None:
         if entry.renewal is not None:
             entry.renewal.cancel()
             entry.renewal = None
 
-    def _tick(self, entry: Entry) -> None:
+    def _on_renewal_due(self, entry: Entry) -> None:
         entry.renewal = None
         if entry.running and not entry.closed:
-            self.tasks.start(self._renew_meanwhile(entry))
+            self.tasks.start(self._renew_or_retry(entry))
 
-    async def _renew_meanwhile(self, entry: Entry) -> None:
+    async def _renew_or_retry(self, entry: Entry) -> None:
         try:
             await self.renew(entry)
         except SimleaseError as error:
             if error.code != "LEASE_ENDED":
-                self._arm(entry, min(entry.live.lease.ttl_ms / 6000, _RETRY_SECONDS))
+                self._schedule_renewal(entry, min(entry.live.lease.ttl_ms / 6000, _RETRY_SECONDS))

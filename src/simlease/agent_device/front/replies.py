@@ -36,13 +36,13 @@ async def read_whole(blob: Blob) -> bytes:
     return bytes(body)
 
 
-async def pass_rpc(
-    reply: KeptAliveReply, blob: Blob, ending: Callable[[Json], Awaitable[None]], *, closing: bool
+async def forward_reply(
+    reply: KeptAliveReply, blob: Blob, on_end: Callable[[Json], Awaitable[None]], *, closing: bool
 ) -> web.StreamResponse:
-    """`ending` may edit the reply to a `close`, or one that speaks of ended leases.
+    """`on_end` may edit the reply to a `close`, or one that lists ended leases.
 
     Only whole lines of progress are sent early. So a short reply takes one write, and a failure
-    can nearly always be told in full.
+    can nearly always be reported in full.
     """
     streamed = is_stream(blob)
     if not reply.started:
@@ -52,24 +52,24 @@ async def pass_rpc(
         body = await read_whole(blob)
         last = parsed(body.rstrip().rpartition(b"\n")[2] if streamed else body)
         envelope = dig(last, "response") if streamed else last
-        await ending(envelope)
+        await on_end(envelope)
         return await reply.end_with(envelope)
     if blob.whole is not None and not closing and _ENDED not in blob.whole:
         return await reply.end(blob.whole)
-    held = bytearray()
+    buffer = bytearray()
     async with contextlib.aclosing(blob.chunks) as chunks:
         async for chunk in chunks:
-            held += chunk
+            buffer += chunk
             if streamed and b"\n" in chunk:
-                cut = held.rfind(b"\n") + 1
-                start = held.rfind(b"\n", 0, cut - 1) + 1
-                cut = start if _LAST_LINE.match(held, start) else cut
+                cut = buffer.rfind(b"\n") + 1
+                start = buffer.rfind(b"\n", 0, cut - 1) + 1
+                cut = start if _LAST_LINE.match(buffer, start) else cut
             else:
-                cut = len(held) if len(held) > WHOLE_BYTES else 0
+                cut = len(buffer) if len(buffer) > WHOLE_BYTES else 0
             if cut:
-                ready, held = held[:cut], held[cut:]
+                ready, buffer = buffer[:cut], buffer[cut:]
                 await reply.write(ready)
-    if (closing or _ENDED in held) and (last := parsed(bytes(held))):
-        await ending(dig(last, "response") if streamed else last)
-        held = bytearray(encode(last) + b"\n")
-    return await reply.end(held)
+    if (closing or _ENDED in buffer) and (last := parsed(bytes(buffer))):
+        await on_end(dig(last, "response") if streamed else last)
+        buffer = bytearray(encode(last) + b"\n")
+    return await reply.end(buffer)

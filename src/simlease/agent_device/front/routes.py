@@ -11,8 +11,16 @@ from simlease.agent_device.front.allocate import allocate
 from simlease.agent_device.front.entries import Entry
 from simlease.agent_device.front.keepalive import KeptAliveReply
 from simlease.agent_device.front.leases import Leases
-from simlease.agent_device.front.replies import pass_rpc
-from simlease.agent_device.front.rpc import Json, Rpc, dig, lease_id_of, part, read_rpc
+from simlease.agent_device.front.replies import forward_reply
+from simlease.agent_device.front.rpc import (
+    Json,
+    Rpc,
+    dig,
+    dig_list,
+    lease_id_of,
+    object_at,
+    read_rpc,
+)
 from simlease.agent_device.front.shards import is_sharded, run_sharded
 from simlease.agent_device.front.transfers import PREFIX, transfer
 from simlease.api.replies import json_reply
@@ -77,7 +85,7 @@ class Front:
     async def _rpc(self, request: web.Request) -> web.StreamResponse:
         rpc, reply = None, KeptAliveReply(request, self._leases.tasks)
         try:
-            caller = self._admit(request)
+            caller = self._authorise(request)
             with self._auth.revocable(caller):
                 with self._auth.reading_body(request, caller):
                     rpc = await read_rpc(request)
@@ -95,7 +103,7 @@ class Front:
                 return await reply.end_with(answer, status)
         except Exception as failure:
             if reply.started and isinstance(failure, ConnectionError):
-                return reply.break_off()
+                return reply.abort()
             refusal = errors.refusal_of(failure, rpc.params.get("session") if rpc else None)
             return await _refuse(reply, refusal.status, refusal.as_rpc(rpc.id if rpc else None))
         finally:
@@ -104,7 +112,7 @@ class Front:
     async def _transfer(self, request: web.Request) -> web.StreamResponse:
         reply = KeptAliveReply(request, self._leases.tasks)
         try:
-            caller = self._admit(request)
+            caller = self._authorise(request)
             with self._auth.revocable(caller):
                 return await transfer(self._leases, request, reply, caller, self._public_url)
         except Exception as failure:
@@ -113,7 +121,7 @@ class Front:
         finally:
             reply.close()
 
-    def _admit(self, request: web.Request) -> Caller:
+    def _authorise(self, request: web.Request) -> Caller:
         hint = "`simlease agent-device profile` writes a profile that has an agent token."
         try:
             caller = self._auth.caller(request)
@@ -132,7 +140,7 @@ class Front:
         self, request: web.Request, reply: KeptAliveReply, caller: Caller, rpc: Rpc
     ) -> web.StreamResponse:
         params = rpc.params
-        flags, meta = part(params, "flags"), part(params, "meta")
+        flags, meta = object_at(params, "flags"), object_at(params, "meta")
         if params.get("command") == "devices":
             if _is_open_of_an_old_cli(request, flags):
                 raise errors.too_old()
@@ -155,7 +163,7 @@ class Front:
         return await self._relay(reply, entry, rpc)
 
     async def _release(self, caller: Caller, rpc: Rpc) -> bool:
-        """The daemon is not told: ending the lease stops it."""
+        """This is not relayed to the daemon, because ending the lease stops it."""
         lease_id = lease_id_of(rpc.params.get("leaseId"))
         try:
             entry = await self._leases.find(caller, lease_id, download=True)
@@ -169,37 +177,26 @@ class Front:
     async def _devices(self, caller: Caller, flags: Json) -> list[Json]:
         held = await self._leases.held(caller)
         rules.check_no_host_input(flags)
-        return [
-            entry.listed()
-            for entry in held
-            if entry.is_on(flags.get("platform")) and flags.get("target") in (None, entry.target)
-        ]
+        return [entry.listed() for entry in held if entry.matches(flags)]
 
     async def _relay(self, reply: KeptAliveReply, entry: Entry, rpc: Rpc) -> web.StreamResponse:
-        self._leases.begin(entry)
-        try:
+        with self._leases.in_use(entry):
             blob = await self._leases.link.relay(entry.caller, rpc.for_daemon(entry.id), None)
             closing = rpc.params.get("command") == "close" and not entry.retained
-            ending = functools.partial(self._ending, entry, closing)
-            return await pass_rpc(reply, blob, ending, closing=closing)
-        finally:
-            entry.running -= 1
+            on_end = functools.partial(self._handle_lease_end, entry, closing)
+            return await forward_reply(reply, blob, on_end, closing=closing)
 
-    async def _ending(self, entry: Entry, closing: bool, reply: Json) -> None:
+    async def _handle_lease_end(self, entry: Entry, closing: bool, reply: Json) -> None:
+        """Release the lease if the command was its `close`, or if the daemon reports it ended."""
         data, error = dig(reply, "result", "data"), dig(reply, "error", "data")
         if closing and data:
-            # The daemon was told to retain its lease, so it is for us to say.
+            # The daemon was told to retain its lease, so it does not report this itself.
             data["endedLeases"] = [{"leaseId": entry.id, "outcome": "released"}]
-        ended = _objects(data, "endedLeases") + _objects(dig(error, "details"), "endedLeases")
-        if any(each.get("leaseId") == entry.id for each in ended):
-            downloads = [artifact.get("artifactId") for artifact in _objects(data, "artifacts")]
+        ended = dig_list(data, "endedLeases") + dig_list(dig(error, "details"), "endedLeases")
+        if any(dig(each).get("leaseId") == entry.id for each in ended):
+            downloads = [dig(each).get("artifactId") for each in dig_list(data, "artifacts")]
             downloads.append(dig(error, "diagnosticsRecord").get("requestId"))
             await self._leases.close(entry, [name for name in downloads if isinstance(name, str)])
-
-
-def _objects(holder: Json, name: str) -> list[Json]:
-    value = holder.get(name)
-    return [dig(each) for each in value] if isinstance(value, list) else []
 
 
 def _is_open_of_an_old_cli(request: web.Request, flags: Json) -> bool:

@@ -1,4 +1,4 @@
-"""Reads a request's body. What is forwarded is the object that the rules saw, never the bytes."""
+"""JSON-RPC requests. What is forwarded is the object that the rules checked, never the bytes."""
 
 import re
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ class Rpc(NamedTuple):
 
     def for_daemon(self, lease_id: str, params: Json | None = None) -> HostCall:
         sent = dict(self.params if params is None else params)
-        sent.pop("token", None)  # The caller's secret stops here.
+        sent.pop("token", None)  # The daemon must not see the caller's secret.
         rpc = {"jsonrpc": "2.0", "id": self.id, "method": self.method, "params": sent}
         return HostCall(id=lease_id, method="POST", path="/rpc", rpc=rpc)
 
@@ -63,7 +63,7 @@ async def read_rpc(request: web.Request) -> Rpc:
     return Rpc(document.get("id"), document["method"], document["params"])
 
 
-def part(holder: Json, name: str) -> Json:
+def object_at(holder: Json, name: str) -> Json:
     """A field that must be an object, if it is there."""
     value = holder.get(name)
     if value is None:
@@ -73,7 +73,7 @@ def part(holder: Json, name: str) -> Json:
     return value
 
 
-def items(holder: Json, name: str, kind: type) -> list[Any]:
+def list_at(holder: Json, name: str, kind: type) -> list[Any]:
     value = holder.get(name)
     if value is None:
         return []
@@ -91,10 +91,15 @@ def lease_id_of(value: object) -> str:
 
 
 def dig(value: object, *names: str) -> Json:
-    """The object at that place in a daemon's reply, or an empty one."""
+    """The object at that path in a daemon's reply, or an empty one."""
     for name in names:
         value = value.get(name) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
+
+
+def dig_list(holder: Json, name: str) -> list[Any]:
+    """The list of that name in a daemon's reply, or an empty one."""
+    return value if isinstance(value := holder.get(name), list) else []
 
 
 def parsed(body: bytes) -> Json:

@@ -1,7 +1,7 @@
 """What a command may not ask for. No I/O.
 
-The host confines each daemon as well. These rules say no in so many words, where the daemon would
-use its own device in silence, and they cover what it does not check: URLs.
+The host confines each daemon as well. These rules refuse explicitly where the daemon would silently
+use its own device, and they cover URLs, which it does not check.
 """
 
 import itertools
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from simlease.agent_device.front.entries import Entry
 from simlease.agent_device.front.errors import Refusal, foreign_device, invalid, refused
-from simlease.agent_device.front.rpc import Json, dig, items, part
+from simlease.agent_device.front.rpc import Json, dig, list_at, object_at
 
 _DEVICE_SETS = frozenset({"iosSimulatorDeviceSet", "androidDeviceAllowlist"})
 _HOST_PATHS = frozenset(
@@ -18,7 +18,7 @@ _HOST_PATHS = frozenset(
     | {"metroProjectRoot", "metroRuntimeFile"}
     | {"iosXctestrunFile", "iosXctestDerivedDataPath", "iosXctestEnvDir"}
 )
-_NEVER = _DEVICE_SETS | _HOST_PATHS
+_FORBIDDEN_FIELDS = _DEVICE_SETS | _HOST_PATHS
 _NOT_AS_A_STEP = ("devices", "batch", "test")
 _IGNORED_IN_URLS = re.compile(r"[\x00-\x20\x7f\ufeff\s]")
 _FILE_URL = re.compile(r"(?:[a-z-]+:)*file:", re.IGNORECASE)
@@ -44,14 +44,13 @@ def check_key(entry: Entry, key: object) -> None:
 
 
 def check_selectors(entry: Entry, fields: Json) -> None:
-    if not _NEVER.isdisjoint(fields):
+    if not _FORBIDDEN_FIELDS.isdisjoint(fields):
         check_no_host_input(fields)
     if (
-        not entry.is_on(fields.get("platform"))
-        or fields.get("target") not in (None, entry.target)
-        or (fields.get("serial") is not None and not entry.is_at(fields["serial"]))
-        or (fields.get("udid") is not None and not entry.is_at(fields["udid"]))
-        or (fields.get("device") is not None and not entry.is_called(fields["device"]))
+        not entry.matches(fields)
+        or (fields.get("serial") is not None and not entry.has_address(fields["serial"]))
+        or (fields.get("udid") is not None and not entry.has_address(fields["udid"]))
+        or (fields.get("device") is not None and not entry.has_name(fields["device"]))
         or fields.get("leaseId") not in (None, entry.id)
     ):
         raise foreign_device()
@@ -67,12 +66,12 @@ def check_no_host_input(fields: Json) -> None:
 
 def check_command(entry: Entry, params: Json, uploaded: bool | None = None) -> None:
     """`uploaded` is given for a step of a batch."""
-    command, positionals = params.get("command"), items(params, "positionals", str)
+    command, positionals = params.get("command"), list_at(params, "positionals", str)
     if type(command) is not str:
         raise invalid("`command` must be a string.")
     command = command.strip().lower()
-    flags, meta = part(params, "flags"), part(params, "meta")
-    given, runtime = part(params, "input"), part(params, "runtime")
+    flags, meta = object_at(params, "flags"), object_at(params, "meta")
+    given, runtime = object_at(params, "input"), object_at(params, "runtime")
     if uploaded is None:
         uploaded = bool(meta.get("uploadedArtifactId"))
     elif command in _NOT_AS_A_STEP:
@@ -80,7 +79,7 @@ def check_command(entry: Entry, params: Json, uploaded: bool | None = None) -> N
     check_selectors(entry, flags)
     check_selectors(entry, meta)
     if given:
-        # There, `target` is what to act on.
+        # In `input`, `target` names the element to act on, not a kind of device.
         check_selectors(entry, {name: each for name, each in given.items() if name != "target"})
     for fields in (flags, meta, given, runtime):
         if not fields:
@@ -91,17 +90,17 @@ def check_command(entry: Entry, params: Json, uploaded: bool | None = None) -> N
             _check_url(entry, str(fields["launchUrl"]))
     if runtime:
         check_no_host_input(runtime)
-    _check_words(entry, command, positionals, uploaded)
+    _check_arguments(entry, command, positionals, uploaded)
     if command == "open":
         for name in given.keys() & {"url", "app"}:
             _check_url(entry, str(given[name]))
-    for step in items(flags, "batchSteps", dict):
+    for step in list_at(flags, "batchSteps", dict):
         check_command(entry, step, uploaded)
     if "replayScriptSource" in flags or "replayScriptSources" in flags:
         _check_scripts(entry, flags)
 
 
-def _check_words(entry: Entry, command: str, words: list[str], uploaded: bool) -> None:
+def _check_arguments(entry: Entry, command: str, words: list[str], uploaded: bool) -> None:
     if command in ("boot", "shutdown"):
         raise refused(
             f"simlease does not pass on `{command}`",
@@ -130,17 +129,19 @@ def _check_url(entry: Entry, url: str) -> None:
 
 
 def _check_scripts(entry: Entry, flags: Json) -> None:
-    bundles = [part(flags, "replayScriptSource"), *items(flags, "replayScriptSources", dict)]
-    text = "\n".join(str(each) for bundle in bundles for each in part(bundle, "files").values())
+    bundles = [object_at(flags, "replayScriptSource"), *list_at(flags, "replayScriptSources", dict)]
+    text = "\n".join(
+        str(each) for bundle in bundles for each in object_at(bundle, "files").values()
+    )
     if _FLOW_FILE_URL.search(text):
         raise _bad_url()
     lines = [
         list(map(_unquote, words)) for line in text.split("\n") if (words := _WORD.findall(line))
     ]
     defined = ["".join(words[1:]) for words in lines if words[0] == "env"]
-    defined += [f"{name}={value}" for name, value in part(flags, "replayShellEnv").items()]
+    defined += [f"{name}={value}" for name, value in object_at(flags, "replayShellEnv").items()]
     values: dict[str, set[str]] = {}
-    for definition in defined + items(flags, "replayEnv", str):
+    for definition in defined + list_at(flags, "replayEnv", str):
         name, _, value = definition.partition("=")
         values.setdefault(name.strip().removeprefix("AD_VAR_"), set()).add(_unquote(value))
     urls: set[str] = set()
@@ -158,10 +159,10 @@ def _check_scripts(entry: Entry, flags: Json) -> None:
         if command == "open":
             urls.update(plain)
         else:
-            _check_words(entry, command, plain, uploaded=False)
-    spellings = (each for url in urls for each in _spellings(url, values, depth=8))
+            _check_arguments(entry, command, plain, uploaded=False)
+    expansions = (each for url in urls for each in _expansions(url, values, depth=8))
     chars = 0
-    for count, url in enumerate(spellings):
+    for count, url in enumerate(expansions):
         if count == _URLS:
             raise invalid(f"These scripts could open over {_URLS} different apps and URLs.")
         # One long variable may be used in every URL.
@@ -170,7 +171,7 @@ def _check_scripts(entry: Entry, flags: Json) -> None:
         _check_url(entry, url)
 
 
-def _spellings(word: str, values: dict[str, set[str]], depth: int) -> Iterator[str]:
+def _expansions(word: str, values: dict[str, set[str]], depth: int) -> Iterator[str]:
     """What a word may become, whichever definition of each variable wins."""
     # Up to the last brace, or each `${a:-` that is never closed would be read to the word's end.
     variable = _VARIABLE.search(word, 0, word.rfind("}") + 1)
@@ -188,8 +189,8 @@ def _spellings(word: str, values: dict[str, set[str]], depth: int) -> Iterator[s
     for value in itertools.chain(
         choices, [variable[2]] if variable[2] is not None or not choices else []
     ):
-        spelled = before + ("unset" if value is None else value)
-        yield from _spellings(spelled + word[variable.end() :], values, depth - 1)
+        expanded = before + ("unset" if value is None else value)
+        yield from _expansions(expanded + word[variable.end() :], values, depth - 1)
 
 
 def _unquote(word: str) -> str:

@@ -21,12 +21,12 @@ from simlease.contract.messages import Blob
 from simlease.contract.records import Caller
 
 PREFIX = "/v1/agent-device"
-OF_LEASE = "~"
+LEASE_SEPARATOR = "~"
 """Joins a lease's id to that of its artifact, for a caller that is on another lease."""
 
 _NAME = r"(?!(?:\.|%2[eE]){1,2}(?:/|$))[\w.~%:@!*'()+,=-]{1,400}"
 _ROUTE = re.compile(
-    rf"GET /artifacts/?|GET /artifacts/(?:(?P<lease>[\w-]+){OF_LEASE})?(?P<artifact>{_NAME})"
+    rf"GET /artifacts/?|GET /artifacts/(?:(?P<lease>[\w-]+){LEASE_SEPARATOR})?(?P<artifact>{_NAME})"
     rf"|GET /sessions/{_NAME}/requests/(?P<record>{_NAME})/diagnostics"
     rf"|POST /upload(?P<step>/preflight|/finalize)?|PUT /upload/direct/{_NAME}",
     re.ASCII,
@@ -62,13 +62,12 @@ async def transfer(
         body = Blob(read_chunks(request, limits.FILE_BYTES), request.content_length)
     call = HostCall(id=lease_id, method=request.method, path=path, headers=_sent_headers(request))
     base_url = _base_url(request, public_url) if route["step"] == "/preflight" else None
-    # A download has no room for blank lines, and the CLI reads the status of a PUT.
+    # Only a POST is kept alive: blank lines would corrupt a download, and a PUT needs its status.
     answers_in_json = request.method == "POST"
     if answers_in_json:
         reply.keep_alive()
     entry = await leases.find(caller, lease_id, download=download)
-    leases.begin(entry)
-    try:
+    with leases.in_use(entry):
         blob = await leases.link.relay(caller, call, body)
         if not answers_in_json:
             name = unquote(route["artifact"] or route["record"] or "")
@@ -76,8 +75,6 @@ async def transfer(
             fetched = functools.partial(leases.fetched, entry, name)
             return await stream_blob(request, blob, blob.status, headers, on_sent=fetched)
         answer = parsed(await read_whole(blob))
-    finally:
-        entry.running -= 1
     if base_url and (upload := dig(answer, "upload")):
         upload["url"] = f"{base_url}{PREFIX}{upload.get('url')}"
         # The CLI adds no credentials of its own to this request.
@@ -100,7 +97,7 @@ def _sent_headers(request: web.Request) -> dict[str, str]:
 
 
 def _base_url(request: web.Request, public_url: Url | None) -> str:
-    """Where this caller reaches us. The answer goes to it alone, so its headers can be believed.
+    """Where this caller reaches us. Only it gets the answer, so its headers can be trusted.
 
     The CLI sends its token to that URL. A proxy does not say which path it has removed, so where
     that is in doubt this refuses, and the CLI then uploads in one request to its own base URL.
@@ -109,7 +106,7 @@ def _base_url(request: web.Request, public_url: Url | None) -> str:
         request.headers.get(name, "").partition(",")[0].strip()
         for name in ("X-Forwarded-Proto", "X-Forwarded-Host")
     )
-    if public_url and (not host or _names(public_url, host.lower(), scheme)):
+    if public_url and (not host or _matches_url(public_url, host.lower(), scheme)):
         return str(public_url)
     if public_url and public_url.prefix:
         hint = "Use POST /upload, or reach simlease at its http.publicUrl."
@@ -120,7 +117,7 @@ def _base_url(request: web.Request, public_url: Url | None) -> str:
     return f"{scheme if scheme in ('http', 'https') else request.scheme}://{host}"
 
 
-def _names(url: Url, host: str, scheme: str) -> bool:
+def _matches_url(url: Url, host: str, scheme: str) -> bool:
     """Whether a proxy's headers fit `url`. Many proxies leave out the port, or the scheme."""
     hosts = authority(url.host, None), authority(url.host, url.port)
     return host in hosts and scheme in ("", "https" if url.secure else "http")

@@ -12,7 +12,7 @@ FOREVER_MS = 3_650 * 86_400_000
 
 _LONGEST_TIMER_MS = 2**31 - 1
 _BROWSER_ID = "agent-browser-chrome"
-_TENANT_CHARS = 32  # All of the CLI's lease ids. A longer one would not fit in a socket's path.
+_TENANT_CHARS = 32  # Fits any lease id of the CLI's. More would not fit in a socket's path.
 # A holder's commands run in the daemon, so it gets none of the worker's credentials.
 _INHERITED = re.compile(
     r"PATH|USER|LOGNAME|TZ|LANG|LC_\w+|LD_LIBRARY_PATH|SSL_CERT_\w+|NODE_EXTRA_CA_CERTS"
@@ -62,13 +62,13 @@ def confine(held: HostedDevice) -> Confinement:
 
 
 def environment(
-    confinement: Confinement, workers: Mapping[str, str], own: Mapping[str, str], sdk: Path | None
+    confinement: Confinement, inherited: Mapping[str, str], own: Mapping[str, str], sdk: Path | None
 ) -> dict[str, str]:
     """A daemon's whole environment, from the worker's and from the variables of its folder."""
-    variables = {name: value for name, value in workers.items() if _INHERITED.fullmatch(name)}
+    variables = {name: value for name, value in inherited.items() if _INHERITED.fullmatch(name)}
     variables |= own
-    if confinement.selectors["platform"] == "ios" and "HOME" in workers:
-        variables["HOME"] = workers["HOME"]  # Xcode's keychain, and the runner that it has built.
+    if confinement.selectors["platform"] == "ios" and "HOME" in inherited:
+        variables["HOME"] = inherited["HOME"]  # For Xcode's keychain and its built runner.
     if sdk is not None:
         # An adb of another version would restart the server that every emulator shares.
         path = f"{sdk / 'platform-tools'}:{variables.get('PATH', '/usr/bin:/bin')}"

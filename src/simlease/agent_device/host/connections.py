@@ -7,14 +7,16 @@ from typing import cast
 
 import httptools
 
-# Node closes a connection that was idle for 5 s. A request that met that close could not be sent
-# again, so no connection is used anywhere near it.
-_REUSE_S = 1.0
+from simlease.system.tasks import wake
+
+# Node closes a connection that was idle for 5 s. A request that raced with that close could not
+# safely be retried, so a connection is reused only well before it.
+_REUSE_SECONDS = 1.0
 _READ_AHEAD_BYTES = 256 << 10
 
 
-class Dropped(Exception):
-    """The reply did not come whole. The request may have been carried out."""
+class ConnectionDropped(Exception):
+    """The reply was incomplete. The request may have been carried out."""
 
 
 class Connection(asyncio.Protocol):
@@ -45,7 +47,7 @@ class Connection(asyncio.Protocol):
         self._transport.write(request)
 
     async def send_body(self, chunks: AsyncIterator[bytes]) -> None:
-        """Run it beside the reading, since a daemon may answer before it has read everything."""
+        """Run this while reading the reply, since a daemon may answer before the body ends."""
         try:
             async for chunk in chunks:
                 if self._failure:
@@ -75,7 +77,7 @@ class Connection(asyncio.Protocol):
         return data
 
     def close(self) -> None:
-        self._fail(Dropped("the connection was closed"))
+        self._fail(ConnectionDropped("the connection was closed"))
 
     async def _progress(self) -> None:
         if self._failure:
@@ -83,16 +85,12 @@ class Connection(asyncio.Protocol):
         self._waiter = asyncio.get_running_loop().create_future()
         await self._waiter
 
-    def _wake(self) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
-
     def _fail(self, error: Exception) -> None:
         if self._failure is None:
             self._failure = error
             self._transport.abort()
             self._writable.set()
-            self._wake()
+            wake(self._waiter)
 
     # The event loop calls these.
 
@@ -115,16 +113,16 @@ class Connection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._fail(Dropped("its reply was not HTTP"))
+            self._fail(ConnectionDropped("its reply was not HTTP"))
         if self._buffered > _READ_AHEAD_BYTES and not self._failure:
             self._transport.pause_reading()
-        self._wake()
+        wake(self._waiter)
 
     # The parser calls these.
 
     def on_message_begin(self) -> None:
         if self.complete:
-            raise Dropped("it answered twice")
+            raise ConnectionDropped("it answered twice")
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
@@ -141,26 +139,26 @@ class Connection(asyncio.Protocol):
         self.complete = True
 
 
-class Connections:
-    """A lease's limit on calls bounds their number."""
+class ConnectionPool:
+    """A pool of connections to one daemon. The lease's limit on calls bounds its size."""
 
     def __init__(self, port: int) -> None:
         self._port = port
         self._idle: list[Connection] = []
 
-    async def take(self) -> Connection:
+    async def acquire(self) -> Connection:
         while self._idle:
             connection = self._idle.pop()
-            if connection.reusable and time.monotonic() - connection.idle_since < _REUSE_S:
+            if connection.reusable and time.monotonic() - connection.idle_since < _REUSE_SECONDS:
                 return connection
             connection.close()
         loop = asyncio.get_running_loop()
         try:
             return (await loop.create_connection(Connection, "127.0.0.1", self._port))[1]
         except OSError as error:
-            raise Dropped(f"it could not be reached ({error.strerror})") from error
+            raise ConnectionDropped(f"it could not be reached ({error.strerror})") from error
 
-    def give_back(self, connection: Connection, *, drained: bool) -> None:
+    def release(self, connection: Connection, *, drained: bool) -> None:
         """Closing a connection whose request still runs is what cancels that request."""
         if drained and connection.reusable:
             connection.idle_since = time.monotonic()

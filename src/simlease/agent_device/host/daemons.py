@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simlease.agent_device.host.confinement import confine, environment
-from simlease.agent_device.host.connections import Connection, Connections, Dropped
+from simlease.agent_device.host.connections import Connection, ConnectionDropped, ConnectionPool
 from simlease.agent_device.host.folder import DaemonFolder
 from simlease.agent_device.host.translation import Edit, Swapper, Translator, returned_headers
 from simlease.config.agent_device import Installation, find_installation
@@ -25,10 +25,10 @@ from simlease.system.tasks import Tasks
 _log = logging.getLogger(__name__)
 
 _START_MS = 60_000
-_START_POLL_S = 0.01
+_START_POLL_SECONDS = 0.01
 _GRACE_MS = 2_000
-_EXIT_NOTICE_S = 0.5
-_ENDING_S = 10
+_EXIT_NOTICE_SECONDS = 0.5
+_LEASE_END_SECONDS = 10
 _EDITED_BYTES = 1 << 20
 
 
@@ -38,7 +38,7 @@ class AgentDeviceHost:
         self._home = home
         self._android_sdk = android_sdk
         self._folders = home / "hosted"
-        self._left = [path for path in self._folders.glob("*") if path.name.isdecimal()]
+        self._leftovers = [path for path in self._folders.glob("*") if path.name.isdecimal()]
         self._installation: Installation | None = None
 
     async def check(self) -> None:
@@ -50,9 +50,9 @@ class AgentDeviceHost:
         return _Daemon(held, scope, folder, died, self._installed, self._android_sdk)
 
     async def sweep(self, end_processes: Callable[[int], Awaitable[None]]) -> None:
-        """Remove what a former worker's daemons left, each once its fence's processes are gone."""
-        while self._left:
-            path = self._left.pop()
+        """Remove the folders left from before a restart, each once its processes are gone."""
+        while self._leftovers:
+            path = self._leftovers.pop()
             try:
                 await end_processes(int(path.name))
             except OSError as error:
@@ -73,7 +73,7 @@ class AgentDeviceHost:
 
 
 class _Listening(NamedTuple):
-    connections: Connections
+    connections: ConnectionPool
     translator: Translator
     watcher: asyncio.Task[None]
 
@@ -106,7 +106,7 @@ class _Daemon:
         try:
             daemon = self._listening or await self._started()
             request = daemon.translator.request(call, has_body=body is not None)
-            connection = await daemon.connections.take()
+            connection = await daemon.connections.acquire()
             connection.send(request.data, whole=body is None)
             if body is not None:
                 sending = self._tasks.start(connection.send_body(body.chunks))
@@ -125,11 +125,11 @@ class _Daemon:
                 drained = connection.complete
                 if chunk := swapper.feed(chunk, last=drained):
                     yield chunk
-        except Dropped as error:
+        except ConnectionDropped as error:
             raise await self._explain(error) from error
         finally:
             if connection is not None:
-                daemon.connections.give_back(connection, drained=drained)
+                daemon.connections.release(connection, drained=drained)
             if sending is not None and sending.cancel():
                 await asyncio.wait([sending])
             if body is not None:
@@ -144,7 +144,7 @@ class _Daemon:
         await asyncio.to_thread(self._folder.remove)
 
     async def _started(self) -> _Listening:
-        """One start serves every caller, and outlives one that hangs up."""
+        """All callers share one start, which continues if one of them hangs up."""
         if self._starting is None:
             self._starting = self._tasks.start(self._start(), awaited=True)
         return await asyncio.shield(self._starting)
@@ -168,10 +168,10 @@ class _Daemon:
                 raise self._not_started("exited as it started")
             if clock.now() > _START_MS:
                 raise self._not_started(f"was not ready in {_START_MS // 1000} s")
-            await asyncio.sleep(_START_POLL_S)
+            await asyncio.sleep(_START_POLL_SECONDS)
         port, token = announced
         self._listening = _Listening(
-            Connections(port),
+            ConnectionPool(port),
             Translator(confinement, port, token, self._held.lease.ttl_ms),
             self._tasks.start(self._watch(process, token)),
         )
@@ -183,11 +183,11 @@ class _Daemon:
         _log.warning("the agent-device daemon of lease %s exited: %s", self._held.lease.id, tail)
         self._died()
 
-    async def _explain(self, error: Dropped) -> SimleaseError:
+    async def _explain(self, error: ConnectionDropped) -> SimleaseError:
         """If the daemon died, the lease's end cancels this wait and tells the caller more."""
         assert self._listening is not None
-        if (await asyncio.wait([self._listening.watcher], timeout=_EXIT_NOTICE_S))[0]:
-            await asyncio.sleep(_ENDING_S)
+        if (await asyncio.wait([self._listening.watcher], timeout=_EXIT_NOTICE_SECONDS))[0]:
+            await asyncio.sleep(_LEASE_END_SECONDS)
         return SimleaseError(
             "TOOL_FAILED",
             f"This lease's agent-device daemon did not answer: {error}.",
@@ -207,6 +207,6 @@ async def _read_whole(connection: Connection, edit: Edit | None) -> bytes:
     body = await connection.read()
     while not connection.complete:
         if len(body) > _EDITED_BYTES:
-            raise Dropped("its reply was too long")
+            raise ConnectionDropped("its reply was too long")
         body += await connection.read()
     return edit(body) if edit else body

@@ -28,7 +28,7 @@ class DaemonFolder:
         tools = self._state / "tools/agent-browser" / AGENT_BROWSER_VERSION
         for folder in (home, claims, tools, self._tmp):
             folder.mkdir(parents=True)
-        # What `agent-device web setup` would leave, less its download of a browser.
+        # What `agent-device web setup` would leave, without its download of a browser.
         (tools / "package").symlink_to(packages)
         (tools / "manifest.json").write_text("{}")
         policy, hook = self.path / "policy.json", self.path / "hook.mjs"
@@ -54,9 +54,9 @@ class DaemonFolder:
     def announced(self, pid: int) -> tuple[int, str] | None:
         """The port and token, once that process listens."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            said = json.loads((self._state / "daemon.json").read_bytes())
-            if said["pid"] == pid and said["token"]:
-                return int(said["httpPort"]), str(said["token"])
+            info = json.loads((self._state / "daemon.json").read_bytes())
+            if info["pid"] == pid and info["token"]:
+                return int(info["httpPort"]), str(info["token"])
         return None
 
     def log_tail(self) -> str:

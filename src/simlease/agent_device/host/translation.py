@@ -1,4 +1,4 @@
-"""A caller's request as its daemon must get it, and the reply as the caller may. No I/O."""
+"""Rewrites a caller's request for its daemon, and the daemon's reply for the caller. No I/O."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ from simlease.contract.hosting import SCOPE, HostCall
 SESSION = "s"
 """A daemon's one session. Its name is part of a socket's path."""
 
-_RPC_BYTES = 1 << 20  # Past this, the daemon drops the connection without a word.
+_RPC_BYTES = 1 << 20  # Past this, the daemon drops the connection with no reply.
 _SEGMENT = r"(?!(?:\.|%2[eE]){1,2}(?:[/?]|$))[\w.~%:@!*'()+,=-]+"
 _ROUTE = re.compile(
     rf"(?:GET /(?:health|artifacts/?|artifacts/{_SEGMENT}"
@@ -26,7 +26,7 @@ _SENT_HEADER = re.compile(r"content-type|content-range|x-artifact-[a-z0-9-]+")
 _HEADER_VALUE = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]*")
 _RETURNED_HEADERS = ("content-type", "content-disposition", "range", "x-upload-offset")
 _RPC_METHOD = re.compile(r"agent[_-]device\.(command|lease\.(?:allocate|heartbeat|release))")
-_CHOSEN_HERE = frozenset(
+_SET_BY_THE_HOST = frozenset(
     {"device", "serial", "udid", "iosSimulatorDeviceSet", "androidDeviceAllowlist"}
     | {"osVersion", "imageTag", "physical", "ttlMs", "leaseTtlMs"}
 )
@@ -35,7 +35,7 @@ _WEB_HINT = (
     b"Run `agent-device web setup` to install the managed web backend.",
     b"Run `agent-device snapshot -i` to see the page as it is now.",
 )
-_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 Edit = Callable[[bytes], bytes]
 
@@ -44,7 +44,7 @@ class Request(msgspec.Struct):
     data: bytes
     """Its head, and an RPC's body."""
     swaps: list[tuple[bytes, bytes]]
-    """To be made in the reply as it passes."""
+    """Replacements to make in the reply as it streams."""
     edit: Edit | None = None
     """For a reply that is short and must be read whole."""
 
@@ -57,7 +57,7 @@ class Translator:
         """For a shard, which runs under a lease whose scope its caller does not know."""
         self._session = f"{self._tenant}:{SESSION}"
         self._named = b'"session":' + msgspec.json.encode(self._session)
-        # Of the same length, so that a download keeps its size.
+        # The mask has the token's length, so that a download keeps its size.
         self._mask = token.encode(), b"*" * len(token.encode())
         self._headers = (
             f"host: 127.0.0.1:{port}\r\nauthorization: Bearer {token}\r\n"
@@ -90,16 +90,16 @@ class Translator:
         method, asked = _RPC_METHOD.fullmatch(str(rpc.get("method"))), _object(rpc.get("params"))
         if method is None:
             raise _refused("That RPC method is not passed to agent-device.")
-        params = _without_choices(asked)
+        params = _without_host_fields(asked)
         params["token"], params["session"] = self._token, SESSION
         edit = None
         if method[1] == "command":
-            meta = _without_choices(asked.get("meta"))
+            meta = _without_host_fields(asked.get("meta"))
             params["meta"] = {**self._scope, **meta, "tenantId": self._tenant}
             flags = params["flags"] = self._flags(asked.get("flags"))
             flags["tenant"] = self._tenant
             if asked.get("command") == "test" and "platform" not in _object(asked.get("flags")):
-                del flags["platform"]  # There it would skip the scripts that declare none.
+                del flags["platform"]  # `test` would skip scripts that declare no platform.
             if isinstance(steps := flags.get("batchSteps"), list):
                 flags["batchSteps"] = [
                     {**step, "flags": self._flags(step.get("flags"))}
@@ -122,7 +122,7 @@ class Translator:
         return Request(data, [self._mask, (self._named, named), _WEB_HINT], edit)
 
     def _flags(self, asked: object) -> dict[str, Any]:
-        flags = _without_choices(asked) | self._selectors
+        flags = _without_host_fields(asked) | self._selectors
         if "session" in flags:
             flags["session"] = SESSION
         return flags
@@ -138,7 +138,7 @@ class Translator:
                 # The CLI paces an upload's heartbeats by this.
                 lease["expiresAt"] = lease["heartbeatAt"] + self._ttl_ms
                 return msgspec.json.encode(reply)
-            except _MISSHAPEN:
+            except _MALFORMED:
                 return body
 
         return edit
@@ -173,7 +173,7 @@ def returned_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def _edit_preflight(body: bytes) -> bytes:
-    """It names the daemon's address and token."""
+    """Remove the daemon's address and token from a preflight's reply."""
     try:
         reply = msgspec.json.decode(body)
         upload = reply["upload"]
@@ -184,7 +184,7 @@ def _edit_preflight(body: bytes) -> bytes:
             if _SENT_HEADER.fullmatch(name.lower())
         }
         return msgspec.json.encode(reply)
-    except _MISSHAPEN:
+    except _MALFORMED:
         return body
 
 
@@ -192,11 +192,11 @@ def _object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _without_choices(value: object) -> dict[str, Any]:
+def _without_host_fields(value: object) -> dict[str, Any]:
     fields = _object(value)
-    if _CHOSEN_HERE.isdisjoint(fields):
+    if _SET_BY_THE_HOST.isdisjoint(fields):
         return fields.copy()
-    return {name: each for name, each in fields.items() if name not in _CHOSEN_HERE}
+    return {name: each for name, each in fields.items() if name not in _SET_BY_THE_HOST}
 
 
 def _refused(message: str) -> SimleaseError:

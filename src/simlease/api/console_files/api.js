@@ -1,9 +1,9 @@
 // Calls to /v1, relative to the page so that it works under a proxy's prefix.
 
-const PATIENCE_MS = 15_000;
+const TIMEOUT_MS = 15_000;
 const SILENCE_MS = 40_000; // A stream carries a keepalive every 15 s.
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   constructor(status, error) {
     super(error?.message ?? `The answer was HTTP ${status}.`);
     this.status = status;
@@ -25,7 +25,7 @@ export class Api {
   }
 
   async call(method, path, signal) {
-    const deadline = AbortSignal.timeout(PATIENCE_MS);
+    const deadline = AbortSignal.timeout(TIMEOUT_MS);
     return this.#open(method, path, signal ? AbortSignal.any([signal, deadline]) : deadline);
   }
 
@@ -36,7 +36,7 @@ export class Api {
   /** Resolves once the stream is open, to batches of events. They end only by throwing. */
   async follow(signal) {
     const silence = new AbortController();
-    let timer = setTimeout(() => silence.abort(), PATIENCE_MS);
+    let timer = setTimeout(() => silence.abort(), TIMEOUT_MS);
     const either = AbortSignal.any([signal, silence.signal]);
     const reply = await this.#open("GET", "events/stream", either);
     clearTimeout(timer);
@@ -51,7 +51,7 @@ export class Api {
         const data = lines.filter((line) => line.startsWith("data: "));
         const events = data.map((line) => JSON.parse(line.slice("data: ".length)));
         const failure = events.find((event) => event.error);
-        if (failure) throw new Refusal(503, failure.error);
+        if (failure) throw new ApiError(503, failure.error);
         if (events.length) yield events;
       }
     })();
@@ -60,7 +60,7 @@ export class Api {
   async #open(method, path, signal) {
     const options = { method, headers: this.#headers, signal, cache: "no-store" };
     const reply = await fetch(`v1/${path}`, options);
-    if (!reply.ok) throw new Refusal(reply.status, (await reply.json().catch(() => null))?.error);
+    if (!reply.ok) throw new ApiError(reply.status, (await reply.json().catch(() => null))?.error);
     const skew = Date.parse(reply.headers.get("Date")) + 500 - Date.now();
     // The header has whole seconds, so a small difference says nothing.
     if (Math.abs(skew - this.#skew) > 2000) this.#skew = skew;

@@ -1,6 +1,6 @@
 // Asks before a change, makes it, and shows a refusal in the same place.
 
-import { Refusal } from "./api.js";
+import { ApiError } from "./api.js";
 import { byId } from "./dom.js";
 
 const dialog = byId("confirm");
@@ -28,6 +28,6 @@ export function confirmChange({ question, consequence, verb, change }) {
 }
 
 function explain(error) {
-  if (error instanceof Refusal) return error.message;
+  if (error instanceof ApiError) return error.message;
   return "The daemon did not answer, so the change may or may not have been made.";
 }

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { holderOf } from "./history.js";
-import { badge, dotted, line, section, tail } from "./parts.js";
+import { badge, dotted, line, section, shortId } from "./components.js";
 
 const ORDER = ["leased", "quarantined", "provisioning", "reclaiming", "ready", "absent", "shutdown"];
 const ordered = new WeakMap();
@@ -10,12 +10,12 @@ const ordered = new WeakMap();
 export function devices(view) {
   const all = view.status.devices;
   const stateOf = (device) => {
-    if (view.isCutOff(device.workerId)) return "unreachable";
+    if (view.isOffline(device.workerId)) return "unreachable";
     return device.stranded ? "stranded" : device.state;
   };
   if (!ordered.has(all)) {
     const rank = (device) =>
-      ORDER.indexOf(device.state) + (view.isCutOff(device.workerId) ? ORDER.length : 0);
+      ORDER.indexOf(device.state) + (view.isOffline(device.workerId) ? ORDER.length : 0);
     ordered.set(all, all.toSorted((a, b) => rank(a) - rank(b) || (a.id < b.id ? -1 : 1)));
   }
   const text = (device) => {
@@ -51,7 +51,7 @@ function card(view, device, state) {
     { key: device.id },
     h("div.screen", { title: device.id }, h("span", null, platform), screen),
     h("div.pair", null, line("name", model), badge(state)),
-    line("soft", dotted(view.workerName(device.workerId), tail(device.id), version)),
+    line("soft", dotted(view.workerName(device.workerId), shortId(device.id), version)),
     line(lease ? "holder" : "soft", remark ?? device.step ?? "not held"),
   );
 }

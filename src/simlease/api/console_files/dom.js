@@ -19,8 +19,8 @@ export function draw(parent, children) {
   const heading = focused?.closest("section")?.querySelector("h2");
   patchChildren(parent, children);
   if (focused && document.activeElement !== focused) {
-    const heir = [focused, heading, parent.querySelector("h2")].find((node) => node?.isConnected);
-    heir?.focus({ preventScroll: true });
+    const fallback = [focused, heading, parent.querySelector("h2")].find((node) => node?.isConnected);
+    fallback?.focus({ preventScroll: true });
   }
 }
 

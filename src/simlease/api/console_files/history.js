@@ -33,8 +33,8 @@ export class History {
     if (dropped.length) this.since = Math.max(this.since, dropped.at(-1).end);
   }
 
-  /** Events carry no labels, and a lease may be older than the events that were read. */
-  meet(leases, askedAt) {
+  /** Adds what only the status has: labels, and leases older than the events that were read. */
+  syncWith(leases, askedAt) {
     this.#ended = this.#ended.filter((span) => span.end > askedAt - ENDED_KEPT_MS);
     const current = new Set(leases.map((lease) => lease.id));
     const over = new Set(this.#ended.map((span) => span.id));

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { holderOf } from "./history.js";
-import { dotted, line, section, span } from "./parts.js";
+import { dotted, line, section, duration } from "./components.js";
 
 export const leases = (view) =>
   section(view, {
@@ -48,7 +48,8 @@ function leaseRow(view, lease) {
     });
   // Cut short at its start, since a gateway's lease ids all begin with their worker's.
   const id = h("div.line.soft.id", { title: lease.id, dir: "rtl" }, h("bdi", null, lease.id));
-  const facts = dotted(lease.label && lease.requesterId, `held ${span(view.now - lease.grantedAt)}`);
+  const held = `held ${duration(view.now - lease.grantedAt)}`;
+  const facts = dotted(lease.label && lease.requesterId, held);
   const named = `Release ${holderOf(lease)}`;
   return h(
     "li.row",
@@ -58,7 +59,7 @@ function leaseRow(view, lease) {
     h(
       share < 0.2 || !live ? "div.left.short" : "div.left",
       { title: live ? undefined : "By the last renewal that the gateway saw" },
-      live || left ? `${span(left)} left` : "overdue",
+      live || left ? `${duration(left)} left` : "overdue",
       h("div.meter", { key: "meter" }, h("div", { style: { width: `${100 * share}%` } })),
     ),
     view.operator && live && h("button", { onclick: release, "aria-label": named }, "Release"),
@@ -77,14 +78,14 @@ export function queue(view) {
       h(
         "li.row",
         { key: each.id },
-        h("span.place", null, each.queuePosition ?? "…"),
+        h("span.position", null, each.queuePosition ?? "…"),
         h(
           "div.grow",
           null,
           line("name", each.requesterId),
           h("div.soft", null, dotted(wanted(each), each.reason ?? each.stage)),
         ),
-        h("span.soft.fixed", null, span(view.now - each.createdAt)),
+        h("span.soft.fixed", null, duration(view.now - each.createdAt)),
       ),
     empty: "Nobody is waiting.",
   });

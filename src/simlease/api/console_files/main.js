@@ -1,49 +1,49 @@
-// Signs in and out, and redraws the board as the daemon's state and the time change.
+// Signs in and out, and redraws the dashboard as the daemon's state and the time change.
 
 import { Api } from "./api.js";
-import { board } from "./board.js";
+import { dashboard } from "./dashboard.js";
 import { confirmChange } from "./confirm.js";
 import { byId, draw, h } from "./dom.js";
-import { badge, span, turnToFirstPages } from "./parts.js";
+import { badge, duration, resetPages } from "./components.js";
 import { paintScreens } from "./screens.js";
-import { Watch } from "./watch.js";
+import { Watcher } from "./watcher.js";
 
-const STORED = `simlease.v1.token ${location.pathname}`;
+const TOKEN_KEY = `simlease.v1.token ${location.pathname}`;
 const filter = byId("filter");
 let session = null;
 
 function start() {
   const given = new URLSearchParams(location.hash.slice(1)).get("token");
   if (given !== null) history.replaceState(null, "", location.pathname + location.search);
-  const token = given ?? sessionStorage.getItem(STORED);
+  const token = given ?? sessionStorage.getItem(TOKEN_KEY);
   if (token) signIn(token);
   else signOut("");
 }
 
 async function signIn(token) {
   if (!/^[!-~]+$/.test(token)) return signOut("That is not a token. One starts with slk_.");
-  session?.ending.abort();
-  sessionStorage.setItem(STORED, token);
+  session?.controller.abort();
+  sessionStorage.setItem(TOKEN_KEY, token);
   const api = new Api(token);
-  const ours = { api, watch: new Watch(api, redraw), ending: new AbortController() };
-  session = ours;
+  const own = { api, watcher: new Watcher(api, redraw), controller: new AbortController() };
+  session = own;
   byId("sign-in").hidden = true;
   document.body.dataset.signedIn = "";
   redraw();
   try {
-    await ours.watch.run(ours.ending.signal);
+    await own.watcher.run(own.controller.signal);
   } catch (error) {
     const wrongRole = "The console needs a viewer's or an operator's token.";
-    if (session === ours) signOut(error.status === 403 ? wrongRole : error.message);
+    if (session === own) signOut(error.status === 403 ? wrongRole : error.message);
   }
 }
 
 function signOut(reason) {
-  session?.ending.abort();
+  session?.controller.abort();
   session = null;
-  sessionStorage.removeItem(STORED);
+  sessionStorage.removeItem(TOKEN_KEY);
   delete document.body.dataset.signedIn;
-  draw(byId("board"), []);
+  draw(byId("dashboard"), []);
   document.title = "simlease";
   byId("confirm").close();
   byId("lost").hidden = true;
@@ -55,24 +55,24 @@ function signOut(reason) {
 
 function redraw() {
   if (!session) return;
-  const { api, watch } = session;
-  const { status, caller, lost } = watch;
+  const { api, watcher } = session;
+  const { status, caller, lost } = watcher;
   const state = lost ? "offline" : status ? "live" : "connecting";
   draw(byId("link"), [badge(state)]);
   document.title = lost ? "Offline · simlease" : "simlease";
-  byId("board").classList.toggle("stale", Boolean(lost));
+  byId("dashboard").classList.toggle("stale", Boolean(lost));
   byId("lost").hidden = !lost;
-  const age = performance.now() - watch.readAt;
+  const age = performance.now() - watcher.readAt;
   // The age changes every second, and a screen reader should not repeat the alert for it.
-  const shown = status && h("span", { "aria-hidden": "true" }, ` This view is ${span(age)} old.`);
+  const shown = status && h("span", { "aria-hidden": "true" }, ` This view is ${duration(age)} old.`);
   draw(byId("lost"), lost ? [`Lost the daemon. ${lost} Trying again.`, shown ?? ""] : []);
-  if (!status) return draw(byId("board"), []);
+  if (!status) return draw(byId("dashboard"), []);
   byId("daemon").textContent = `${status.daemon.mode} ${status.daemon.version} · ${caller.role}`;
-  const ask = ({ method, path, ...words }) =>
-    confirmChange({ ...words, change: () => api.call(method, path).finally(() => watch.refresh()) });
+  const ask = ({ method, path, ...text }) =>
+    confirmChange({ ...text, change: () => api.call(method, path).finally(() => watcher.refresh()) });
   const view = {
     status,
-    history: watch.history,
+    history: watcher.history,
     // Without the daemon nothing is known of renewals, so the clocks stand still.
     age: lost ? 0 : age,
     now: api.now() - (lost ? age : 0),
@@ -81,7 +81,7 @@ function redraw() {
     ask,
     redraw,
   };
-  draw(byId("board"), board(view));
+  draw(byId("dashboard"), dashboard(view));
 }
 
 byId("sign-in").onsubmit = (event) => {
@@ -90,7 +90,7 @@ byId("sign-in").onsubmit = (event) => {
 };
 byId("sign-out").onclick = () => signOut("");
 filter.oninput = () => {
-  turnToFirstPages();
+  resetPages();
   redraw();
 };
 addEventListener("keydown", (event) => {
@@ -101,6 +101,6 @@ addEventListener("keydown", (event) => {
 addEventListener("hashchange", start);
 setInterval(() => document.hidden || redraw(), 1000);
 setInterval(() => {
-  if (session && !session.watch.lost) paintScreens(session.api, session.ending.signal);
+  if (session && !session.watcher.lost) paintScreens(session.api, session.controller.signal);
 }, 250);
 start();

@@ -1,7 +1,7 @@
 // Paints each `canvas[data-lease]` that is in view with its device's screen.
 
-const AT_ONCE = 3; // A browser has six connections to a host, and the rest of the page needs some.
-const AGAIN_MS = 5000;
+const MAX_PARALLEL = 3; // A browser has six connections to a host, and other calls need some.
+const REFRESH_MS = 5000;
 const AFTER_FAILURE_MS = 15_000;
 const PIXELS = 480;
 
@@ -14,7 +14,7 @@ export function paintScreens(api, signal) {
   const canvases = [...document.querySelectorAll("canvas[data-lease]")]
     .filter((canvas) => due(canvas) <= performance.now() && inView(canvas))
     .sort((a, b) => due(a) - due(b));
-  for (const canvas of canvases.slice(0, AT_ONCE - fetching)) paint(api, canvas, signal);
+  for (const canvas of canvases.slice(0, MAX_PARALLEL - fetching)) paint(api, canvas, signal);
 }
 
 function inView(canvas) {
@@ -25,7 +25,7 @@ function inView(canvas) {
 async function paint(api, canvas, signal) {
   fetching++;
   dueAt.set(canvas, Infinity);
-  let rest = AGAIN_MS;
+  let delay = REFRESH_MS;
   try {
     const path = `leases/${encodeURIComponent(canvas.dataset.lease)}/screenshot`;
     const picture = await createImageBitmap(await (await api.call("GET", path, signal)).blob());
@@ -37,10 +37,10 @@ async function paint(api, canvas, signal) {
     picture.close();
     canvas.dataset.painted = "";
   } catch (error) {
-    delete canvas.dataset.painted; // An old picture would pass for the present.
-    rest = error.code === "CAPABILITY_MISSING" ? Infinity : AFTER_FAILURE_MS;
+    delete canvas.dataset.painted; // An old picture would be mistaken for the current screen.
+    delay = error.code === "CAPABILITY_MISSING" ? Infinity : AFTER_FAILURE_MS;
   } finally {
     fetching--;
-    dueAt.set(canvas, performance.now() + rest);
+    dueAt.set(canvas, performance.now() + delay);
   }
 }

@@ -1,7 +1,7 @@
 // A gateway's workers, those without a link first.
 
 import { h } from "./dom.js";
-import { badge, dotted, line, section, span } from "./parts.js";
+import { badge, dotted, line, section, duration } from "./components.js";
 
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 const ordered = new WeakMap();
@@ -38,7 +38,7 @@ function row(view, { id, label, connection, drained, leaseCount, platforms, last
       path: `workers/${encodeURIComponent(id)}/drain`,
     });
   const held = `${leaseCount} ${leaseCount === 1 ? "lease" : "leases"}`;
-  const seen = connection !== "connected" && `seen ${span(view.now - lastSeenAt)} ago`;
+  const seen = connection !== "connected" && `seen ${duration(view.now - lastSeenAt)} ago`;
   return h(
     "li.row",
     { key: id },

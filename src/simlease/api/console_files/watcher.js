@@ -1,14 +1,14 @@
 // Keeps a copy of the daemon's status and events, through outages. A hidden tab asks for nothing.
 
-import { Refusal } from "./api.js";
+import { ApiError } from "./api.js";
 import { History } from "./history.js";
 
 const WINDOWS_MS = [3_600_000, 300_000, 20_000];
-const LEAST_GAP_MS = 300;
-const QUIET_GAP_MS = 5000; // Not every change has an event.
+const MIN_GAP_MS = 300;
+const MAX_GAP_MS = 5000; // Not every change has an event.
 const RETRY_MS = [250, 500, 1000, 2000, 4000];
 
-export class Watch {
+export class Watcher {
   caller = null;
   status = null;
   history = null;
@@ -43,7 +43,7 @@ export class Watch {
       } catch (error) {
         if (either.aborted) continue;
         if (error.status === 401 || error.status === 403) throw error;
-        this.lost = error instanceof Refusal ? error.message : "It does not answer.";
+        this.lost = error instanceof ApiError ? error.message : "It does not answer.";
         this.#onChange();
       } finally {
         attempt.abort();
@@ -54,15 +54,15 @@ export class Watch {
   }
 
   async #connect(signal) {
-    // The stream opens first, so that nothing falls between the past and it.
+    // The stream opens first, so that no event is missed while the history is read.
     const batches = await this.#api.follow(signal);
     this.caller = await this.#api.read("identity", signal);
-    const history = await this.#readPast(signal);
+    const history = await this.#readHistory(signal);
     await Promise.all([this.#keepReading(history, signal), this.#listen(history, batches)]);
   }
 
   /** The longest stretch up to now that fits in one page of events. */
-  async #readPast(signal) {
+  async #readHistory(signal) {
     let history;
     for (const ms of WINDOWS_MS) {
       const { events, more } = await this.#api.read(`events?since=${ms}ms`, signal);
@@ -81,19 +81,19 @@ export class Watch {
     }
   }
 
-  /** One read at a time, and a slow one earns a longer rest, however many events arrive. */
+  /** One read at a time, however many events arrive, with a longer pause after a slow read. */
   async #keepReading(history, signal) {
     while (!signal.aborted) {
       this.#stale = false;
       const began = performance.now();
       this.status = await this.#api.read("status", signal);
       this.readAt = performance.now();
-      history.meet(this.status.leases, this.#api.now());
+      history.syncWith(this.status.leases, this.#api.now());
       [this.history, this.lost, this.#failures] = [history, null, 0];
       this.#onChange();
-      await pause(Math.min(4 * (performance.now() - began), QUIET_GAP_MS), signal);
-      do await pause(LEAST_GAP_MS, signal);
-      while (!this.#stale && !signal.aborted && performance.now() - this.readAt < QUIET_GAP_MS);
+      await pause(Math.min(4 * (performance.now() - began), MAX_GAP_MS), signal);
+      do await pause(MIN_GAP_MS, signal);
+      while (!this.#stale && !signal.aborted && performance.now() - this.readAt < MAX_GAP_MS);
     }
   }
 }

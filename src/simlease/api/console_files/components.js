@@ -1,4 +1,4 @@
-// What the board's sections are made of.
+// Formatting helpers, and the components that the dashboard's sections share.
 
 import { h } from "./dom.js";
 
@@ -14,10 +14,10 @@ export const count = (number) => number.toLocaleString("en");
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 export const dotted = (...words) => words.filter(Boolean).join(" · ");
 /** Enough of a device's id to tell it from others of its kind. */
-export const tail = (id) => id.slice(-4);
-export const turnToFirstPages = () => pages.clear();
+export const shortId = (id) => id.slice(-4);
+export const resetPages = () => pages.clear();
 
-export function span(ms) {
+export function duration(ms) {
   const seconds = Math.max(Math.floor(ms / 1000), 0);
   const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
   const padded = (number) => String(number % 60).padStart(2, "0");
@@ -44,19 +44,19 @@ export function section(view, { id, title, note, items, size, text, row, empty, 
   const last = Math.max(Math.ceil(found.length / size) - 1, 0);
   const page = Math.min(pages.get(id) ?? 0, last);
   const shown = found.slice(page * size, (page + 1) * size);
-  const turn = (name, sign, to) => {
-    const closed = to < 0 || to > last;
+  const pageButton = (name, sign, to) => {
+    const outOfRange = to < 0 || to > last;
     const onclick = () => {
-      if (!closed) pages.set(id, to);
+      if (!outOfRange) pages.set(id, to);
       view.redraw();
     };
     // Not `disabled`, which would drop the keyboard's focus on the last page.
-    const named = { "aria-label": `${name} page of ${title}`, "aria-disabled": String(closed) };
+    const named = { "aria-label": `${name} page of ${title}`, "aria-disabled": String(outOfRange) };
     return h("button", { ...named, onclick }, sign);
   };
   const range = `${count(page * size + 1)}–${count(page * size + shown.length)}`;
   const total = view.words.length ? `${count(found.length)} of ` : "";
-  const pager = [range, turn("Previous", "‹", page - 1), turn("Next", "›", page + 1)];
+  const pager = [range, pageButton("Previous", "‹", page - 1), pageButton("Next", "›", page + 1)];
   return h(
     "section.panel",
     { key: id, id, "aria-labelledby": `${id}-title` },

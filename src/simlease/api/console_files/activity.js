@@ -1,50 +1,52 @@
 // The timeline of who held what, and the event feed.
 
 import { h } from "./dom.js";
-import { clock, dotted, line, section, tail } from "./parts.js";
+import { clock, dotted, line, section, shortId } from "./components.js";
 
 const WINDOWS_MS = [0.5, 1, 2, 5, 15, 30, 60].map((minutes) => minutes * 60_000);
 const BARS = 60;
 const HUES = 6;
-const TROUBLE = /expired|rejected|disconnected|quarantined|stranded|abandoned|crash|failed|absence/;
+const PROBLEMS = /expired|rejected|disconnected|quarantined|stranded|abandoned|crash|failed|absence/;
 
 export function timeline(view) {
   const { history, now } = view;
-  const reach = Math.min(now - history.since, WINDOWS_MS.at(-1));
-  const lanes = new Map();
+  const lookback = Math.min(now - history.since, WINDOWS_MS.at(-1));
+  const byDevice = new Map();
   let earliest = now;
   for (const held of history.spans) {
-    if (held.end < now - reach) continue;
+    if (held.end < now - lookback) continue;
     earliest = Math.min(earliest, held.start);
-    if (!lanes.has(held.deviceId)) lanes.set(held.deviceId, []);
-    lanes.get(held.deviceId).push(held);
+    if (!byDevice.has(held.deviceId)) byDevice.set(held.deviceId, []);
+    byDevice.get(held.deviceId).push(held);
   }
-  const width = Math.max(Math.min(WINDOWS_MS.find((ms) => ms >= now - earliest) ?? reach, reach), 1);
-  const place = (time) => 100 * Math.min(Math.max(1 - (now - time) / width, 0), 1);
+  const fitting = WINDOWS_MS.find((ms) => ms >= now - earliest) ?? lookback;
+  const width = Math.max(Math.min(fitting, lookback), 1);
+  const percent = (time) => 100 * Math.min(Math.max(1 - (now - time) / width, 0), 1);
   const bar = (held) => {
     const end = held.end ?? now;
     const until = held.end ? `${clock(end)}, ${held.ending}` : "now";
     const title = `${held.holder}: ${clock(held.start)} to ${until} (${held.id})`;
-    const kind = held.end ? "over" : held.state === "unreachable" ? "apart" : "held";
-    const style = { right: `${100 - place(end)}%`, width: `${place(end) - place(held.start)}%` };
+    const kind = held.end ? "over" : held.state === "unreachable" ? "unreachable" : "held";
+    const [from, to] = [percent(held.start), percent(end)];
+    const style = { right: `${100 - to}%`, width: `${to - from}%` };
     const props = { key: held.id, style, title, role: "img", "aria-label": title };
     return h(`div.bar.${kind}.hue${hue(held.holder)}`, props, held.holder);
   };
-  const nameOf = (id, [held]) =>
-    dotted(view.deviceName(id), view.workerName(held.workerId), tail(id));
+  const nameOf = (id) =>
+    dotted(view.deviceName(id), view.workerName(byDevice.get(id)[0].workerId), shortId(id));
   const ticks = [clock(now - width), clock(now - width / 2), "now"];
   return section(view, {
     id: "timeline",
     title: "Timeline",
-    items: [...lanes.keys()].sort(),
+    items: [...byDevice.keys()].sort(),
     size: 12,
-    text: (id) => [id, nameOf(id, lanes.get(id)), ...lanes.get(id).flatMap((s) => [s.id, s.holder])],
+    text: (id) => [id, nameOf(id), ...byDevice.get(id).flatMap((held) => [held.id, held.holder])],
     row: (id) =>
       h(
         "li",
         { key: id },
-        line("plain", nameOf(id, lanes.get(id))),
-        h("div.lane", null, lanes.get(id).slice(-BARS).map(bar)),
+        line("plain", nameOf(id)),
+        h("div.lane", null, byDevice.get(id).slice(-BARS).map(bar)),
       ),
     empty: "No device has been held lately.",
     foot: h("div.axis.soft", { key: "axis" }, ticks.map((tick) => h("span", null, tick))),
@@ -85,7 +87,7 @@ export function events(view) {
         h(
           "div.grow",
           null,
-          line(TROUBLE.test(event.event) ? "trouble" : "plain", event.event),
+          line(PROBLEMS.test(event.event) ? "trouble" : "plain", event.event),
           line("soft", about(event) || (event.payload.requestId ?? event.payload.tokenId)),
         ),
       ),

@@ -1,17 +1,17 @@
-// The whole board, as a description made from one view of the daemon.
+// Describes the whole dashboard, from one snapshot of the daemon's state.
 
 import { devices } from "./devices.js";
 import { h } from "./dom.js";
 import { leases, queue, unreachableLeases } from "./leases.js";
-import { count, span } from "./parts.js";
-import { events, timeline } from "./past.js";
+import { count, duration } from "./components.js";
+import { events, timeline } from "./activity.js";
 import { workers } from "./workers.js";
 
 const indexes = new WeakMap();
 
-export function board(seen) {
-  if (!indexes.has(seen.status)) indexes.set(seen.status, index(seen.status));
-  const view = { ...seen, ...indexes.get(seen.status) };
+export function dashboard(snapshot) {
+  if (!indexes.has(snapshot.status)) indexes.set(snapshot.status, index(snapshot.status));
+  const view = { ...snapshot, ...indexes.get(snapshot.status) };
   return [
     totals(view),
     h("div.column", null, unreachableLeases(view), devices(view), leases(view), timeline(view)),
@@ -32,42 +32,33 @@ function index(status) {
     unreachable: byAge.filter((lease) => lease.state !== "live"),
     workerName: (id) => workerById.get(id)?.label ?? id,
     deviceName: (id) => deviceById.get(id)?.spec.model ?? id,
-    isCutOff: (id) => Boolean(id) && workerById.get(id)?.connection !== "connected",
+    isOffline: (id) => Boolean(id) && workerById.get(id)?.connection !== "connected",
   };
 }
 
-function totals({ status, live, unreachable, now, isCutOff }) {
-  const tile = (name, number, detail, alarming) =>
+function totals({ status, live, unreachable, now, isOffline }) {
+  const tile = (name, value, detail, alarming) =>
     h(
       alarming ? "div.panel.alarming" : "div.panel",
       { key: name },
       h("dt", null, name),
-      h("dd", null, h("b", null, count(number)), h("span.soft", null, detail)),
+      h("dd", null, h("b", null, value.toLocaleString("en")), h("span.soft", null, detail)),
     );
-  const ready = status.devices.filter((each) => each.state === "ready" && !isCutOff(each.workerId));
+  const ready = status.devices.filter((each) => each.state === "ready" && !isOffline(each.workerId));
   const oldest = status.waiting.reduce((time, each) => Math.min(time, each.createdAt), now);
+  const waiting = status.waiting.length;
   const all = status.workers;
   const linked = all?.filter((worker) => worker.connection === "connected").length;
-  const apart = unreachable.length;
+  const lost = unreachable.length;
   const uplink = status.uplink;
+  const isUp = uplink?.connected;
   return h(
     "dl.totals",
     null,
-    tile("Live leases", live.length, apart ? `+ ${count(apart)} unreachable` : "", apart),
+    tile("Live leases", live.length, lost ? `+ ${count(lost)} unreachable` : "", lost),
     tile("Ready devices", ready.length, `of ${count(status.devices.length)}`),
-    tile("Waiting", status.waiting.length, status.waiting.length ? `for ${span(now - oldest)}` : ""),
+    tile("Waiting", waiting, waiting ? `for ${duration(now - oldest)}` : ""),
     all && tile("Connected workers", linked, `of ${count(all.length)}`, linked < all.length),
-    uplink &&
-      h(
-        uplink.connected ? "div.panel" : "div.panel.alarming",
-        { key: "uplink" },
-        h("dt", null, "Link to the gateway"),
-        h(
-          "dd",
-          null,
-          h("b", null, uplink.connected ? "Up" : "Down"),
-          h("span.soft", null, uplink.reason),
-        ),
-      ),
+    uplink && tile("Link to the gateway", isUp ? "Up" : "Down", uplink.reason, !isUp),
   );
 }

@@ -5,7 +5,7 @@ import gc
 from collections.abc import Iterator
 
 _YOUNG_OBJECTS = 10_000
-"""More than the calls that share a commit hold between them, so that few outlive a collection."""
+"""More objects than one commit's calls allocate in all, so that few survive a collection."""
 
 
 def collect_less_often() -> None:
