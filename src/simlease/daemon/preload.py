@@ -5,14 +5,14 @@ replaces the files. A later import would then fail, or mix two versions in one p
 """
 
 import codecs
-import importlib
 import sys
 
 _MODULES = (
     "_strptime",  # For `datetime.strptime`.
     "concurrent.futures.thread",  # For `asyncio.to_thread`.
+    "ctypes",  # For the disk reserve, and for process identity on macOS.
     "resource",  # For the process table.
-    *(("ctypes", "plistlib") if sys.platform == "darwin" else ()),  # For process and host facts.
+    *(("plistlib",) if sys.platform == "darwin" else ()),  # For host facts.
 )
 # Request bodies and config.toml may be in any UTF, and host names go through idna and punycode.
 _CODECS = (
@@ -23,6 +23,6 @@ _CODECS = (
 
 def preload() -> None:
     for module in _MODULES:
-        importlib.import_module(module)
+        __import__(module)  # Unlike `import_module`, this is seen by audit hooks.
     for codec in _CODECS:
         codecs.lookup(codec)
