@@ -52,7 +52,7 @@ def _replacements(world):
         (clocks, "time", world.timeline),
         (os, "urandom", entropy.randbytes),
         (random, "_urandom", entropy.randbytes),
-        (random, "uniform", entropy.uniform),
+        (random, "random", entropy.random),
         # Three constants, so that what they put off happens within one seed.
         (leases, "_SWEEP_SECONDS", 1),
         (leases, "_LAST_DOWNLOADS_SECONDS", 2),
