@@ -8,24 +8,21 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from simlease.system.identity import ProcessId
+from simlease.system.identity import ProcessId, identify
 
 _FALLBACK_POLL_S = 0.05
 
 
 async def exited(process: ProcessId) -> None:
     """Return once `process` is gone. It need not be a child, and it is not reaped."""
-    with contextlib.ExitStack() as stack:
-        try:
-            fd = stack.enter_context(_exit_fd(process.pid))
-        except (OSError, AttributeError):
-            # Gone already, or a kernel or sandbox that has no pidfd.
-            while process.is_alive():  # noqa: ASYNC110
-                await asyncio.sleep(_FALLBACK_POLL_S)
-            return
-        # Checked after opening: until then the pid could have passed to a stranger.
-        if process.is_alive():
+    with contextlib.suppress(OSError, AttributeError), _exit_fd(process.pid) as fd:
+        # Checked after opening, because until then the pid could have been reused.
+        if identify(process.pid) == process:
             await readable(fd)
+        return
+    # It is gone already, no file descriptor is left, or the kernel has no pidfd.
+    while process.is_alive():  # noqa: ASYNC110
+        await asyncio.sleep(_FALLBACK_POLL_S)
 
 
 async def readable(*fds: int, or_done: asyncio.Future[Any] | None = None) -> None:

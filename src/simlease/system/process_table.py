@@ -39,7 +39,10 @@ def tag_of(process: ProcessId) -> str:
 
 
 def scan(tag_variable: str, launched: Collection[ProcessId]) -> list[Row]:
-    """The live processes, less some that are too old to descend from `launched`. Blocks."""
+    """The live processes, except some that are too old to descend from `launched`. Blocks.
+
+    Raises OSError rather than leave out a process that it could not inspect.
+    """
     since = min(map(_start_order, launched))
     seen: set[int] = set()
     rows: list[Row] = []
@@ -55,6 +58,8 @@ def scan(tag_variable: str, launched: Collection[ProcessId]) -> list[Row]:
 
 if sys.platform == "linux":
     import resource
+
+    from simlease.system.identity import read_proc, stat_fields
 
     _RLIMIT_LOCKS = 10
     _ENVIRON_BYTES = 2 << 20
@@ -78,21 +83,14 @@ if sys.platform == "linux":
     def _pids() -> set[int]:
         return {int(name) for name in os.listdir("/proc") if name.isdecimal()}
 
-    def _read(path: str, limit: int) -> bytes:
-        try:
-            with open(path, "rb", buffering=0) as file:
-                return file.read(limit)
-        except OSError:
-            return b""
-
     def _row(pid: int, tag_variable: str, since: int) -> Row | None:
-        fields = _read(f"/proc/{pid}/stat", 2048).rpartition(b")")[2].split()
+        fields = stat_fields(pid)
         if not fields or int(fields[19]) < since:
             return None
         tags = set()
         with contextlib.suppress(OSError):
             tags.add(str(resource.prlimit(pid, _RLIMIT_LOCKS)[0]))
-        environ = b"\0" + _read(f"/proc/{pid}/environ", _ENVIRON_BYTES)
+        environ = b"\0" + read_proc(pid, "environ", _ENVIRON_BYTES)
         for name in (tag_variable, RUN_TAGS):
             value = environ.partition(f"\0{name}=".encode())[2].partition(b"\0")[0]
             tags.update(value.decode(errors="replace").split())
@@ -125,7 +123,7 @@ else:
         try:
             details = psutil.Process(pid)
             parent, session = details.ppid(), os.getsid(pid)
-        except (psutil.Error, OSError):
+        except (psutil.Error, ProcessLookupError, PermissionError):
             return None
         tags: list[str] = []
         with contextlib.suppress(psutil.Error, OSError):

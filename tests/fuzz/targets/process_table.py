@@ -27,7 +27,7 @@ def check(data):
 
 TARGET = Target(
     check,
-    covers=["system.identity:_started"],
+    covers=["system.identity:_started", "system.identity:stat_fields"],
     seeds=[b"python", b"a) Z 1 2 3 (b", b")\n) \xff"],
     words=[") ", " (", " Z ", "\n"],
 )
