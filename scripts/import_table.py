@@ -18,7 +18,7 @@ class ImportTable(Contract):
         breaches = []
         for importer in sorted(graph.modules):
             ours = _package(importer, allowed)
-            may = allowed.get(ours, set()) | {ours, "_version"}
+            may = allowed.get(ours, set()) | {ours, "_version", "_lazy"}
             for imported in sorted(graph.find_modules_directly_imported_by(importer)):
                 if "everything" not in may and _package(imported, allowed) not in may:
                     breaches.append(f"{importer} may not import {imported}")

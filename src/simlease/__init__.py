@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from simlease.client._python_session import LeaseLost
     from simlease.contract.errors import SimleaseError
 else:
+    from simlease._lazy import export_lazily as _export_lazily
+
     _MODULES = {
         "AsyncDevice": "client._device",
         "Device": "client._device",
@@ -17,14 +19,6 @@ else:
         "SimleaseError": "contract.errors",
         "lease": "client._lease",
     }
-
-    def __getattr__(name):
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(__import__(f"{__name__}.{_MODULES[name]}", fromlist=[name]), name)
-
-    def __dir__():
-        return sorted({*globals(), *_MODULES})
-
+    _export_lazily(globals(), _MODULES)
 
 __all__ = ["AsyncDevice", "Device", "LeaseLost", "SimleaseError", "__version__", "lease"]

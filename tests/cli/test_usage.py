@@ -159,7 +159,7 @@ def test_a_warm_detached_lease_is_one_round_trip_and_imports_nothing_heavy(lab):
     assert [name for name in extra if not name.startswith("simlease")] == []
     parts = {name.split(".")[1] for name in extra if "." in name}
     packages = {"cli", "client", "config", "contract", "resident", "system"}
-    assert parts == {"__main__", "_version", *packages}
+    assert parts == {"__main__", "_lazy", "_version", *packages}
     assert len(server.seen) == 1
 
 

@@ -15,7 +15,7 @@ from support.stores import PgBouncer, opened
 from support.waiting import until
 
 from simlease.authority import StoreUnavailable, hold_node, probe_store
-from simlease.authority._store import persist
+from simlease.authority._store import retry
 
 
 @pytest.fixture
@@ -194,7 +194,7 @@ async def test_starts_while_a_standby_is_away_leave_one_backend_and_show_no_writ
             with pytest.raises(StoreUnavailable, match="waiting for a synchronous standby"):
                 await store.get("k")
         until(lambda: keys_in(postgres, schema) == ["k"])
-        await persist(lambda: store.put("after", b""), patience=10, within=30)
+        await retry(lambda: store.put("after", b""), timeout=10, within=30)
 
 
 def test_gateways_of_this_version_and_the_last_take_over_from_each_other(

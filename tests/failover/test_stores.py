@@ -21,7 +21,7 @@ from simlease.authority import (
     open_store,
     probe_store,
 )
-from simlease.authority._store import persist, settle
+from simlease.authority._store import retry, swap_until_known
 
 
 @pytest.fixture(params=SERVERS)
@@ -37,7 +37,7 @@ async def pair(request, servers):
 
 async def read(store, key="a/k"):
     """MinIO hangs up after it rejects a swap, which can fail the next call."""
-    return await persist(lambda: store.get(key), patience=10, within=30)
+    return await retry(lambda: store.get(key), timeout=10, within=30)
 
 
 async def test_a_swap_applies_only_at_the_version_that_it_names(pair):
@@ -58,7 +58,7 @@ async def test_of_racing_swaps_exactly_one_applies(pair):
         values = [f"{turn}-{racer}".encode() for racer in range(8)]
         outcomes = await asyncio.gather(
             *(
-                settle(pair[racer % 2], "k", value, version, patience=10, within=30)
+                swap_until_known(pair[racer % 2], "k", value, version, timeout=10, within=30)
                 for racer, value in enumerate(values)
             )
         )
@@ -118,7 +118,9 @@ async def test_a_swap_whose_reply_is_lost_is_settled_by_reading_back(remote, ove
         version = (await cut_off.swap("k", b"0", None)).value
         version = (await cut_off.swap("k", b"1", version)).value
         relay.stall("down")
-        swap = asyncio.create_task(settle(cut_off, "k", b"2", version, patience=30, within=60))
+        swap = asyncio.create_task(
+            swap_until_known(cut_off, "k", b"2", version, timeout=30, within=60)
+        )
 
         async def landed():
             found = await direct.get("k")
@@ -147,7 +149,7 @@ async def test_a_swap_that_lands_after_its_read_back_is_still_ours(store):
         return await real(*arguments)
 
     store.swap = swap
-    outcome = await settle(store, "k", b"1", None, patience=10, within=30)
+    outcome = await swap_until_known(store, "k", b"1", None, timeout=10, within=30)
     assert outcome == Applied((await store.get("k")).version)
 
 

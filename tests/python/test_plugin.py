@@ -68,7 +68,8 @@ def test_theirs(device, request):
     assert (device, request.node.get_closest_marker("device").args) == ("theirs", ("cuda",))
     loaded = {name for name in sys.modules if name.startswith("simlease")}
     assert loaded == {
-        "simlease", "simlease._version", "simlease.testing", "simlease.testing._plugin"
+        "simlease", "simlease._lazy", "simlease._version",
+        "simlease.testing", "simlease.testing._plugin",
     }
 
 @pytest.mark.device("cuda")

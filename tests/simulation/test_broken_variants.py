@@ -144,7 +144,7 @@ def test_a_gateway_that_trusts_its_clock_and_skips_the_ownership_read_is_caught(
         pass
 
     run_scenario(scenario, standby=True)
-    monkeypatch.setattr(CellLog, "_prove", prove_nothing)
+    monkeypatch.setattr(CellLog, "_check_owner", prove_nothing)
     with pytest.raises(Violation, match="stored and acknowledged request after it was replaced"):
         run_scenario(scenario, standby=True)
 

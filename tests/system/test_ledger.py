@@ -12,11 +12,11 @@ import pytest
 import uvloop
 from support.waiting import eventually
 
-from simlease.system import families, tools
-from simlease.system.entries import Entry
+from simlease.system import process_trees, tools
 from simlease.system.exits import exited
 from simlease.system.identity import ProcessId, identify
 from simlease.system.ledger import Ledger
+from simlease.system.ledger_entries import Entry
 from simlease.system.process_table import Row
 
 ENV = {"PATH": os.environ["PATH"]}
@@ -250,7 +250,7 @@ async def test_a_frozen_process_still_gets_to_clean_up(scope, tmp_path):
 async def test_a_process_that_will_not_die_is_an_error_and_stays_recorded(scope, tmp_path):
     device = await scope.spawn(["sleep", "300"], env=ENV, log=tmp_path / "log")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(families, "_KILL_PATIENCE_MS", 50)
+        patch.setattr(process_trees, "_KILL_TIMEOUT_MS", 50)
         patch.setattr(ProcessId, "send", lambda *_: True)
         with pytest.raises(TimeoutError, match=str(device.pid)):
             await scope.end(grace_ms=0)
@@ -307,9 +307,9 @@ def test_many_tools_under_uvloop_leave_no_descriptor_or_record(tmp_path):
 def test_a_launch_of_this_daemon_is_spared_even_if_a_former_one_recorded_it(tmp_path):
     tool, device, orphan = (ProcessId(pid, "then") for pid in (2**22 + 1, 2**22 + 2, 2**22 + 3))
     entry = Entry(tmp_path, "tools", "tool", tool)._replace(descendants=frozenset({device, orphan}))
-    family = families.Family(entry)
-    family.recognise(
+    tree = process_trees.ProcessTree(entry)
+    tree.update(
         Row(process, os.getpid(), process.pid, frozenset({tag}))
         for process, tag in ((device, "its own"), (orphan, "tools"))
     )
-    assert family.members == {orphan}
+    assert tree.members == {orphan}

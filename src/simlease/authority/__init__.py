@@ -18,6 +18,7 @@ machines that share a store, `hold_node` gives a lease under which a node owns c
 from ._cell import Behind, Cell, Committed, NotResident, Reached
 from ._cell_log import CellState
 from ._claim import LocalClaim
+from ._claim_record import ClaimRecord, read_claim
 from ._database import Statement, check_database
 from ._errors import (
     AuthorityError,
@@ -41,7 +42,6 @@ from ._gate import Gate, Log
 from ._node import NodeLease, hold_node
 from ._open import open_store
 from ._proofs import Durable, Ending, Fenced, Pending, Released
-from ._record import ClaimRecord, read_claim
 from ._store import Applied, Rejected, Store, Unknown, Versioned, probe_store
 
 __all__ = [

@@ -58,14 +58,14 @@ class BucketStore:
             raise BadStoreUrl(f"the bucket cannot be opened: {_cause(error)}") from None
 
     async def get(self, key: str) -> Versioned | None:
-        with _explained(), contextlib.suppress(FileNotFoundError):
+        with _as_store_unavailable(), contextlib.suppress(FileNotFoundError):
             found = await obstore.get_async(self._bucket, key)
             version = _version(found.meta)
             return Versioned(bytes(await found.bytes_async()), version)
         return None
 
     async def put(self, key: str, value: bytes) -> None:
-        with _explained():
+        with _as_store_unavailable():
             await obstore.put_async(self._bucket, key, value, use_multipart=False)
 
     async def swap(
@@ -73,7 +73,7 @@ class BucketStore:
     ) -> Applied[str] | Rejected | Unknown:
         mode: Any = "create" if version is None else json.loads(version)
         try:
-            with _no_panic():
+            with _panic_as_bad_url():
                 put = await obstore.put_async(
                     self._bucket, key, value, mode=mode, use_multipart=False
                 )
@@ -87,12 +87,12 @@ class BucketStore:
         return Applied(_version(put))
 
     async def keys(self, prefix: str) -> list[str]:
-        with _explained():
+        with _as_store_unavailable():
             found = await obstore.list(self._bucket, prefix).collect_async()
         return sorted(entry["path"] for entry in found)
 
     async def delete(self, keys: Sequence[str]) -> None:
-        with _explained(), contextlib.suppress(FileNotFoundError):
+        with _as_store_unavailable(), contextlib.suppress(FileNotFoundError):
             if keys:
                 await obstore.delete_async(self._bucket, list(keys))
 
@@ -113,16 +113,16 @@ def _version(meta: Mapping[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _as_store_unavailable() -> Iterator[None]:
     try:
-        with _no_panic():
+        with _panic_as_bad_url():
             yield
     except (BaseError, OSError) as error:
         raise StoreUnavailable(_cause(error)) from None
 
 
 @contextlib.contextmanager
-def _no_panic() -> Iterator[None]:
+def _panic_as_bad_url() -> Iterator[None]:
     """obstore panics at a key or an endpoint that cannot go into a request."""
     try:
         yield

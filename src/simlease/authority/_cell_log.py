@@ -7,10 +7,10 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from . import _layout
+from . import _format
 from ._errors import AuthorityError, Superseded
-from ._layout import OwnerRecord, Part
-from ._patient import PatientStore
+from ._format import OwnerRecord, Part
+from ._retrying_store import RetryingStore
 from ._store import Applied
 from ._supervised import Fence, start_supervised
 
@@ -23,7 +23,7 @@ _READS_AT_ONCE = 16
 
 
 class CellState(Protocol):
-    """What a cell's writes add up to. Its owner changes it in the same step as each write."""
+    """The state that a cell's writes build. Its owner changes it in the same step as each write."""
 
     def restore(self, snapshot: bytes) -> None:
         """Replace everything with what `snapshot` returned, here or on another node."""
@@ -37,7 +37,7 @@ class CellState(Protocol):
 class CellLog:
     def __init__(
         self,
-        store: PatientStore,
+        store: RetryingStore,
         cell: str,
         owner: OwnerRecord,
         version: str,
@@ -50,7 +50,7 @@ class CellLog:
         self._store = store
         self._cell = cell
         self._owner = owner
-        self._named = _layout.encode_record(owner)
+        self._encoded_owner = _format.encode_record(owner)
         self._version = version
         self._state = state
         self._number = 0
@@ -63,7 +63,7 @@ class CellLog:
         restored = await self._restore()
         await self._put(0, "snapshot", [self._state.snapshot()])
         if self._owner.seeded:
-            await self._prove()
+            await self._check_owner()
         else:
             await self._swap(dataclasses.replace(self._owner, seeded=True))
         self._start_compaction(0, None)
@@ -72,18 +72,18 @@ class CellLog:
     async def append(self, payloads: Sequence[bytes]) -> None:
         self._number = number = self._number + 1
         self._uncovered_bytes += sum(map(len, payloads))
-        # Now, when the state holds these writes and no later ones.
+        # Take it before any await, while the state holds these writes and no later ones.
         snapshot = self._state.snapshot() if self._snapshot_is_due() else None
         await self._put(number, "segment", payloads)
         # A successor swaps the record before it lists the segments, so it will find this one.
-        await self._prove()
+        await self._check_owner()
         if snapshot is not None:
             self._covered, self._uncovered_bytes = number, 0
             self._start_compaction(number, snapshot)
 
     async def release(self) -> None:
         await self.close()
-        # If a successor has it by now, it has been handed over all the same.
+        # If a successor has taken the cell already, there is nothing left to hand over.
         with contextlib.suppress(Superseded):
             await self._swap(dataclasses.replace(self._owner, released=True))
 
@@ -107,7 +107,7 @@ class CellLog:
             if snapshot is not None:
                 await self._put(number, "snapshot", [snapshot])
                 # Otherwise a successor could be reading what is about to be deleted.
-                await self._prove()
+                await self._check_owner()
             newest = Part(self._owner.epoch, number, "snapshot")
             if covered := [part.key(self._cell) for part in await self._parts() if part < newest]:
                 await self._store.delete(covered)
@@ -119,10 +119,10 @@ class CellLog:
         base = max((part for part in parts if part.kind == "snapshot"), default=None)
         if base is None:
             if self._owner.seeded:
-                await self._prove()
-                raise _layout.missing(f"every snapshot of cell {self._cell}")
+                await self._check_owner()
+                raise _format.missing(f"every snapshot of cell {self._cell}")
             return False
-        # Every number up to the last, listed or not: each was stored before the next was begun.
+        # Segments are stored in order, so read every number up to the last, even if not listed.
         last = max(part.number for part in parts if part.epoch == base.epoch)
         segments = [Part(base.epoch, n, "segment") for n in range(base.number + 1, last + 1)]
         self._state.restore(b"".join(await self._read(base)))
@@ -136,31 +136,31 @@ class CellLog:
         return True
 
     async def _parts(self) -> list[Part]:
-        return _layout.parts_of(self._cell, await self._store.keys(_layout.cell_prefix(self._cell)))
+        return _format.parts_of(self._cell, await self._store.keys(_format.cell_prefix(self._cell)))
 
     async def _read(self, part: Part) -> list[bytes]:
         key = part.key(self._cell)
         if found := await self._store.get(key):
-            return _layout.unpack(key, found.value)
-        await self._prove()  # A successor may have compacted it away.
-        raise _layout.missing(key)
+            return _format.unpack(key, found.value)
+        await self._check_owner()  # A successor may have compacted it away.
+        raise _format.missing(key)
 
-    async def _put(self, number: int, kind: _layout.PartKind, payloads: Sequence[bytes]) -> None:
+    async def _put(self, number: int, kind: _format.PartKind, payloads: Sequence[bytes]) -> None:
         key = Part(self._owner.epoch, number, kind).key(self._cell)
-        await self._store.put(key, _layout.pack(payloads))
+        await self._store.put(key, _format.pack(payloads))
 
-    async def _prove(self) -> None:
-        key = _layout.owner_key(self._cell)
+    async def _check_owner(self) -> None:
+        key = _format.owner_key(self._cell)
         found = await self._store.get(key)
-        if found is None or found.value != self._named:
-            raise self._superseded(found and _layout.decode_record(key, found.value, OwnerRecord))
+        if found is None or found.value != self._encoded_owner:
+            raise self._superseded(found and _format.decode_record(key, found.value, OwnerRecord))
 
     async def _swap(self, owner: OwnerRecord) -> None:
-        outcome = await self._store.swap(_layout.owner_key(self._cell), owner, self._version)
+        outcome = await self._store.swap(_format.owner_key(self._cell), owner, self._version)
         if not isinstance(outcome, Applied):
             raise self._superseded(None)
         self._owner, self._version = owner, outcome.value
-        self._named = _layout.encode_record(owner)
+        self._encoded_owner = _format.encode_record(owner)
 
     def _superseded(self, by: OwnerRecord | None) -> Superseded:
         now = f"belongs to {by.node} at epoch {by.epoch}" if by else "no longer names this node"

@@ -13,11 +13,11 @@ from typing import Any, Self, TypeAlias
 from simlease.system.clocks import elapsed_ms
 
 from . import _database
+from ._claim_record import ClaimRecord
 from ._database import Statement
 from ._errors import AuthorityLost, DatabaseDamaged
 from ._gate import Gate
 from ._proofs import Ending
-from ._record import ClaimRecord
 from ._writer import Writer
 
 Stamp: TypeAlias = Callable[[], Iterable[Statement]]
@@ -31,7 +31,7 @@ class _SqliteLog:
         self.renewal_due = False
         self._writer = writer
         self._thread = thread
-        with _database.explained(writer.path):
+        with _database.as_storage_error(writer.path):
             self.reader = _database.connect(writer.path, writable=False, busy_seconds=1)
 
     async def append(self, payloads: Sequence[Sequence[Statement]]) -> None:
@@ -42,13 +42,13 @@ class _SqliteLog:
         await self._commit((), renew=False, release=True)
 
     def check(self) -> None:
-        # Nobody takes an unexpired claim from a live process, so only a lapse needs a look.
+        # Nobody takes an unexpired claim from a live process, so read the row only after expiry.
         if elapsed_ms() >= self._writer.expires_ms:
-            with _database.explained(self._writer.path):
-                self._writer.require_named(self.reader)
+            with _database.as_storage_error(self._writer.path):
+                self._writer.require_holder(self.reader)
 
     async def close(self) -> None:
-        # The reader first: only a writable connection folds the log back in as it closes.
+        # Close the writer last, because only a writable connection checkpoints as it closes.
         self.reader.close()
         await _close(self._writer, self._thread)
 
@@ -145,14 +145,14 @@ class LocalClaim:
         if self._closed:
             raise AuthorityLost("the claim has ended")
         try:
-            with _database.explained(self._path):
+            with _database.as_storage_error(self._path):
                 return self._log.reader.execute(sql, parameters).fetchall()
         except DatabaseDamaged as damage:
             self.gate.fence(damage)
             raise
 
     def stop_renewing(self) -> None:
-        """Let the claim lapse, so that a shutdown that hangs keeps nobody out. Writes go on."""
+        """Let the claim expire, so that a hung shutdown blocks no successor. Writes go on."""
         self._renewer.cancel()
 
     async def release(self) -> Ending:

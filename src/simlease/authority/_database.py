@@ -28,17 +28,17 @@ _NO_ROOM_FOR_INDEX = (sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_SHMOPEN
 
 
 @contextlib.contextmanager
-def explained(path: str) -> Iterator[None]:
+def as_storage_error(path: str) -> Iterator[None]:
     """Turn what SQLite and the system raise into a `StorageError` that gives the fix."""
     try:
         yield
     except (sqlite3.Error, OSError) as error:
-        raise _explain(path, error) from error
+        raise _storage_error(path, error) from error
     except (OverflowError, UnicodeEncodeError) as error:
         raise StorageError(f"{path} cannot hold a statement's parameter: {error}") from error
 
 
-def _explain(path: str, error: sqlite3.Error | OSError) -> StorageError:
+def _storage_error(path: str, error: sqlite3.Error | OSError) -> StorageError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return damaged(path, str(error))
@@ -90,7 +90,7 @@ def _size(path: str) -> int | None:
 
 def exists(path: str) -> bool:
     """False only if there never was a database here. Raises if it is there in part."""
-    # The side files first: a racing creator makes them after the database.
+    # Check the side files first, because a concurrent creator makes them after the database.
     remains = [side for side in (f"{path}-wal", witness_path(path)) if _size(side)]
     size = _size(path)
     if size is None and remains:
@@ -102,7 +102,7 @@ def exists(path: str) -> bool:
 
 
 def create(path: str, script: str) -> None:
-    """Put a whole database in place, unless a racer does. So an empty file is always damage."""
+    """Create it atomically, unless another process is first. So an empty file means damage."""
     directory, name = os.path.split(path)
     os.makedirs(directory, mode=0o700, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{name}.", dir=directory) as scratch:
@@ -116,15 +116,11 @@ def create(path: str, script: str) -> None:
         os.chmod(draft, 0o600)
         with contextlib.suppress(FileExistsError):
             os.link(draft, path)
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    disk.fsync_path(directory)
 
 
 def connect(path: str, *, writable: bool, busy_seconds: float) -> sqlite3.Connection:
-    """The first connection makes the log's index anew, which takes room that may be lacking."""
+    """The first connection rebuilds the log's index, so on a full disk this needs a fallback."""
     options, use_reserve = "mode=rw" if writable else "mode=ro", False
     while True:
         try:
@@ -187,7 +183,7 @@ def check_at_start(connection: sqlite3.Connection, path: str) -> None:
 def check_database(path: str | os.PathLike[str]) -> None:
     """Read the whole file, if there is one, and raise `DatabaseDamaged` at the first fault."""
     path = os.path.realpath(path)
-    with explained(path):
+    with as_storage_error(path):
         if exists(path):
             with contextlib.closing(connect(path, writable=False, busy_seconds=5)) as connection:
                 _check_pages(connection, path, "integrity_check(1)")
@@ -243,9 +239,9 @@ def _statements(script: str) -> Iterator[str]:
 
 
 def witness_path(path: str) -> str:
-    """A file that repeats the claim's count of renewals, always after the database has it.
+    """A file with a copy of the claim's count of renewals, written after each is committed.
 
-    A database that lost its write-ahead log is valid, only older. Nothing inside it can tell.
+    It detects a lost write-ahead log, which leaves a database that is valid but out of date.
     """
     return f"{path}-witness"
 

@@ -1,4 +1,4 @@
-"""A type per cause."""
+"""The errors of `simlease.authority`, with a type for each cause."""
 
 
 class AuthorityError(Exception):

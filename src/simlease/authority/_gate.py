@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import Generic, Protocol, TypeVar
 
 from ._errors import AuthorityError, AuthorityLost, BacklogFull, GateMisuse
-from ._proofs import SEAL, Durable, Ending, Fenced, Pending, Released
+from ._proofs import SEAL, Durable, Ending, Fenced, HasEnding, Pending, Released
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
 
-_GATHERING_PASSES = 6
-"""Of the event loop: enough for a reply to go out and the next call to get as far as its write."""
+_BATCHING_PASSES = 6
+"""Event loop passes: enough for a reply to go out and the caller's next write to arrive."""
 
 
 class Log(Protocol[T_contra]):
@@ -35,7 +35,7 @@ class Log(Protocol[T_contra]):
         """Hand authority back. Called at most once, after the last `append`."""
 
 
-class Gate(Generic[T]):
+class Gate(HasEnding, Generic[T]):
     """Orders, stores and answers writes whose payload is a `T`. Belongs to one event loop.
 
     Most callers need only `admit`, `submit` and `settled`. `write`, `sync`, `ack` and `fail`
@@ -54,12 +54,11 @@ class Gate(Generic[T]):
         self._unanswered: dict[int, Pending] = {}
         # Submitted writes and syncs share one queue, so that they wake in the order of the calls.
         self._waiting: deque[tuple[int, asyncio.Future[None], bool]] = deque()
-        self._shared = False
+        self._last_flush_was_batched = False
         self._flusher: asyncio.Task[None] | None = None
         self._releasing = False
         self._handed_back = False
-        self._ending: Ending | None = None
-        self._ended = asyncio.Event()
+        super().__init__()
 
     def admit(self) -> None:
         """Raise `BacklogFull` or `AuthorityLost` if a new request should be turned away.
@@ -139,17 +138,6 @@ class Gate(Generic[T]):
         if not isinstance(self._ending, Fenced):
             self._answer(pending, why)
 
-    @property
-    def ending(self) -> Ending | None:
-        """How authority ended, or None while it lasts."""
-        return self._ending
-
-    async def ended(self) -> Ending:
-        """Wait for authority to end."""
-        await self._ended.wait()
-        assert self._ending is not None
-        return self._ending
-
     def fence(self, cause: Exception) -> Ending:
         """End authority now, and fail every unanswered write in the same step.
 
@@ -157,8 +145,7 @@ class Gate(Generic[T]):
         """
         if self._ending is not None:
             return self._ending
-        self._ending = ending = Fenced(SEAL, cause)
-        self._ended.set()
+        ending = self._end(Fenced(SEAL, cause))
         for pending in self._unanswered.values():
             _resolve(pending.outcome, self._lost())
         for _, future, _ in self._waiting:
@@ -194,10 +181,7 @@ class Gate(Generic[T]):
         except asyncio.CancelledError:
             self.fence(AuthorityError("the release was cancelled"))
             raise
-        if self._ending is None:
-            self._ending = Released(SEAL)
-            self._ended.set()
-        return self._ending
+        return self._end(Released(SEAL))
 
     @property
     def _backlog(self) -> int:
@@ -207,14 +191,14 @@ class Gate(Generic[T]):
         try:
             while self._unflushed:
                 # Writers that have just been answered soon write again. Without this pause they
-                # and the rest take turns, and pay for twice the commits.
-                for _ in range(_GATHERING_PASSES if self._shared else 0):
+                # would miss this batch, and there would be twice as many commits.
+                for _ in range(_BATCHING_PASSES if self._last_flush_was_batched else 0):
                     await asyncio.sleep(0)
                 batch, self._unflushed = self._unflushed, []
-                self._shared = len(batch) > 1
+                self._last_flush_was_batched = len(batch) > 1
                 through = self._written
                 await self._log.append(batch)
-                # The process may have been frozen, and replaced, since the log had its proof.
+                # The process may have been frozen and replaced since the log checked its owner.
                 self._require_authority()
                 self._durable = through
                 while self._waiting and self._waiting[0][0] <= through:

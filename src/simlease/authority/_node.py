@@ -1,7 +1,7 @@
 """The node lease: a node's authority over its cells, which it must renew or give up.
 
-Unlike a local claim, it cannot be re-armed. A node that is cut off from the store cannot learn
-that it was replaced, so it fences itself when the TTL has passed.
+Unlike a local claim, it cannot be renewed once it has expired. A node that is cut off from the
+store cannot learn that it was replaced, so it fences itself when the TTL has passed.
 """
 
 import asyncio
@@ -13,21 +13,21 @@ from typing import NoReturn
 
 from simlease.system.clocks import elapsed_ms, wall_ms
 
-from . import _layout
+from . import _format
 from ._cell import Cell, S
 from ._cell_log import CellLog, CellState
 from ._errors import AuthorityError, AuthorityLost, GateMisuse, StoreUnavailable, Superseded
-from ._layout import NodeRecord, OwnerRecord
-from ._patient import PatientStore
-from ._proofs import SEAL, Ending, Fenced, Released
+from ._format import NodeRecord, OwnerRecord
+from ._owner_monitor import OwnerMonitor
+from ._proofs import SEAL, Ending, Fenced, HasEnding, Released
+from ._retrying_store import RetryingStore
 from ._store import Applied, Rejected, Store
 from ._supervised import start_supervised
-from ._vacancy import Watch
 
 _RENEWALS_PER_TTL = 3
 _STANDBY_POLL_SECONDS = 0.2
 _TRIES = 3
-_COURTESY_SECONDS = 2
+_MARK_RELEASED_SECONDS = 2
 _STALE_PROBE_SECONDS = 30
 """A probe gives up after 20 s."""
 
@@ -46,7 +46,9 @@ async def hold_node(
     """
     if ttl_ms < _RENEWALS_PER_TTL:
         raise ValueError(f"ttl_ms must be at least {_RENEWALS_PER_TTL}, not {ttl_ms}")
-    lease = NodeLease(SEAL, PatientStore(store, ttl_ms), _layout.checked_name("node", node), ttl_ms)
+    lease = NodeLease(
+        SEAL, RetryingStore(store, ttl_ms), _format.checked_name("node", node), ttl_ms
+    )
     try:
         await lease._begin()
         ending = await holder(lease)
@@ -60,17 +62,17 @@ async def hold_node(
         await lease._close()
 
 
-class NodeLease:
-    """Get one from `hold_node`. `renew` and `claim` borrow it; `release` and `fence` consume it."""
+class NodeLease(HasEnding):
+    """Get one from `hold_node`. It can be used until `release` or `fence` ends it."""
 
-    def __init__(self, seal: object, store: PatientStore, node: str, ttl_ms: int) -> None:
+    def __init__(self, seal: object, store: RetryingStore, node: str, ttl_ms: int) -> None:
         if seal is not SEAL:
             raise GateMisuse("only hold_node can make a NodeLease")
         self.node = node
         self.session = os.urandom(12).hex()
         self._store = store
         self._ttl_ms = ttl_ms
-        self._watch = Watch(store, ttl_ms)
+        self._owners = OwnerMonitor(store, ttl_ms)
         self._record = NodeRecord(node, self.session, 0, ttl_ms, 0)
         self._version: str | None = None
         self._deadline = 0
@@ -79,21 +81,10 @@ class NodeLease:
         self._claiming: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._renewer: asyncio.Task[None] | None = None
-        self._sweeper: asyncio.Task[None] | None = None
+        self._probe_cleanup: asyncio.Task[None] | None = None
         self._releasing = False
         self._releases: list[asyncio.Task[Ending]] = []
-        self._ending: Ending | None = None
-        self._ended = asyncio.Event()
-
-    @property
-    def ending(self) -> Ending | None:
-        """How authority ended, or None while it lasts."""
-        return self._ending
-
-    async def ended(self) -> Ending:
-        await self._ended.wait()
-        assert self._ending is not None
-        return self._ending
+        super().__init__()
 
     def check(self) -> None:
         """Raise `AuthorityLost` unless the lease is live now.
@@ -114,9 +105,11 @@ class NodeLease:
             try:
                 renewed = await self._swap()
             except AuthorityError as error:
-                self._lose(error)
+                self._fence_and_raise(error)
             if not renewed:
-                self._lose(Superseded(f"another writer replaced the record of node {self.node}"))
+                self._fence_and_raise(
+                    Superseded(f"another writer replaced the record of node {self.node}")
+                )
 
     async def claim(
         self, cell: str, new_state: Callable[[], S], *, above_epoch: int = 0
@@ -127,8 +120,8 @@ class NodeLease:
         whole TTL since an earlier try of ours. Raises `AuthorityLost` or a `StorageError`.
         """
         self.check()
-        resident = self._cells.get(_layout.checked_name("cell", cell))
-        if self._releasing or cell in self._claiming or (resident and not resident.gate.ending):
+        held = self._cells.get(_format.checked_name("cell", cell))
+        if self._releasing or cell in self._claiming or (held and not held.gate.ending):
             return Rejected("this node has the cell already, or is releasing its lease")
         self._claiming.add(cell)
         try:
@@ -180,15 +173,17 @@ class NodeLease:
         if self._ending is not None:
             return self._ending
         ending = self._end(Released(SEAL))
-        await self._say_released()
+        await self._mark_released()
         return ending
 
     async def _begin(self) -> None:
         for _ in range(_TRIES):
-            _, self._version = await self._store.read(_layout.node_key(self.node), NodeRecord)
+            _, self._version = await self._store.read(_format.node_key(self.node), NodeRecord)
             if await self._swap(first=True):
                 self._renewer = start_supervised("node renewal", self._keep_renewing, self.fence)
-                self._sweeper = start_supervised("probe sweep", self._sweep_probes, self.fence)
+                self._probe_cleanup = start_supervised(
+                    "probe sweep", self._delete_stale_probes, self.fence
+                )
                 return
         raise StoreUnavailable(
             f"the record of node {self.node} keeps changing",
@@ -200,11 +195,11 @@ class NodeLease:
         record = dataclasses.replace(
             self._record, renewals=self._record.renewals + 1, expires_ms=wall_ms() + self._ttl_ms
         )
-        outcome = await self._store.swap(_layout.node_key(self.node), record, self._version)
+        outcome = await self._store.swap(_format.node_key(self.node), record, self._version)
         if isinstance(outcome, Rejected):
             return False
         if not first:
-            self.check()  # An answer that comes after the deadline revives nothing.
+            self.check()  # An answer that comes after the deadline must not renew the lease.
         self._record, self._version, self._deadline = record, outcome.value, sent + self._ttl_ms
         if self._timer is not None:
             self._timer.cancel()
@@ -219,23 +214,23 @@ class NodeLease:
                 await asyncio.sleep(max(due - elapsed_ms(), 0) / 1000)
                 await self.renew()
 
-    async def _sweep_probes(self) -> None:
-        """A node that died while it probed the store left its key. One in use goes by itself."""
+    async def _delete_stale_probes(self) -> None:
+        """Delete the keys of nodes that died during a probe. The wait lets running probes end."""
         with contextlib.suppress(AuthorityError):
-            if found := await self._store.keys(_layout.PROBES):
+            if found := await self._store.keys(_format.PROBES):
                 await asyncio.sleep(_STALE_PROBE_SECONDS)
                 await self._store.delete(found)
 
     async def _claim(
         self, cell: str, new_state: Callable[[], S], above_epoch: int
     ) -> Applied[Cell[S]] | Rejected:
-        key = _layout.owner_key(cell)
+        key = _format.owner_key(cell)
         owner, version = await self._store.read(key, OwnerRecord)
         if owner is None:
-            parts = _layout.parts_of(cell, await self._store.keys(_layout.cell_prefix(cell)))
+            parts = _format.parts_of(cell, await self._store.keys(_format.cell_prefix(cell)))
             if parts and await self._store.get(key) is None:
-                raise _layout.missing(key)
-        elif owner.session != self.session and not await self._watch.is_vacant(owner):
+                raise _format.missing(key)
+        elif owner.session != self.session and not await self._owners.is_gone(owner):
             return Rejected(f"cell {cell} belongs to {owner.node} at epoch {owner.epoch}")
         epoch = max(owner.epoch if owner else 0, above_epoch) + 1
         ours = OwnerRecord(self.node, self.session, epoch, seeded=bool(owner and owner.seeded))
@@ -256,11 +251,11 @@ class NodeLease:
         self._cells[cell] = claimed
         return Applied(claimed)
 
-    async def _say_released(self) -> None:
-        """A courtesy: the cells are handed over already, and the record would go stale anyway."""
-        key = _layout.node_key(self.node)
+    async def _mark_released(self) -> None:
+        """Best effort: the cells are handed over already, and the record would expire anyway."""
+        key = _format.node_key(self.node)
         with contextlib.suppress(TimeoutError, AuthorityError):
-            async with asyncio.timeout(min(self._ttl_ms / 1000, _COURTESY_SECONDS)):
+            async with asyncio.timeout(min(self._ttl_ms / 1000, _MARK_RELEASED_SECONDS)):
                 # Read first: a renewal that was cancelled may have been applied.
                 record, version = await self._store.read(key, NodeRecord)
                 if record is not None and record.session == self.session:
@@ -274,22 +269,20 @@ class NodeLease:
             )
         )
 
-    def _lose(self, cause: Exception) -> NoReturn:
+    def _fence_and_raise(self, cause: Exception) -> NoReturn:
         self.fence(cause)
         self.check()
         raise AssertionError("a lease that has ended passed its check")
 
     def _end(self, ending: Ending) -> Ending:
-        self._ending = ending
-        self._ended.set()
         if self._timer is not None:
             self._timer.cancel()
-        for task in filter(None, (self._renewer, self._sweeper)):
+        for task in filter(None, (self._renewer, self._probe_cleanup)):
             task.cancel()
-        return ending
+        return super()._end(ending)
 
     async def _close(self) -> None:
-        for task in filter(None, (self._renewer, self._sweeper)):
+        for task in filter(None, (self._renewer, self._probe_cleanup)):
             await asyncio.wait([task])
         for cell in self._cells.values():
             await cell.release()

@@ -13,7 +13,7 @@ from psycopg.sql import quote
 from ._errors import StoreUnavailable
 from ._postgres_connection import Connection, Connector, describe
 from ._postgres_url import parse_url
-from ._store import Applied, Rejected, Unknown, Versioned
+from ._sql_store import SqlStore
 
 _CONNECTIONS = 4
 _KEYWORDS = {option.keyword.decode() for option in psycopg.pq.Conninfo.parse(b"")}
@@ -35,12 +35,16 @@ WHERE wait_event = 'SyncRep' AND query LIKE '%simlease_objects_v1%'
 _DURABLY = "RETURNING set_config('synchronous_commit', 'on', true)"
 
 
-class PostgresStore:
+class PostgresStore(SqlStore):
     """Each call is one statement outside any transaction, so a frozen node holds no lock.
 
     It keeps its own few connections: a pool waits on the server when it takes back one whose
     call was cancelled, which is just when the server may be out of reach.
     """
+
+    _INSERT_OR_REPLACE = """INSERT INTO {table} VALUES (?, ?, ?) ON CONFLICT (key)
+        DO UPDATE SET value = excluded.value, version = excluded.version"""
+    _INSERT_IF_ABSENT = "INSERT INTO {table} VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -49,44 +53,14 @@ class PostgresStore:
         """Each with the full name of the table, so that no statement needs a search path."""
         self._slots = asyncio.Semaphore(_CONNECTIONS)
 
-    async def get(self, key: str) -> Versioned | None:
-        rows = await self._fetch("SELECT value, version FROM {table} WHERE key = %s", key)
-        return Versioned(*rows[0]) if rows else None
-
-    async def put(self, key: str, value: bytes) -> None:
-        sql = """INSERT INTO {table} VALUES (%s, %s, %s) ON CONFLICT (key)
-                 DO UPDATE SET value = excluded.value, version = excluded.version"""
-        await self._write(sql, key, value, os.urandom(8).hex())
-
-    async def swap(
-        self, key: str, value: bytes, version: str | None
-    ) -> Applied[str] | Rejected | Unknown:
-        new = os.urandom(8).hex()
-        try:
-            if version is None:
-                sql = "INSERT INTO {table} VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
-                changed = await self._write(sql, key, value, new)
-            else:
-                sql = "UPDATE {table} SET value = %s, version = %s WHERE key = %s AND version = %s"
-                changed = await self._write(sql, value, new, key, version)
-        except StoreUnavailable as error:
-            return Unknown(str(error))
-        return Applied(new) if changed else Rejected()
-
-    async def keys(self, prefix: str) -> list[str]:
-        sql = "SELECT key FROM {table} WHERE key >= %s AND key < %s ORDER BY key"
-        after = prefix[:-1] + "0"  # The character after the slash.
-        return [row[0] for row in await self._fetch(sql, prefix, after)]
-
     async def delete(self, keys: Sequence[str]) -> None:
-        await self._write("DELETE FROM {table} WHERE key = ANY(%s)", list(keys))
+        await self._write("DELETE FROM {table} WHERE key = ANY(?)", list(keys))
 
     async def close(self) -> None:
         while self._idle:
             await self._idle.pop()[0].close()
 
     async def _write(self, sql: str, *arguments: object) -> bool:
-        """Returns whether a row was changed."""
         return bool(await self._fetch(f"{sql} {_DURABLY}", *arguments))
 
     async def _fetch(self, sql: str, *arguments: object) -> list[Any]:
@@ -94,13 +68,13 @@ class PostgresStore:
             connection = None
             try:
                 connection, table = self._idle.pop() if self._idle else await self._connect()
-                statement = sql.format(table=table.replace("%", "%%"))
+                statement = sql.replace("?", "%s").format(table=table.replace("%", "%%"))
                 cursor = await connection.execute(statement, arguments, binary=True)
                 rows = await cursor.fetchall()
             except BaseException as error:
                 if connection is not None:
                     await connection.close()
-                    await self.close()  # The others are likely to be as dead.
+                    await self.close()  # The others are probably broken too.
                 if isinstance(error, psycopg.Error | StoreUnavailable | OSError | ValueError):
                     raise StoreUnavailable(f"PostgreSQL: {describe(error)}") from None
                 raise

@@ -85,3 +85,28 @@ class Fenced:
 
 
 Ending: TypeAlias = Released | Fenced
+
+
+class HasEnding:
+    """Authority that ends once: a gate's, or a node lease's."""
+
+    def __init__(self) -> None:
+        self._ending: Ending | None = None
+        self._ended = asyncio.Event()
+
+    @property
+    def ending(self) -> Ending | None:
+        """How authority ended, or None while it lasts."""
+        return self._ending
+
+    async def ended(self) -> Ending:
+        """Wait for authority to end."""
+        await self._ended.wait()
+        assert self._ending is not None
+        return self._ending
+
+    def _end(self, ending: Ending) -> Ending:
+        """The first ending stands."""
+        self._ending = self._ending or ending
+        self._ended.set()
+        return self._ending

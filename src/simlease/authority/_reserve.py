@@ -4,8 +4,8 @@ Whatever filled the disk may take each block that is freed, so the space is allo
 files that will need it: free pages in the database, and a write-ahead log at its full length,
 which SQLite reuses from its start after each checkpoint. Neither changes the file format.
 
-The log's index (`-shm`) cannot be kept that way, because SQLite empties it on opening. For that
-there is a file of its own, of which a piece is freed at the last moment.
+The log's index (`-shm`) cannot be kept that way, because SQLite empties it on opening. Room for it
+is held in a `-reserve` file, a piece of which is freed just before opening.
 
 Every part is optional. On a disk that cannot spare it, the database works without.
 """
@@ -63,7 +63,7 @@ def free_room_to_open(path: str) -> None:
 
 
 def close_keeping_wal(connection: sqlite3.Connection, path: str) -> None:
-    """Close, and leave the log's blocks to the next holder as a log that is empty.
+    """Close, but keep the log's disk blocks for the next holder, as an empty log.
 
     The last connection to close moves the log's content into the database and deletes the log.
     """

@@ -5,64 +5,40 @@ import os
 import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ._errors import StoreUnavailable
-from ._store import Applied, Rejected, Unknown, Versioned
+from ._sql_store import SqlStore
 
 T = TypeVar("T")
 
-_SET_UP = """
+_TABLE = "objects_v1"
+_SET_UP = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
-CREATE TABLE IF NOT EXISTS objects_v1 (
+CREATE TABLE IF NOT EXISTS {_TABLE} (
     key TEXT PRIMARY KEY, value BLOB NOT NULL, version TEXT NOT NULL
 );
 """
 
 
-class SqliteStore:
+class SqliteStore(SqlStore):
     """Each call is one statement, so a frozen process is unlikely to be holding the lock."""
+
+    _INSERT_OR_REPLACE = "INSERT OR REPLACE INTO {table} VALUES (?, ?, ?)"
+    _INSERT_IF_ABSENT = "INSERT OR IGNORE INTO {table} VALUES (?, ?, ?)"
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._connection: sqlite3.Connection | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
 
-    async def get(self, key: str) -> Versioned | None:
-        sql = "SELECT value, version FROM objects_v1 WHERE key = ?"
-        rows = await self._run(lambda db: db.execute(sql, (key,)).fetchall())
-        return Versioned(*rows[0]) if rows else None
-
-    async def put(self, key: str, value: bytes) -> None:
-        sql = "INSERT OR REPLACE INTO objects_v1 VALUES (?, ?, ?)"
-        await self._run(lambda db: db.execute(sql, (key, value, os.urandom(8).hex())).rowcount)
-
-    async def swap(
-        self, key: str, value: bytes, version: str | None
-    ) -> Applied[str] | Rejected | Unknown:
-        row = {"key": key, "value": value, "new": os.urandom(8).hex(), "old": version}
-        sql = (
-            "INSERT OR IGNORE INTO objects_v1 VALUES (:key, :value, :new)"
-            if version is None
-            else "UPDATE objects_v1 SET value = :value, version = :new"
-            " WHERE key = :key AND version = :old"
-        )
-        try:
-            changed = await self._run(lambda db: db.execute(sql, row).rowcount)
-        except StoreUnavailable as error:
-            return Unknown(str(error))
-        return Applied(str(row["new"])) if changed else Rejected()
-
-    async def keys(self, prefix: str) -> list[str]:
-        sql = "SELECT key FROM objects_v1 WHERE key >= ? AND key < ? ORDER BY key"
-        bounds = prefix, prefix[:-1] + "0"  # The character after the slash.
-        return await self._run(lambda db: [key for (key,) in db.execute(sql, bounds)])
-
     async def delete(self, keys: Sequence[str]) -> None:
         for start in range(0, len(keys), 500):
-            await self._delete(tuple(keys[start : start + 500]))
+            batch = keys[start : start + 500]
+            marks = ", ".join("?" * len(batch))
+            await self._write(f"DELETE FROM {_TABLE} WHERE key IN ({marks})", *batch)
 
     async def close(self) -> None:
         def close() -> None:
@@ -72,9 +48,13 @@ class SqliteStore:
         await asyncio.get_running_loop().run_in_executor(self._thread, close)
         self._thread.shutdown(wait=False)
 
-    async def _delete(self, keys: tuple[str, ...]) -> None:
-        sql = f"DELETE FROM objects_v1 WHERE key IN ({', '.join('?' * len(keys))})"
-        await self._run(lambda db: db.execute(sql, keys).rowcount)
+    async def _fetch(self, sql: str, *arguments: object) -> list[Any]:
+        statement = sql.format(table=_TABLE)
+        return await self._run(lambda db: db.execute(statement, arguments).fetchall())
+
+    async def _write(self, sql: str, *arguments: object) -> bool:
+        statement = sql.format(table=_TABLE)
+        return await self._run(lambda db: db.execute(statement, arguments).rowcount > 0)
 
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:

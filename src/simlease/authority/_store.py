@@ -1,4 +1,4 @@
-"""What nodes need of the store that they share, and how an unknown outcome is settled."""
+"""What nodes need of the store that they share, and how calls to it are retried."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from simlease.system.backoff import ExponentialDelay
 
 from ._errors import StoreUnavailable, StoreUnsafe
-from ._layout import PROBES
+from ._format import PROBES
 
 T = TypeVar("T")
 
@@ -64,20 +64,20 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
 
-async def persist(attempt: Callable[[], Awaitable[T]], *, patience: float, within: float) -> T:
+async def retry(attempt: Callable[[], Awaitable[T]], *, timeout: float, within: float) -> T:
     """Repeat `attempt` while the store is unavailable, for `within` seconds at most.
 
-    An attempt that hangs for `patience` seconds is given up, and the next gets twice as long.
+    An attempt that hangs for `timeout` seconds is cancelled, and the next gets twice as long.
     """
     now = asyncio.get_running_loop().time
     deadline, cause = now() + within, "it does not answer"
     delay = ExponentialDelay(first=0.02, longest=0.5, jitter=random.random)
     while (left := deadline - now()) > 0:
         try:
-            async with asyncio.timeout(min(patience, left)):
+            async with asyncio.timeout(min(timeout, left)):
                 return await attempt()
         except TimeoutError:
-            patience *= 2
+            timeout *= 2
         except StoreUnavailable as error:
             cause = str(error)
             await asyncio.sleep(delay.next())
@@ -87,10 +87,10 @@ async def persist(attempt: Callable[[], Awaitable[T]], *, patience: float, withi
     )
 
 
-async def settle(
-    store: Store, key: str, value: bytes, version: str | None, *, patience: float, within: float
+async def swap_until_known(
+    store: Store, key: str, value: bytes, version: str | None, *, timeout: float, within: float
 ) -> Applied[str] | Rejected:
-    """A swap whose outcome is known. `value` must be one that no other write has."""
+    """Swap, and read back to resolve an unknown outcome. No other write may have this `value`."""
     in_doubt = False
 
     async def attempt() -> Applied[str] | Rejected:
@@ -112,7 +112,7 @@ async def settle(
             return Applied(found.version)
         return None if (found and found.version) == version else Rejected()
 
-    return await persist(attempt, patience=patience, within=within)
+    return await retry(attempt, timeout=timeout, within=within)
 
 
 async def probe_store(store: Store, *, within: float = 10) -> None:
@@ -121,7 +121,7 @@ async def probe_store(store: Store, *, within: float = 10) -> None:
     Raises `StoreUnavailable` if it cannot be reached, or refuses one of the calls.
     """
     try:
-        # Each step has `within` to name its own cause. A slow store may not add them all up.
+        # Each step has `within` to name its own cause. This bounds their sum.
         async with asyncio.timeout(2 * within):
             await _probe(store, within)
     except TimeoutError:
@@ -136,7 +136,9 @@ async def _probe(store: Store, within: float) -> None:
 
     async def swap(step: str, version: str | None, *, applies: bool) -> str:
         value = f"{key} {step}".encode()
-        outcome = await settle(store, key, value, version, patience=within / 3, within=within)
+        outcome = await swap_until_known(
+            store, key, value, version, timeout=within / 3, within=within
+        )
         if isinstance(outcome, Applied) != applies:
             raise StoreUnsafe(
                 f"the store {'refused' if applies else 'accepted'} {step}, so it could not keep "
@@ -147,7 +149,7 @@ async def _probe(store: Store, within: float) -> None:
 
     async def require_listed() -> None:
         try:
-            listed = await persist(lambda: store.keys(PROBES), patience=within / 3, within=within)
+            listed = await retry(lambda: store.keys(PROBES), timeout=within / 3, within=within)
         except StoreUnavailable as error:
             raise StoreUnavailable(
                 f"the store took a write, but its keys cannot be listed: {error}",
@@ -160,8 +162,8 @@ async def _probe(store: Store, within: float) -> None:
                 hint="Use a store whose listings are strongly consistent, with no cache before it.",
             )
 
-    async def tidy() -> None:
-        await persist(lambda: store.delete([key]), patience=within / 3, within=within)
+    async def clean_up() -> None:
+        await retry(lambda: store.delete([key]), timeout=within / 3, within=within)
 
     first = await swap("the creation of a new key", None, applies=True)
     try:
@@ -170,6 +172,6 @@ async def _probe(store: Store, within: float) -> None:
         await swap("an update from a stale version", first, applies=False)
         await require_listed()
     except StoreUnsafe:
-        await tidy()
+        await clean_up()
         raise
-    await tidy()
+    await clean_up()

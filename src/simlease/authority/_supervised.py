@@ -14,7 +14,7 @@ Fence = Callable[[Exception], object]
 def start_supervised(
     name: str, work: Callable[[], Awaitable[None]], fence: Fence
 ) -> asyncio.Task[None]:
-    """`work` handles the failures that it expects. After any other, the state is not certain."""
+    """`work` handles the failures that it expects. Any other exception calls `fence`."""
 
     async def run() -> None:
         try:

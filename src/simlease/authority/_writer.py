@@ -9,15 +9,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from simlease.system.clocks import elapsed_ms
 from simlease.system.identity import own_identity
 
-from . import _database, _record, _reserve
+from . import _claim_record, _database, _reserve
+from ._claim_record import ClaimRecord
 from ._database import Statement
 from ._errors import ClaimRejected, Superseded
-from ._record import ClaimRecord
 
-_NAMES_US = (
+_IS_OUR_CLAIM = (
     "epoch = ? AND server_id = ? AND token_hash = ? AND pid = ? AND started = ? AND NOT released"
 )
-# A starter soon looks again at who has the lock. For a holder, giving up ends its authority.
+# A starting server can simply try again, but a commit that times out ends the holder's authority.
 _TAKE_BUSY_SECONDS = 1.0
 _COMMIT_BUSY_MS = 10_000
 _COMMITS_PER_RESERVE_CHECK = 16
@@ -42,14 +42,14 @@ class Writer:
     def take(self, migrations: Sequence[str], after_epoch: int | None) -> ClaimRecord | None:
         """Claim and migrate in one transaction. Returns the record that was replaced."""
         path = self.path
-        with _database.explained(path):
+        with _database.as_storage_error(path):
             if not _database.exists(path):
-                _database.create(path, _record.SCHEMA)
+                _database.create(path, _claim_record.SCHEMA)
             connection = _database.connect(path, writable=True, busy_seconds=_TAKE_BUSY_SECONDS)
             self._connection = connection
             self._resources.callback(_reserve.close_keeping_wal, connection, path)
         with self._transaction():
-            previous = _record.select(connection, path)
+            previous = _claim_record.select(connection, path)
             if previous.is_valid() or after_epoch not in (None, previous.epoch):
                 raise ClaimRejected(
                     f"pid {previous.process.pid} took the claim on {path} (epoch {previous.epoch})"
@@ -65,13 +65,13 @@ class Writer:
                 " started = ?, ttl_ms = ?, released = 0",
                 (*self._identity, self.ttl_ms),
             )
-            expires_ms = self._rearm(released=False)
+            expires_ms = self._write_expiry(released=False)
             self._inodes = {file: os.stat(file).st_ino for file in (path, f"{path}-wal")}
             connection.execute(f"PRAGMA busy_timeout = {_COMMIT_BUSY_MS}")
             _reserve.grow_files(path)
-        self._rearmed(expires_ms)
+        self._expiry_committed(expires_ms)
         if _reserve.add_free_pages(connection, path):
-            # That emptied the log. Its loss is noticed only while it holds a renewal.
+            # That emptied the write-ahead log, whose loss is detected only if it has a renewal.
             self.commit((), renew=True, release=False)
         return previous if previous.epoch else None
 
@@ -80,21 +80,21 @@ class Writer:
         if renew or self._commits % _COMMITS_PER_RESERVE_CHECK == 0:
             _reserve.add_free_pages(self._connection, self.path)
         with self._transaction():
-            self.require_named(self._connection)
+            self.require_holder(self._connection)
             execute = self._connection.cursor().execute
             for sql, parameters in statements:
                 execute(sql, parameters)
-            expires_ms = self._rearm(released=release) if renew or release else None
+            expires_ms = self._write_expiry(released=release) if renew or release else None
             if renew:
                 _reserve.grow_files(self.path)
         self._require_in_place()
         if expires_ms is not None:
-            self._rearmed(expires_ms)
+            self._expiry_committed(expires_ms)
 
-    def require_named(self, connection: sqlite3.Connection) -> None:
-        query = f"SELECT 1 FROM authority_claim WHERE {_NAMES_US}"
+    def require_holder(self, connection: sqlite3.Connection) -> None:
+        query = f"SELECT 1 FROM authority_claim WHERE {_IS_OUR_CLAIM}"
         if not connection.execute(query, self._identity).fetchall():
-            record = _record.select(connection, self.path)
+            record = _claim_record.select(connection, self.path)
             raise Superseded(
                 f"the claim on {self.path} no longer names this server (epoch {self.epoch}):"
                 f" it names pid {record.process.pid}, epoch {record.epoch}"
@@ -109,11 +109,11 @@ class Writer:
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
-        with _database.explained(self.path), self._connection:
+        with _database.as_storage_error(self.path), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield
 
-    def _rearm(self, *, released: bool) -> int:
+    def _write_expiry(self, *, released: bool) -> int:
         expires_ms = 0 if released else elapsed_ms() + self.ttl_ms
         self._connection.execute(
             "UPDATE authority_claim SET expires_ms = ?, renewals = ?, released = ?",
@@ -121,7 +121,7 @@ class Writer:
         )
         return expires_ms
 
-    def _rearmed(self, expires_ms: int) -> None:
+    def _expiry_committed(self, expires_ms: int) -> None:
         self.expires_ms = expires_ms
         self._renewals += 1
         _database.write_witness(self.path, self._renewals)
@@ -129,7 +129,7 @@ class Writer:
     def _require_in_place(self) -> None:
         # SQLite goes on committing to files that were deleted, where no successor would look.
         for file, inode in self._inodes.items():
-            with _database.explained(self.path), contextlib.suppress(FileNotFoundError):
+            with _database.as_storage_error(self.path), contextlib.suppress(FileNotFoundError):
                 status = os.stat(file)
                 if status.st_ino == inode and (status.st_size or file != self.path):
                     continue

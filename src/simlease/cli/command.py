@@ -19,7 +19,7 @@ from typing import NoReturn
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock
 from simlease.system.identity import ProcessId, identify, own_identity
-from simlease.system.process_table import RUN_TAGS, scan, stamp, tag_of
+from simlease.system.process_table import RUN_TAGS, scan, set_limit_tag, tag_of
 
 _GRACE_MS = 2_000
 _KILL_MS = 3_000
@@ -147,7 +147,7 @@ def _exec_when_told(
                 signal.signal(signum, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             tag = tag_of(own_identity())
-            stamp(os.getpid(), tag)
+            set_limit_tag(os.getpid(), tag)
             tags = f"{env.get(RUN_TAGS, '')} {tag}".lstrip()
             os.execvpe(argv[0], list(argv), {**env, RUN_TAGS: tags})
     except (OSError, ValueError) as error:

@@ -21,7 +21,7 @@ _LOG_POLL_SECONDS = 0.2
 
 def run(call: Invocation) -> int:
     from simlease.client.daemon_variables import ON_DEMAND
-    from simlease.system.init import fork_if_pid_1
+    from simlease.system.pid1 import fork_if_pid_1
     from simlease.system.process_settings import drop_starters_settings, reset_signals
 
     with _saving_listen_flags(call, offer_json=False):

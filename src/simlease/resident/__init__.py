@@ -34,12 +34,14 @@ if TYPE_CHECKING:
 
     from ._client import Client
     from ._errors import AlreadyRunning, ResidentError, StartFailed, UnusableHome
-    from ._failure import report_failure
     from ._holder import Holder, Stopped, find_holder, stop
     from ._home import Home, socket_path
     from ._server import Server
+    from ._start_file import report_failure
     from ._takeover import Beginning
 else:
+    from simlease._lazy import export_lazily as _export_lazily
+
     _MODULES = {
         "AlreadyRunning": "_errors",
         "Beginning": "_takeover",
@@ -53,19 +55,11 @@ else:
         "StorageError": "_holder",
         "UnusableHome": "_errors",
         "find_holder": "_holder",
-        "report_failure": "_failure",
+        "report_failure": "_start_file",
         "socket_path": "_home",
         "stop": "_holder",
     }
-
-    def __getattr__(name):
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(__import__(f"{__name__}.{_MODULES[name]}", fromlist=[name]), name)
-
-    def __dir__():
-        return __all__
-
+    _export_lazily(globals(), _MODULES)
 
 __all__ = [
     "AlreadyRunning",

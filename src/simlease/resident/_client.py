@@ -8,7 +8,7 @@ import socket
 import sys
 import time
 
-from ._hello import dial, hello
+from ._hello import connect_socket, hello, is_held
 from ._home import Home
 
 TYPE_CHECKING = False
@@ -48,9 +48,9 @@ class Client:
         server. `wait_for_reply` deals with that.
         """
         try:
-            sock = dial(self.home.socket)
+            sock = connect_socket(self.home.socket)
         except OSError:
-            sock = self._start_and_dial()
+            sock = self._start_and_connect()
         sock.settimeout(None)
         return sock
 
@@ -61,7 +61,7 @@ class Client:
         connection stays silent.
         """
         if hello(self.home) != "serving":
-            self._start_and_dial().close()
+            self._start_and_connect().close()
 
     def wait_for_reply(self, sock: socket.socket, timeout: float | None = None) -> None:
         """Return when `sock` has data or was closed; meanwhile, have a frozen server replaced.
@@ -80,22 +80,17 @@ class Client:
             answer = hello(self.home)
             if answer == "stopping" or poller.poll(0):
                 continue
-            if answer == "absent" and self._is_held():
+            if answer == "absent" and is_held(self.home):
                 continue
-            with self.connect() if answer == "serving" else self._start_and_dial() as current:
+            with self.connect() if answer == "serving" else self._start_and_connect() as current:
                 if _peer(current) != _peer(sock) and not poller.poll(0):
                     raise ConnectionResetError("another server took over before this one replied")
 
-    def _is_held(self) -> bool:
-        from ._holder import is_held
-
-        return is_held(self.home)
-
-    def _start_and_dial(self) -> socket.socket:
-        from ._spawn import start_and_dial
+    def _start_and_connect(self) -> socket.socket:
+        from ._spawn import start_and_connect
 
         env = os.environ if self._env is None else self._env
-        return start_and_dial(self.home, self._command, env, self._start_timeout)
+        return start_and_connect(self.home, self._command, env, self._start_timeout)
 
 
 def _peer(sock: socket.socket) -> bytes | None:

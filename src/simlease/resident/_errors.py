@@ -1,4 +1,4 @@
-"""A type per cause."""
+"""The errors of `simlease.resident`, with a type for each cause."""
 
 
 class ResidentError(Exception):

@@ -1,4 +1,4 @@
-"""Asking a socket whether a server is behind it."""
+"""Finding out whether a server is there, from its socket or from its claim."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ HELLO_SECONDS = 0.5
 _STATUS_BYTES = len(b"HTTP/1.1 200")
 
 
-def dial(path: str) -> socket.socket:
+def connect_socket(path: str) -> socket.socket:
     sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
     try:
         # Without a limit this blocks for ever once a frozen server's backlog is full.
@@ -32,7 +32,7 @@ def hello(home: Home) -> Literal["serving", "stopping", "deaf", "absent"]:
     request = f"GET {home.hello} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
     reply = b""
     try:
-        with dial(home.socket) as sock:
+        with connect_socket(home.socket) as sock:
             sock.sendall(request.encode())
             while len(reply) < _STATUS_BYTES:
                 sock.settimeout(max(deadline - time.monotonic(), 0.001))
@@ -47,3 +47,13 @@ def hello(home: Home) -> Literal["serving", "stopping", "deaf", "absent"]:
     if status == b"200":
         return "serving"
     return "stopping" if status == b"503" else "deaf"
+
+
+def is_held(home: Home) -> bool:
+    from simlease.authority import StorageError, read_claim  # Slow to import, and rarely needed.
+
+    try:
+        record = read_claim(home.database)
+    except StorageError:
+        return False  # The server that is spawned next will say what is wrong.
+    return record is not None and record.is_valid()

@@ -5,7 +5,8 @@ import time
 from dataclasses import dataclass
 from typing import Literal
 
-from simlease.authority import StorageError, read_claim
+from simlease.authority import StorageError as StorageError  # The package exports it.
+from simlease.authority import read_claim
 from simlease.system.identity import ProcessId
 
 from ._errors import ResidentError
@@ -50,14 +51,6 @@ def find_holder(home: Home) -> Holder:
     if answer == "absent":
         return Holder("starting" if record.is_valid() else "deaf", pid, epoch)
     return Holder(answer, pid, epoch)
-
-
-def is_held(home: Home) -> bool:
-    try:
-        record = read_claim(home.database)
-    except StorageError:
-        return False  # The server that is spawned next will say what is wrong.
-    return record is not None and record.is_valid()
 
 
 def stop(home: Home, *, grace: float = 10.0) -> Stopped | None:

@@ -26,7 +26,7 @@ class Home:
         database: str = "state.db",
         hello: str = "/healthz",
     ) -> None:
-        if not (hello.startswith("/") and all("!" <= letter <= "~" for letter in hello)):
+        if not (hello.startswith("/") and all("!" <= char <= "~" for char in hello)):
             raise ValueError(f"hello must be a URL path such as /healthz, not {hello!r}")
         self.directory = os.path.abspath(os.path.expanduser(directory))
         self.name = name

@@ -143,11 +143,11 @@ class Server:
             self.claim.gate.fence(error)
 
     async def _bind(self, serve: Callable[[socket.socket], Awaitable[object]]) -> None:
-        # A commit shows that the claim names us, and so that the path is ours to replace.
+        # A successful commit proves that we hold the claim, and so may replace the socket.
         await self.claim.gate.submit(())
         path = self._home.socket
         # Renaming leaves no moment with a socket that refuses or is open to others. It also hides
-        # the path from event loops, which would unlink it on closing, whoever's it is by then.
+        # the path from event loops, which would unlink it on closing even if it is a successor's.
         draft = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}"[:DRAFT_NAME_BYTES])
         sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         with contextlib.ExitStack() as undo:

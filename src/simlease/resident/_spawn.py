@@ -11,7 +11,9 @@ from collections.abc import Mapping, Sequence
 from simlease.system.clocks import ListeningClock
 
 from ._errors import StartFailed, UnusableHome
-from ._failure import (
+from ._hello import connect_socket, hello, is_held
+from ._home import Home
+from ._start_file import (
     ATTEMPT_VARIABLE,
     FILE_BYTES,
     one_line,
@@ -19,25 +21,23 @@ from ._failure import (
     report_failure,
     start_file,
 )
-from ._hello import dial, hello
-from ._home import Home
 
 _ATTEMPTS = 3
 _RESPAWN_WITHIN_MS = 10_000
 _GRACE_MS = 250
-_STALLED_TURN_MS = 3_000
-_POLL_WITH_TURN_SECONDS = 0.005
+_STALLED_LOCK_MS = 3_000
+_POLL_WITH_LOCK_SECONDS = 0.005
 _POLL_SECONDS = 0.025
 _LOG_TAIL_BYTES = 4096
 
 
-def start_and_dial(
+def start_and_connect(
     home: Home, command: Sequence[str], env: Mapping[str, str], timeout: float
 ) -> socket.socket:
     home.prepare()
     try:
         with contextlib.ExitStack() as stack:
-            return _start_and_dial(stack, home, command, env, timeout)
+            return _start_and_connect(stack, home, command, env, timeout)
     except OSError as error:
         raise UnusableHome(
             f"cannot start the server in {home.directory}: {error}",
@@ -45,7 +45,7 @@ def start_and_dial(
         ) from error
 
 
-def _start_and_dial(
+def _start_and_connect(
     stack: contextlib.ExitStack,
     home: Home,
     command: Sequence[str],
@@ -54,26 +54,26 @@ def _start_and_dial(
 ) -> socket.socket:
     # A laptop that sleeps in the middle of a start has not run out of time.
     clock = ListeningClock(max_gap_ms=5_000)
-    turn = stack.enter_context(contextlib.closing(_Turn(home)))
+    lock = stack.enter_context(contextlib.closing(_SpawnLock(home)))
     child: _Child | None = None
     attempts = 0
     cause = None
     spawn_at = 0
     respawn_until = _RESPAWN_WITHIN_MS
     while (now := clock.now()) < timeout * 1000:
-        # The turn before the hello: its last owner lets go only once the server answers.
-        has_turn = turn.take(now)
+        # Lock before the hello, because the last owner unlocks only once the server answers.
+        has_lock = lock.take(now)
         if hello(home) == "serving":
             with contextlib.suppress(OSError):
-                return dial(home.socket)
-        if failure := turn.new_failure():
+                return connect_socket(home.socket)
+        if failure := lock.new_failure():
             raise failure
         if child is not None:
             if cause := child.cause_of_exit():
                 child, spawn_at = None, clock.now() + _GRACE_MS
-        elif has_turn and now >= spawn_at:
-            if attempts and _is_held(home):
-                # Ours lost to a competitor that is still starting, which is no failure.
+        elif has_lock and now >= spawn_at:
+            if attempts and is_held(home):
+                # Our server lost the claim to one that is still starting, so keep waiting.
                 cause, spawn_at = None, now + _GRACE_MS
                 respawn_until = now + _RESPAWN_WITHIN_MS
             elif attempts == _ATTEMPTS or (attempts and now >= respawn_until):
@@ -82,23 +82,17 @@ def _start_and_dial(
                 attempts, cause = attempts + 1, None
                 child = _Child(home, command, {**env, ATTEMPT_VARIABLE: str(attempts)})
                 stack.callback(child.disown)
-        time.sleep(_POLL_WITH_TURN_SECONDS if has_turn else _POLL_SECONDS)
+        time.sleep(_POLL_WITH_LOCK_SECONDS if has_lock else _POLL_SECONDS)
     if cause is None:
         raise StartFailed(f"no server answered within {now / 1000:.0f} s", log=home.log)
     cause = f"the server did not start; attempt {attempts} {cause}"
-    # Or each client that is waiting for its turn would make three attempts of its own.
+    # Otherwise each client that waits for the lock would make three attempts of its own.
     report_failure(home, StartFailed.code, cause)
     raise StartFailed(cause, log=home.log)
 
 
-def _is_held(home: Home) -> bool:
-    from ._holder import is_held  # Slow to import, and most starts never get here.
-
-    return is_held(home)
-
-
-class _Turn:
-    """Lets one client spawn while the rest wait. It saves work and guards nothing.
+class _SpawnLock:
+    """Lets one client spawn while the rest wait. It saves work; safety does not rest on it.
 
     Its owner keeps touching the file, and the others stop waiting for an owner that does not.
     """
@@ -138,7 +132,7 @@ class _Turn:
         modified = os.fstat(self._descriptor).st_mtime_ns
         if modified != self._touched[0]:
             self._touched = (modified, now)
-        return now - self._touched[1] >= _STALLED_TURN_MS
+        return now - self._touched[1] >= _STALLED_LOCK_MS
 
 
 class _Child:

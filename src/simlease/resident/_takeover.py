@@ -1,4 +1,4 @@
-"""How a starter gets the claim, or learns that it should not.
+"""How a starting server gets the claim, or learns that another server has it.
 
 The hello and the watching only decide whether to try. The claim's own transaction decides who
 wins, and it is made conditional on the epoch that was watched.
@@ -14,20 +14,20 @@ from simlease.authority import ClaimRecord, ClaimRejected, DatabaseBusy, LocalCl
 from simlease.system.clocks import ListeningClock
 
 from ._errors import AlreadyRunning
-from ._failure import ATTEMPT_VARIABLE
 from ._hello import hello
 from ._holder import kill
 from ._home import Home
+from ._start_file import ATTEMPT_VARIABLE
 
-# After a wake every claim has expired, so a holder always gets three renewals' time to show life.
+# After the machine sleeps every claim has expired, so always give the holder time for 3 renewals.
 _WATCHED_SHARE_OF_TTL = 0.6
-_PATIENCE_MS = 20_000
+_TIMEOUT_MS = 20_000
 _POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
 class Beginning:
-    """How a server came by its claim.
+    """How a server got its claim.
 
     - `first`: nobody had it before.
     - `released`: the predecessor handed it back.
@@ -51,10 +51,10 @@ async def take_over(
     clock = ListeningClock(max_gap_ms=5_000)
     killed: ClaimRecord | None = None
     while True:
-        record = await _wait_for_vacancy(home, clock)
+        record = await _wait_until_replaceable(home, clock)
         frozen = record if record is not None and record.has_holder() else None
         if frozen and kill_frozen and frozen.process.pid != os.getpid():
-            # Reading with `max_schema` spares a holder that this version could not replace.
+            # `max_schema` raises before we kill a holder whose database is too new for us.
             if await asyncio.to_thread(read_claim, home.database, max_schema=schema) != frozen:
                 continue
             await asyncio.to_thread(kill, frozen.process)
@@ -69,14 +69,14 @@ async def take_over(
                     f"pid {frozen.process.pid} is frozen, and {home.database} is locked",
                     hint=f"Resume or end pid {frozen.process.pid}.",
                 ) from busy
-            if clock.now() >= _PATIENCE_MS:
+            if clock.now() >= _TIMEOUT_MS:
                 raise
             await asyncio.sleep(_POLL_SECONDS)
         else:
             return claim, _beginning(claim.predecessor, killed, attempt)
 
 
-async def _wait_for_vacancy(home: Home, clock: ListeningClock) -> ClaimRecord | None:
+async def _wait_until_replaceable(home: Home, clock: ListeningClock) -> ClaimRecord | None:
     """Return a record that may be replaced, or raise `AlreadyRunning`."""
     watched: ClaimRecord | None = None
     since = began = clock.now()
@@ -89,7 +89,7 @@ async def _wait_for_vacancy(home: Home, clock: ListeningClock) -> ClaimRecord | 
             record = await asyncio.to_thread(read_claim, home.database)
         except DatabaseBusy:
             # A predecessor that is closing the file locks out even readers.
-            if clock.now() - began >= _PATIENCE_MS:
+            if clock.now() - began >= _TIMEOUT_MS:
                 raise
             await asyncio.sleep(_POLL_SECONDS)
             continue
@@ -105,7 +105,7 @@ async def _wait_for_vacancy(home: Home, clock: ListeningClock) -> ClaimRecord | 
         if watched is None or watched.epoch != record.epoch:
             watched, since = record, clock.now()
         elif record.renewals != watched.renewals:
-            if stopping != record.epoch or clock.now() - began >= _PATIENCE_MS:
+            if stopping != record.epoch or clock.now() - began >= _TIMEOUT_MS:
                 raise AlreadyRunning(record.process.pid, record.epoch)
             watched, since = record, clock.now()
         elif asked - since >= record.ttl_ms * _WATCHED_SHARE_OF_TTL and not record.is_valid():

@@ -26,7 +26,7 @@ class ListeningClock:
     Its owner reads it more often than `max_gap_ms`. A longer gap between two readings means
     that the process was asleep or frozen, and is not counted.
 
-    A process can also be too busy to hear anything while it reads the clock all the time. So once
+    A process can also keep reading the clock while it is too busy to take calls. So once
     `mark_responsive` has been called, the clock runs at most `max_stall_ms` past the latest call.
     """
 

@@ -24,7 +24,7 @@ def can_spare(folder: str | os.PathLike[str], size: int = 0) -> bool:
 
 
 def _free_bytes(folder: str | os.PathLike[str]) -> float:
-    """A disk that cannot be asked is not taken to be full."""
+    """Infinite if the disk cannot be queried, so that it does not count as full."""
     try:
         disk = os.statvfs(folder)
     except OSError:

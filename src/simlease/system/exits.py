@@ -1,4 +1,4 @@
-"""Waits that the kernel ends: for a process's exit, and for a file descriptor."""
+"""Waits for a process to exit, or for a file descriptor to be ready."""
 
 import asyncio
 import contextlib

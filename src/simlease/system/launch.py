@@ -8,19 +8,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from simlease.system.entries import Entry, Role
 from simlease.system.identity import identify
-from simlease.system.process_table import new_tag, stamp
+from simlease.system.ledger_entries import Entry, Role
+from simlease.system.process_table import new_tag, set_limit_tag
 
-# If the daemon dies before it sends the line, `read` meets the end of the pipe and fails.
-_GATE = 'read -r _ && exec "$@"'
-_GATE_THEN_FILE = 'read -r _ && exec <"$1" && shift && exec "$@"'
+# The shell waits for a line from the daemon. If the daemon dies first, the program never runs.
+_WAIT_THEN_EXEC = 'read -r _ && exec "$@"'
+_WAIT_THEN_EXEC_WITH_STDIN = 'read -r _ && exec <"$1" && shift && exec "$@"'
 
 
 class Child(NamedTuple):
     entry: Entry
     popen: subprocess.Popen[bytes]
-    """Not the loop's subprocess, which is reaped at once and waits for its pipes to close."""
+    """Not asyncio's subprocess, which is reaped at once and waits for its pipes to close."""
 
 
 def launch(
@@ -38,13 +38,13 @@ def launch(
     """Start `argv` in a session of its own. With no `stdin`, `popen.stdin` is left open."""
     program = _find_program(argv[0], env, cwd)
     if stdin is None:
-        gate = [_GATE, "simlease"]
+        wrapper = [_WAIT_THEN_EXEC, "simlease"]
     else:
         stdin.open("rb").close()
-        gate = [_GATE_THEN_FILE, "simlease", str(stdin.absolute())]
+        wrapper = [_WAIT_THEN_EXEC_WITH_STDIN, "simlease", str(stdin.absolute())]
     tag = new_tag()
     popen = subprocess.Popen(
-        ["/bin/sh", "-c", *gate, program, *argv[1:]],
+        ["/bin/sh", "-c", *wrapper, program, *argv[1:]],
         bufsize=0,
         stdin=subprocess.PIPE,
         stdout=stdout,
@@ -58,7 +58,7 @@ def launch(
         process = identify(popen.pid)
         if process is None:
             raise ProcessLookupError(errno.ESRCH, "Ended before it could start", argv[0])
-        stamp(popen.pid, tag)
+        set_limit_tag(popen.pid, tag)
         entry = Entry(folder, tag, role, process)
         entry.write()
         popen.stdin.write(b"\n")
@@ -71,7 +71,7 @@ def launch(
 
 
 def _find_program(name: str, env: Mapping[str, str], cwd: Path | None) -> str:
-    """Behind the gate, a missing program would be only an exit code."""
+    """Checked first, because the wrapping shell would report it only as an exit code."""
     if "/" in name:
         path = os.path.join(os.path.abspath(cwd or "."), name)
         if os.path.isfile(path) and os.access(path, os.X_OK):

@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from simlease.system.clocks import ListeningClock
-from simlease.system.entries import Entry, Role, folder_name, read_entries, scope_names
 from simlease.system.exits import exited
-from simlease.system.families import Family, end_families, survey
 from simlease.system.identity import ProcessId
 from simlease.system.launch import Child, launch
+from simlease.system.ledger_entries import Entry, Role, folder_name, read_entries, scope_names
 from simlease.system.process_table import tag_of
+from simlease.system.process_trees import ProcessTree, end_trees, refresh_members
 from simlease.system.tasks import Tasks
 from simlease.system.tools import Capture, Completed, Tool, feed
 
@@ -31,21 +31,22 @@ _log = logging.getLogger(__name__)
 _NO_INPUT = Path(os.devnull)
 _TICK_MS = 1_000
 _REAP_POLL_S = 0.02
-_REAP_PATIENCE_MS = 10_000
-# Its stdout is the pipe's read end. It ignores SIGTERM so that it outlasts the writers.
+_REAP_TIMEOUT_MS = 10_000
+# Discards what is written to a pipe, whose read end it is given as its stdout. It ignores SIGTERM
+# so that it outlives the writers.
 _DRAIN = ("/bin/sh", "-c", "trap '' TERM; exec cat <&1 >/dev/null")
 
 
 class _Watched(NamedTuple):
     child: Child
-    settled: asyncio.Task[int]
+    reaped: asyncio.Task[int]
     """Gives the exit code once the child is reaped and what it left is recorded."""
 
 
 class Ledger:
     def __init__(self, directory: Path) -> None:
         self._directory = directory.resolve()
-        # Named after the home, so that a daemon under another home's process keeps both tags.
+        # One variable for each home, so that a process under two daemons carries both tags.
         digest = hashlib.sha256(os.fsencode(self._directory)).hexdigest()
         self._tag_variable = f"_SIMLEASE_TAG_{digest[:12].upper()}"
         self._children: dict[str, _Watched] = {}
@@ -67,7 +68,7 @@ class Ledger:
             for entry in read_entries(self._directory / folder_name(name))
             if entry.role == "tool" and entry.tag not in self._children
         ]
-        await end_families([Family(entry) for entry in entries], self._tag_variable, grace_ms=0)
+        await end_trees([ProcessTree(entry) for entry in entries], self._tag_variable, grace_ms=0)
         for entry in entries:
             entry.remove()
 
@@ -171,10 +172,10 @@ class Scope:
         entries = [e for e in read_entries(self._folder) if e.role in ("device", "left")]
         if any(entry.is_alive() for entry in entries):
             return True
-        families = [Family(entry) for entry in entries]
-        members = await survey(families, self._tag_variable)
-        for family in families:
-            family.remember()
+        trees = [ProcessTree(entry) for entry in entries]
+        members = await refresh_members(trees, self._tag_variable)
+        for tree in trees:
+            tree.store_members()
         return bool(members)
 
     async def end(self, *, grace_ms: int) -> None:
@@ -183,8 +184,8 @@ class Scope:
             await self._end(entries, grace_ms)
 
     async def _end(self, entries: Sequence[Entry], grace_ms: int) -> None:
-        families = [Family(entry, unreaped=self._is_unreaped(entry)) for entry in entries]
-        await end_families(families, self._tag_variable, grace_ms=grace_ms)
+        trees = [ProcessTree(entry, unreaped=self._is_unreaped(entry)) for entry in entries]
+        await end_trees(trees, self._tag_variable, grace_ms=grace_ms)
         for entry in entries:
             entry.remove()
         for entry in entries:
@@ -216,18 +217,18 @@ class Scope:
             stdout=stdout,
             stderr=stderr,
         )
-        watched = _Watched(child, self._tasks.start(self._settle(child)))
+        watched = _Watched(child, self._tasks.start(self._reap(child)))
         self._children[child.entry.tag] = watched
         return watched
 
-    async def _settle(self, child: Child) -> int:
+    async def _reap(self, child: Child) -> int:
         await exited(child.entry.process)
         try:
             await self._record_survivors(child.entry)
         except OSError as error:
             # The entry stays, so the scope's end still finds them by their tag.
             _log.warning("cannot record what process %d left: %s", child.popen.pid, error)
-        # Never a blocking wait: a child that changed its user can be out of sight yet alive.
+        # Poll, because a child that changed its user can be hidden from us while it still runs.
         while (code := child.popen.poll()) is None:  # noqa: ASYNC110
             await asyncio.sleep(_REAP_POLL_S)
         del self._children[child.entry.tag]
@@ -235,17 +236,17 @@ class Scope:
 
     async def _record_survivors(self, gone: Entry) -> None:
         """Also drops older entries whose processes have all gone, so that they do not pile up."""
-        families = [
-            Family(entry, unreaped=self._is_unreaped(entry))
+        trees = [
+            ProcessTree(entry, unreaped=self._is_unreaped(entry))
             for entry in read_entries(self._folder)
             if entry.tag == gone.tag or not (entry.tag in self._children or entry.is_alive())
         ]
-        await survey(families, self._tag_variable)
-        for family in families:
-            if family.members:
-                family.remember()
+        await refresh_members(trees, self._tag_variable)
+        for tree in trees:
+            if tree.members:
+                tree.store_members()
             else:
-                family.entry.remove()
+                tree.entry.remove()
 
     async def _finish(
         self, watched: _Watched, tool: Tool, tasks: Sequence[asyncio.Task[None]], *, keep: bool
@@ -258,11 +259,11 @@ class Scope:
                 watched.child.popen.stdin.close()
             try:
                 if not keep:
-                    # With its file gone, an entry that was never settled still names the tool.
-                    unsettled = [] if watched.settled.done() else [watched.child.entry]
-                    await self._end(self._stored(watched.child) or unsettled, 0)
+                    # If the entry's file is gone, use the copy in memory to end the tool.
+                    unreaped = [] if watched.reaped.done() else [watched.child.entry]
+                    await self._end(self._stored(watched.child) or unreaped, 0)
                 # Not `tool.wait`: a loop that is shutting down has cancelled that task.
-                if not await _finishes(watched.settled, _REAP_PATIENCE_MS):
+                if not await _finishes(watched.reaped, _REAP_TIMEOUT_MS):
                     raise TimeoutError(f"process {tool.process.pid} cannot be killed")
             finally:
                 held = [pipes.enter_context(pipe) for pipe in tool.take_open_pipes()]
@@ -282,7 +283,7 @@ class Scope:
 
 
 async def _finishes(task: asyncio.Task[Any], timeout_ms: int) -> bool:
-    """Time asleep or frozen is not held against a tool."""
+    """Time in which this process is asleep or frozen does not count towards the timeout."""
     clock = ListeningClock(max_gap_ms=5 * _TICK_MS)
     while not task.done() and (left_ms := timeout_ms - clock.now()) > 0:
         await asyncio.wait([task], timeout=min(left_ms, _TICK_MS) / 1000)

@@ -1,8 +1,8 @@
-"""Writes small files and makes folders on a full disk, from spare ones that were made earlier.
+"""Writes small files and makes folders on a full disk, from a reserve that was made earlier.
 
-Deleting a large file to make room would not do, because the process that filled the disk takes
-each freed block at once. A spare keeps its block: it is renamed into place and overwritten, and
-while the disk is short of room it is renamed back instead of being deleted.
+Deleting a large file to make room would not work, because the process that filled the disk takes
+each freed block at once. A reserved file keeps its block: it is renamed into place and overwritten,
+and while the disk is short of room it is renamed back instead of being deleted.
 """
 
 import contextlib
@@ -19,17 +19,17 @@ _LEVELS_BELOW_HOME = 4
 
 
 def refill(home: Path) -> None:
-    """Make the spares that are missing, if the disk has room. Blocks."""
-    spares = home / FOLDER
+    """Top up the reserve, if the disk has room. Blocks."""
+    reserve = home / FOLDER
     if not can_spare(home):
         return
     with contextlib.suppress(OSError):
-        spares.mkdir(mode=0o700, exist_ok=True)
-        for _ in range(_WANTED["file"] - len(_listing(spares, "file"))):
-            (spares / "draft").write_bytes(b" ")
-            (spares / "draft").rename(_new_name(spares, "file"))
-        for _ in range(_WANTED["folder"] - len(_listing(spares, "folder"))):
-            _new_name(spares, "folder").mkdir(mode=0o700)
+        reserve.mkdir(mode=0o700, exist_ok=True)
+        for _ in range(_WANTED["file"] - len(_listing(reserve, "file"))):
+            (reserve / "draft").write_bytes(b" ")
+            (reserve / "draft").rename(_new_name(reserve, "file"))
+        for _ in range(_WANTED["folder"] - len(_listing(reserve, "folder"))):
+            _new_name(reserve, "folder").mkdir(mode=0o700)
 
 
 def make_folder(path: Path) -> None:
@@ -40,7 +40,7 @@ def make_folder(path: Path) -> None:
         if error.errno not in NO_SPACE:
             raise
         make_folder(path.parent)
-        if not _take("folder", path):
+        if not _take_from_reserve("folder", path):
             raise
 
 
@@ -52,12 +52,12 @@ def replace_file(path: Path, data: bytes) -> None:
         try:
             draft.write_bytes(data)
         except OSError as error:
-            if error.errno not in NO_SPACE or not _take("file", draft):
+            if error.errno not in NO_SPACE or not _take_from_reserve("file", draft):
                 raise
             with draft.open("r+b") as file:
                 file.write(data)
                 file.truncate()
-        # A second name keeps the block of the file that is about to be replaced.
+        # A hard link keeps the block of the file that is about to be replaced.
         old, keeps_old = path.with_suffix(".old"), False
         if not can_spare(path.parent):
             with contextlib.suppress(OSError):
@@ -75,35 +75,35 @@ def replace_file(path: Path, data: bytes) -> None:
 def remove_file(path: Path) -> None:
     """Remove a file that `replace_file` wrote, if it is there."""
     with contextlib.suppress(FileNotFoundError):
-        if not (path.lstat().st_size and _give_back("file", path)):
+        if not (path.lstat().st_size and _return_to_reserve("file", path)):
             path.unlink()
 
 
 def remove_folder_if_empty(path: Path) -> None:
     with contextlib.suppress(OSError):
-        if not os.listdir(path) and not _give_back("folder", path):
+        if not os.listdir(path) and not _return_to_reserve("folder", path):
             path.rmdir()
 
 
-def _take(kind: str, path: Path) -> bool:
-    if spares := _spares_above(path):
-        for name in _listing(spares, kind):
+def _take_from_reserve(kind: str, path: Path) -> bool:
+    if reserve := _find_reserve(path):
+        for name in _listing(reserve, kind):
             with contextlib.suppress(OSError):
-                (spares / name).rename(path)
+                (reserve / name).rename(path)
                 return True
     return False
 
 
-def _give_back(kind: str, path: Path) -> bool:
-    spares = None if can_spare(path.parent) else _spares_above(path)
-    if spares and len(_listing(spares, kind)) < _WANTED[kind]:
+def _return_to_reserve(kind: str, path: Path) -> bool:
+    reserve = None if can_spare(path.parent) else _find_reserve(path)
+    if reserve and len(_listing(reserve, kind)) < _WANTED[kind]:
         with contextlib.suppress(OSError):
-            path.rename(_new_name(spares, kind))
+            path.rename(_new_name(reserve, kind))
             return True
     return False
 
 
-def _spares_above(path: Path) -> Path | None:
+def _find_reserve(path: Path) -> Path | None:
     for parent in path.parents[:_LEVELS_BELOW_HOME]:
         with contextlib.suppress(OSError):
             if (parent / FOLDER).lstat().st_uid == os.geteuid():
@@ -111,9 +111,9 @@ def _spares_above(path: Path) -> Path | None:
     return None
 
 
-def _listing(spares: Path, kind: str) -> list[str]:
-    return [name for name in os.listdir(spares) if name.startswith(kind)]
+def _listing(reserve: Path, kind: str) -> list[str]:
+    return [name for name in os.listdir(reserve) if name.startswith(kind)]
 
 
-def _new_name(spares: Path, kind: str) -> Path:
-    return spares / f"{kind}-{os.urandom(6).hex()}"
+def _new_name(reserve: Path, kind: str) -> Path:
+    return reserve / f"{kind}-{os.urandom(6).hex()}"

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from simlease.system.process_table import remove_stamp
+from simlease.system.process_table import clear_limit_tag
 
 _UMASK = 0o022
 _OOM_SCORE = Path("/proc/self/oom_score_adj")
@@ -21,7 +21,7 @@ _LIMITS = {
 
 
 def reset_signals() -> None:
-    """Any daemon needs this, whoever started it."""
+    """Undo inherited signal settings that would break any daemon."""
     # The holder that respawns a daemon may have SIGTERM blocked.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     # While SIGCHLD is ignored the kernel discards exit codes, and a failed hook reads as exit 0.
@@ -29,13 +29,13 @@ def reset_signals() -> None:
 
 
 def drop_starters_settings() -> None:
-    """Undo what one job set for itself, as far as the kernel lets this user."""
+    """Undo the settings of the job that started this daemon, as far as the kernel allows."""
     # Python ignores two signals for itself, and restores them for its children.
     for signum in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(signum) == signal.SIG_IGN:
             signal.signal(signum, signal.SIG_DFL)
     os.umask(_UMASK)
-    remove_stamp()
+    clear_limit_tag()
     for limit in _LIMITS.values():
         with suppress(OSError, ValueError):
             _, hard = resource.getrlimit(limit)
@@ -49,7 +49,7 @@ def drop_starters_settings() -> None:
 
 
 def describe_process() -> dict[str, str]:
-    """The settings that this process passes on to its devices, less those that restrict nothing."""
+    """The settings that devices inherit from this process, without those that limit nothing."""
     os.umask(umask := os.umask(0o077))
     facts = {"python": sys.executable, "umask": f"{umask:03o}"}
     if niceness := os.getpriority(os.PRIO_PROCESS, 0):

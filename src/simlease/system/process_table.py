@@ -47,7 +47,7 @@ def scan(tag_variable: str, launched: Collection[ProcessId]) -> list[Row]:
     seen: set[int] = set()
     rows: list[Row] = []
     for _ in range(_MAX_PASSES):
-        # A process may fork and exit between the listing and its turn, so list again.
+        # A process may fork and exit after it is listed and before it is read, so list again.
         fresh = _pids() - seen
         if not fresh:
             break
@@ -64,14 +64,14 @@ if sys.platform == "linux":
     _RLIMIT_LOCKS = 10
     _ENVIRON_BYTES = 2 << 20
 
-    def stamp(pid: int, tag: str) -> None:
-        """Give a process that has not started its program the tag's second form."""
+    def set_limit_tag(pid: int, tag: str) -> None:
+        """Store the tag in the RLIMIT_LOCKS of a process that has not started its program yet."""
         with contextlib.suppress(OSError, ValueError):
             _, hard = resource.prlimit(pid, _RLIMIT_LOCKS)
             resource.prlimit(pid, _RLIMIT_LOCKS, (int(tag), hard))
 
-    def remove_stamp() -> None:
-        """Take the tag's second form off this process."""
+    def clear_limit_tag() -> None:
+        """Remove the tag from this process's RLIMIT_LOCKS."""
         with contextlib.suppress(OSError, ValueError):
             _, hard = resource.getrlimit(_RLIMIT_LOCKS)
             resource.setrlimit(_RLIMIT_LOCKS, (hard, hard))
@@ -103,10 +103,10 @@ if sys.platform == "linux":
 else:
     import psutil
 
-    def stamp(pid: int, tag: str) -> None:
-        """Only Linux has a limit to spare."""
+    def set_limit_tag(pid: int, tag: str) -> None:
+        """Only Linux has an unused limit that can hold a tag."""
 
-    def remove_stamp() -> None:
+    def clear_limit_tag() -> None:
         """There is none to remove."""
 
     def _start_order(process: ProcessId) -> int:

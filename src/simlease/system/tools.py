@@ -42,11 +42,11 @@ class Completed(NamedTuple):
 class Tool:
     """What `Scope.stream` yields."""
 
-    def __init__(self, child: Child, settled: asyncio.Task[int]) -> None:
+    def __init__(self, child: Child, reaped: asyncio.Task[int]) -> None:
         assert child.popen.stdout is not None
         assert child.popen.stderr is not None
         self.process = child.entry.process
-        self._settled = settled
+        self._reaped = reaped
         self._pipes: dict[Channel, IO[bytes]] = {
             "stdout": child.popen.stdout,
             "stderr": child.popen.stderr,
@@ -56,11 +56,11 @@ class Tool:
 
     async def output(self) -> AsyncIterator[tuple[Channel, bytes]]:
         """Reads only when asked, so a slow reader slows the tool."""
-        while not self._settled.done():
+        while not self._reaped.done():
             for channel in list(self._pipes):
                 if chunk := self._read(channel, _CHUNK_BYTES):
                     yield channel, chunk
-            await readable(*(pipe.fileno() for pipe in self._pipes.values()), or_done=self._settled)
+            await readable(*(pipe.fileno() for pipe in self._pipes.values()), or_done=self._reaped)
         # All that the tool wrote is in the pipes by now. Anything later is a background child's.
         for channel, size in [(name, _buffered(pipe)) for name, pipe in self._pipes.items()]:
             if size and (chunk := self._read(channel, size)):
@@ -68,10 +68,10 @@ class Tool:
 
     async def wait(self) -> int:
         """The exit code, or 128+n if signal n ended it."""
-        return await asyncio.shield(self._settled)
+        return await asyncio.shield(self._reaped)
 
     def take_open_pipes(self) -> list[IO[bytes]]:
-        """Close the pipes that nobody writes to any more, and give up the others."""
+        """Close the pipes that nobody writes to any more, and hand the others to the caller."""
         for channel in list(self._pipes):
             if size := _buffered(self._pipes[channel]):
                 self._read(channel, size)

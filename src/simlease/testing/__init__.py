@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from simlease.testing._report import Report, Result
     from simlease.testing._suite import check_driver, check_platform
 else:
+    from simlease._lazy import export_lazily as _export_lazily
+
     _MODULES = {
         "HeldDevice": "_probes",
         "Probe": "_probes",
@@ -15,11 +17,6 @@ else:
         "check_driver": "_suite",
         "check_platform": "_suite",
     }
-
-    def __getattr__(name):
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(__import__(f"{__name__}.{_MODULES[name]}", fromlist=[name]), name)
-
+    _export_lazily(globals(), _MODULES)
 
 __all__ = ["HeldDevice", "Probe", "Report", "Result", "check_driver", "check_platform"]

@@ -34,7 +34,7 @@ async def test_the_server_is_adopted_replaced_on_its_port_and_ended(host, adb):
     port = await server(host).ensure(adb)
     [first] = scope.spawned()
     client = Adb(adb, port, host.ledger.scope("tools"), 30_000, "nothing")
-    await client.hang_up()
+    await client.drop_connections()
     assert await server(host).ensure(adb) == port
     assert scope.spawned() == [first]
 
@@ -59,11 +59,11 @@ async def test_an_announced_emulator_is_dialled_and_listed_until_it_is_hung_up_o
         await announce(port, console)
         listing = await eventually(client.devices)
         assert [(d.serial, d.state) for d in listing.values()] == [(client.serial, "offline")]
-        assert "offline" in await client.unreadiness()
+        assert "offline" in await client.why_not_ready()
         emulator.settimeout(30)
         with emulator.accept()[0] as link:
             link.settimeout(30)
-            await client.hang_up()
+            await client.drop_connections()
             assert link.makefile("rb").read().startswith(b"CNXN")  # Read to its end.
 
         async def dialled_again():

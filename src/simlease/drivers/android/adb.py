@@ -47,14 +47,14 @@ class Adb:
     ) -> Completed:
         done = await run_tool(
             self.scope,
-            self._naming(*args),
+            self._title(*args),
             [*self.argv, *args],
             timeout_ms=timeout_ms or self.timeout_ms,
             env=tool_environment(),
             keep_last=keep_last,
         )
         if done.truncated:  # Part of a list must not be taken for the whole.
-            message = f"{self._naming(*args)} printed more than {len(done.stdout) >> 20} MiB."
+            message = f"{self._title(*args)} printed more than {len(done.stdout) >> 20} MiB."
             raise SimleaseError("TOOL_FAILED", message)
         return done
 
@@ -74,7 +74,7 @@ class Adb:
             raise self.unexpected(done, "devices", "-l")
         return found
 
-    async def unreadiness(self) -> str | None:
+    async def why_not_ready(self) -> str | None:
         """Why the device cannot be used yet, if it cannot."""
         timeout_ms = min(self.timeout_ms, PROBE_TIMEOUT_MS)
         with failing_as("adb"):
@@ -86,14 +86,14 @@ class Adb:
             )
         said = [line for line in output.lines(done.stdout) if not line.startswith("WARNING")]
         if not said and not done.ok:
-            return describe_failure(self._naming("shell"), done, timeout_ms).rstrip(".")
+            return describe_failure(self._title("shell"), done, timeout_ms).rstrip(".")
         if said[:1] != ["1"]:
             return "Android has not finished booting"
         if "running" in said or "restarting" in said:
             return "the boot animation is running"
         return None if said[-1].startswith("package:") else "the package manager does not answer"
 
-    async def hang_up(self) -> None:
+    async def drop_connections(self) -> None:
         """End every stream, forward and reverse forward of the device, which then reconnects."""
         for local in output.forwards((await self.run("forward", "--list")).stdout, self.serial):
             await self.run("forward", "--remove", local)
@@ -112,9 +112,9 @@ class Adb:
 
     def unexpected(self, done: Completed, *args: str) -> SimleaseError:
         said = tail(done.stdout + done.stderr) or "nothing"
-        return SimleaseError("TOOL_FAILED", f"{self._naming(*args)} exited 0 but said: {said}")
+        return SimleaseError("TOOL_FAILED", f"{self._title(*args)} exited 0 but said: {said}")
 
-    def _naming(self, *args: str) -> str:
+    def _title(self, *args: str) -> str:
         return f"`{' '.join(['adb', *(['-s', self.serial] if self.serial else []), *args])}`"
 
 

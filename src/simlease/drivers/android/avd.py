@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from simlease.config.settings import Android
 from simlease.contract.errors import SimleaseError
 from simlease.drivers.android.catalog import Pair
+from simlease.drivers.android.json_files import JsonFile, load, store
 from simlease.drivers.android.sdk import Sdk, read_properties
-from simlease.drivers.android.stored import Stored, load, store
 from simlease.drivers.files import remove_tree
 from simlease.drivers.running import describe_failure, tail
 from simlease.system.ledger import Scope
@@ -19,19 +19,19 @@ from simlease.system.tools import MESSAGE_BYTES
 _LOG_TAIL_BYTES = 64 << 10
 
 
-class Baseline(Stored, frozen=True):
+class Baseline(JsonFile, frozen=True):
     mark: str
     """The value of a property that exists only in the snapshot's memory."""
     inputs: str
     """A digest of all that the snapshot depends on."""
 
 
-class State(Stored, frozen=True):
+class State(JsonFile, frozen=True):
     package: str
     port: int | None = None
-    """Stored before a launch."""
+    """JsonFile before a launch."""
     blank: bool = True
-    """Nobody holds it and its disk is worth nothing: the next boot wipes it."""
+    """No holder has data on it, so the next boot wipes it."""
     baseline: Baseline | None = None
 
 
@@ -42,7 +42,7 @@ class Avd:
         self.content = folder / f"{self.name}.avd"
         self.runtime = folder / "run"
         self.log = folder / "emulator.log"
-        self._pointer = folder / f"{self.name}.ini"
+        self._ini = folder / f"{self.name}.ini"
         self._config = self.content / "config.ini"
         self._file = folder / "state.json"
 
@@ -60,7 +60,7 @@ class Avd:
         store(self._file, replace(self.state, **changes))
 
     async def create(self, sdk: Sdk, pair: Pair, scope: Scope, timeout_ms: int) -> None:
-        # Were it absent, avdmanager would fall back on the user's own AVD home.
+        # Without this folder, avdmanager would fall back on the user's own AVD home.
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         names = ["-n", self.name, "-k", pair.image.package, "-d", pair.profile.id]
         done = await scope.run(
@@ -76,13 +76,13 @@ class Avd:
             if b"Package path is not valid" in done.stderr + done.stdout:
                 hint = f'Run `{sdk.sdkmanager} --install "cmdline-tools;latest" "{names[3]}"`.'
             raise SimleaseError("TOOL_FAILED", describe_failure(what, done, timeout_ms), hint=hint)
-        if not (self._pointer.is_file() and self._config.is_file()):
+        if not (self._ini.is_file() and self._config.is_file()):
             said = tail(done.stderr + done.stdout) or "nothing"
             message = f"{what} exited 0 but made no AVD in {self.home}. It said: {said}"
             raise SimleaseError("TOOL_FAILED", message)
         # Older cmdline-tools write this for an API level with a minor part, and it does not boot.
-        pointer, target = self._pointer.read_bytes(), f"target={pair.image.platform}".encode()
-        self._pointer.write_bytes(re.sub(rb"(?m)^target=android-0\b", target, pointer))
+        ini, target = self._ini.read_bytes(), f"target={pair.image.platform}".encode()
+        self._ini.write_bytes(re.sub(rb"(?m)^target=android-0\b", target, ini))
         store(self._file, State(pair.image.package))
 
     def inputs(self, sdk: Sdk, settings: Android) -> str:
@@ -93,7 +93,7 @@ class Avd:
         return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
     def prepare_launch(self, *, wipe: bool) -> None:
-        """Only while no emulator has the AVD. Blocks."""
+        """Call it only while no emulator runs this AVD. Blocks."""
         self.log.unlink(missing_ok=True)
         remove_tree(self.runtime)
         self.runtime.mkdir(mode=0o700)
@@ -106,7 +106,7 @@ class Avd:
         if wipe:
             remove_tree(self.content / "snapshots")
 
-    def last_words(self) -> str:
+    def log_errors(self) -> str:
         """The emulator's errors, or else the end of its log."""
         try:
             with self.log.open("rb") as file:

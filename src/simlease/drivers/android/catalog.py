@@ -10,7 +10,7 @@ from simlease.contract.versions import version_key
 from simlease.drivers.android.output import Profile
 from simlease.drivers.android.sdk import Image
 
-_FAMILIES: Mapping[str, DeviceClass] = {
+_CLASS_BY_TAG: Mapping[str, DeviceClass] = {
     "android-tv": "tv",
     "google-tv": "tv",
     "android-wear": "watch",
@@ -23,7 +23,7 @@ _HANDHELD_TAGS = ("default", "google_", "aosp_")
 # Images without the Play Store come first, because they allow `adb root`.
 _BEST_TAGS = ("google_apis", "google_apis_playstore", "default")
 _TABLET = re.compile(r"tablet|nexus (7|9|10)\b|pixel c\b", re.IGNORECASE)
-_ODD = re.compile(r"fold|rollable|resizable|freeform", re.IGNORECASE)
+_UNUSUAL_SHAPE = re.compile(r"fold|rollable|resizable|freeform", re.IGNORECASE)
 
 
 class Pair(NamedTuple):
@@ -47,7 +47,7 @@ def pairs(
 
 def class_of(profile: Profile) -> DeviceClass | None:
     if profile.tag and not profile.tag.startswith(_HANDHELD_TAGS):
-        return _family([profile.tag])
+        return _class_of_tags([profile.tag])
     return "tablet" if _TABLET.search(profile.name) else "phone"
 
 
@@ -55,8 +55,10 @@ def is_named(profile: Profile, name: str) -> bool:
     return name.casefold() in (profile.name.casefold(), profile.id.casefold())
 
 
-def _family(tags: Iterable[str]) -> DeviceClass | None:
-    return next((c for tag in tags for name, c in _FAMILIES.items() if tag.startswith(name)), None)
+def _class_of_tags(tags: Iterable[str]) -> DeviceClass | None:
+    return next(
+        (c for tag in tags for name, c in _CLASS_BY_TAG.items() if tag.startswith(name)), None
+    )
 
 
 def _suits(profile: Profile, image: Image) -> bool:
@@ -64,9 +66,9 @@ def _suits(profile: Profile, image: Image) -> bool:
     if wanted is None:
         return profile.tag in image.tags
     if wanted not in ("phone", "tablet"):
-        return wanted == _family(image.tags)
+        return wanted == _class_of_tags(image.tags)
     for_tablets = any("tablet" in tag for tag in image.tags)
-    handheld = image.tag.startswith(_HANDHELD_TAGS) and _family(image.tags) is None
+    handheld = image.tag.startswith(_HANDHELD_TAGS) and _class_of_tags(image.tags) is None
     return handheld and (wanted == "tablet" or not for_tablets)
 
 
@@ -77,7 +79,7 @@ def _rank(profile: Profile, image: Image, defaults: Mapping[str, str]) -> tuple[
         not pixel,
         -int(pixel[1]) if pixel and pixel[1].isdigit() else 0,
         not profile.id.startswith("medium_"),
-        bool(_ODD.search(profile.name)),
+        bool(_UNUSUAL_SHAPE.search(profile.name)),
         profile.name,
         [-part for part in (*version_key(image.api), 0, 0)[:2]],
         _BEST_TAGS.index(image.tag) if image.tag in _BEST_TAGS else len(_BEST_TAGS),

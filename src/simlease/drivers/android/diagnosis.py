@@ -8,7 +8,7 @@ from simlease.contract.records import Finding
 from simlease.drivers.android import catalog, output
 from simlease.drivers.android.avd import Avd
 from simlease.drivers.android.sdk import Sdk, host_abis
-from simlease.drivers.android.toolbox import Toolbox
+from simlease.drivers.android.sdk_tools import SdkTools
 from simlease.drivers.findings import finding
 from simlease.drivers.running import tail
 
@@ -17,18 +17,18 @@ _finding = functools.partial(finding, "android")
 
 
 async def examine(
-    sdk: Sdk, toolbox: Toolbox, settings: Android, avds: Sequence[Avd]
+    sdk: Sdk, tools: SdkTools, settings: Android, avds: Sequence[Avd]
 ) -> list[Finding]:
     images = sdk.images()
     if not images:
         message = f"The Android SDK at {sdk.root} has no {host_abis()[0]} system image."
         hint = f"Run `{sdk.install_command(_SUGGESTED_API, 'google_apis')}`."
         return [_finding("warning", message, hint)]
-    pairs = (await toolbox.pairs(sdk)).values()
+    pairs = (await tools.pairs(sdk)).values()
     names = ", ".join(f"{image.api} {image.tag}" for image in images)
     found = [_finding("info", f"Emulator {sdk.emulator_version()} in {sdk.root} runs {names}.")]
 
-    acceleration = await toolbox.run(sdk, [sdk.emulator, "-accel-check"])
+    acceleration = await tools.run(sdk, [sdk.emulator, "-accel-check"])
     if not acceleration.ok:
         said = tail(acceleration.stdout + acceleration.stderr)
         hint = "On Linux, switch KVM on and give this user access to /dev/kvm."
@@ -41,7 +41,7 @@ async def examine(
             message = f"android.defaultModels.{name} is {model!r}, which is no {name} here."
             found.append(_finding("warning", message, "`simlease catalog` lists the models."))
 
-    listing = await toolbox.run(sdk, [sdk.sdkmanager, "--list_installed"])
+    listing = await tools.run(sdk, [sdk.sdkmanager, "--list_installed"])
     registered = output.installed_images(listing.stdout)
     for image in images:
         if listing.ok and image.package not in registered:
@@ -50,15 +50,15 @@ async def examine(
             found.append(_finding("warning", message, hint))
 
     for avd in avds:
-        found += await _examine_avd(sdk, toolbox, avd)
+        found += await _examine_avd(sdk, tools, avd)
     return found
 
 
-async def _examine_avd(sdk: Sdk, toolbox: Toolbox, avd: Avd) -> list[Finding]:
+async def _examine_avd(sdk: Sdk, tools: SdkTools, avd: Avd) -> list[Finding]:
     state = avd.find_state()
     if state is None or state.blank:
         return []
-    listing = await toolbox.run(sdk, [sdk.avdmanager, "list", "avd"], avd.home)
+    listing = await tools.run(sdk, [sdk.avdmanager, "list", "avd"], avd.home)
     if avd.name in output.avds(listing.stdout).broken:
         hint = f"Reinstall {state.package}, or let `simlease cleanup` remove the device."
         return [_finding("warning", f"avdmanager cannot load {avd.name}.", hint)]

@@ -19,7 +19,7 @@ from simlease.drivers.android.emulator import Emulator, serial_of
 from simlease.drivers.android.ports import EMULATOR_PORTS, LOOPBACK
 from simlease.drivers.android.private_server import PrivateServer
 from simlease.drivers.android.sdk import Sdk, find_sdk
-from simlease.drivers.android.toolbox import Toolbox
+from simlease.drivers.android.sdk_tools import SdkTools
 from simlease.drivers.exit_watchers import ExitWatchers
 from simlease.drivers.files import remove_tree
 from simlease.drivers.findings import unavailable
@@ -41,13 +41,13 @@ class EmulatorDriver:
         self._settings = settings
         self._host = host
         self._folder = host.folder(self.platform)
-        self._toolbox = Toolbox(self._folder, host.ledger.scope(self.platform), settings)
+        self._tools = SdkTools(self._folder, host.ledger.scope(self.platform), settings)
         self._server = PrivateServer(
             self._folder, host.ledger.scope("android-adb"), settings.adb_server_port
         )
         self._busy: Counter[str] = Counter()
         self._watchers = ExitWatchers(host.alert)
-        self._silences: dict[str, ListeningClock] = {}
+        self._unready_since: dict[str, ListeningClock] = {}
         self._adopted = False
 
     async def offer(self) -> Offer:
@@ -62,7 +62,7 @@ class EmulatorDriver:
         running = min(self._settings.max_running or derived, len(EMULATOR_PORTS))
         devices = self._settings.max_devices or running
         return Offer(
-            kinds=tuple(pair.kind for pair in (await self._toolbox.pairs(sdk)).values()),
+            kinds=tuple(pair.kind for pair in (await self._tools.pairs(sdk)).values()),
             default_class="phone",
             max_running=min(running, devices),
             max_devices=devices,
@@ -77,7 +77,7 @@ class EmulatorDriver:
     async def create(self, device: Handle) -> Handle:
         sdk, avd, spec = self._sdk(), self._avd(device.id), device.spec
         if avd.find_state() is None:
-            if (pair := (await self._toolbox.pairs(sdk)).get(spec)) is None:
+            if (pair := (await self._tools.pairs(sdk)).get(spec)) is None:
                 raise SimleaseError(
                     "RUNTIME_MISSING",
                     f"{spec.model} with API {spec.os_version} {spec.image_tag} is not installed.",
@@ -92,13 +92,13 @@ class EmulatorDriver:
     async def start(self, device: Handle) -> Handle:
         async with self._step(device, "Starting"):
             emulator = self._emulator(device.id)
-            await emulator.start(await self._toolbox.flags(emulator.sdk), self._ports_in_use())
+            await emulator.start(await self._tools.flags(emulator.sdk), self._ports_in_use())
             return await self._running(device, emulator)
 
     async def reset(self, device: Handle) -> Handle:
         async with self._step(device, "Resetting"):
             emulator = self._emulator(device.id)
-            await emulator.reset(await self._toolbox.flags(emulator.sdk), self._ports_in_use())
+            await emulator.reset(await self._tools.flags(emulator.sdk), self._ports_in_use())
             return await self._running(device, emulator)
 
     async def check(self, device: Handle) -> Health:
@@ -109,7 +109,7 @@ class EmulatorDriver:
                 return Health("stopped", "the emulator exited")
             return await self._probe(device)
         except (SimleaseError, OSError) as error:
-            self._silences.pop(device.id, None)
+            self._unready_since.pop(device.id, None)
             return Health("unknown", str(error))
 
     async def stop(self, device: Handle) -> Handle:
@@ -149,7 +149,7 @@ class EmulatorDriver:
 
     async def diagnose(self) -> list[Finding]:
         try:
-            return await diagnosis.examine(self._sdk(), self._toolbox, self._settings, self._avds())
+            return await diagnosis.examine(self._sdk(), self._tools, self._settings, self._avds())
         except SimleaseError as error:
             return [unavailable(self.platform, error, configured=self._settings.sdk is not None)]
 
@@ -163,9 +163,9 @@ class EmulatorDriver:
 
     @contextlib.asynccontextmanager
     async def _step(self, device: Handle, doing: str) -> AsyncIterator[None]:
-        """An exit during a step is no crash, and the server outlasts the step only if needed."""
+        """Stops watching for a crash during a step, and afterwards ends an unused adb server."""
         self._watchers.cancel(device.id)
-        self._silences.pop(device.id, None)
+        self._unready_since.pop(device.id, None)
         self._busy[device.id] += 1
         with failing_as(f"{doing} emulator {device.id}"):
             try:
@@ -191,17 +191,19 @@ class EmulatorDriver:
         if device.environment and device.environment != adb.variables:
             # Only a restart gives the holder the new variables.
             return Health("stopped", "another program took its adb server's port")
-        if not (reason := await adb.unreadiness()):
-            self._silences.pop(device.id, None)
+        if not (reason := await adb.why_not_ready()):
+            self._unready_since.pop(device.id, None)
             return Health("running")
         if emulator.process is None:
             return Health("stopped", "the emulator exited")
-        await self._server.end_if_deaf()
-        # If adb cannot even list, the silence is not the emulator's.
+        await self._server.end_if_unresponsive()
+        # This raises if adb itself is broken, so that the emulator is not blamed.
         await adb.devices()
         # A holder's `adb reboot` looks like this too, so it gets as long as any boot.
         new = ListeningClock(max_gap_ms=_LONGEST_GAP_BETWEEN_CHECKS_MS)
-        hung = self._silences.setdefault(device.id, new).now() >= self._settings.boot_timeout_ms
+        hung = (
+            self._unready_since.setdefault(device.id, new).now() >= self._settings.boot_timeout_ms
+        )
         return Health("stopped" if hung else "unknown", f"the emulator runs, but {reason}")
 
     def _sdk(self) -> Sdk:
@@ -221,7 +223,7 @@ class EmulatorDriver:
         return next(iter(self._host.ledger.scope(device_id).spawned()), None)
 
     def _ports_in_use(self) -> set[int]:
-        """Stopped emulators' too, so that each can come back under its serial."""
+        """Includes stopped emulators' ports, so that each can restart with the same serial."""
         return {state.port for avd in self._avds() if (state := avd.find_state()) and state.port}
 
     def _needs_server(self) -> bool:

@@ -1,8 +1,8 @@
 """Boots, resets and stops one emulator.
 
-A reset is proved, not assumed. The snapshot's memory holds a property with a random mark, which
-is overwritten before anyone gets the device. A cold boot has no such property, and a load that
-did nothing still has the overwritten one, so only a real load shows the mark.
+Each reset checks that the clean snapshot was really loaded. The snapshot has a system property with
+a random value, the mark, which is overwritten before anyone gets the device. After a cold boot the
+property is missing, and after a load that did nothing it is still overwritten.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 _SNAPSHOT = "simlease_clean"
 _MARK = "debug.simlease.baseline"
-_EXIT_PATIENCE_S = 20
+_EXIT_TIMEOUT_S = 20
 _STOP_GRACE_MS = 5_000
 _HINTS = {
     "hardware acceleration": "On Linux, give this user access to /dev/kvm. "
@@ -67,7 +67,7 @@ class Emulator:
         if self.avd.state.blank:
             await self._rebuild(flags, avoid)
         elif self.process:
-            await self._await_own()
+            await self._await_boot()
         else:
             # Never from the snapshot: that would undo the holder's work.
             await self._boot([*flags, "-no-snapshot-load"], avoid)
@@ -88,11 +88,11 @@ class Emulator:
         if process := self.process:
             with contextlib.suppress(SimleaseError, TimeoutError):
                 adb = await self.connect()
-                await self._prove_own(adb)
+                await self._require_own(adb)
                 with contextlib.suppress(SimleaseError):
                     await adb.run("shell", "sync", timeout_ms=PROBE_TIMEOUT_MS)
                 await adb.run("emu", "kill", timeout_ms=PROBE_TIMEOUT_MS)
-                await asyncio.wait_for(exited(process), _EXIT_PATIENCE_S)
+                await asyncio.wait_for(exited(process), _EXIT_TIMEOUT_S)
         await self.scope.end(grace_ms=_STOP_GRACE_MS)
 
     async def _restore(
@@ -100,12 +100,12 @@ class Emulator:
     ) -> None:
         if self.process:
             adb = await self.connect()
-            await self._prove_own(adb)
+            await self._require_own(adb)
             # Before the load, so that the last holder's streams cannot write to the clean device.
-            await adb.hang_up()
+            await adb.drop_connections()
             await self._snapshot(adb, "load")
             # After it too, because the guest has forgotten any connection made meanwhile.
-            await adb.hang_up()
+            await adb.drop_connections()
             adb = await self._await_ready(self.settings.snapshot_timeout_ms)
         else:
             adb = await self._boot([*flags, "-snapshot", _SNAPSHOT], avoid)
@@ -153,14 +153,14 @@ class Emulator:
                     cwd=self.avd.home,
                     log=self.avd.log,
                 )
-                return await self._await_own()
+                return await self._await_boot()
             except BaseException:
                 await self.scope.end(grace_ms=0)
                 raise
 
-    async def _await_own(self) -> Adb:
+    async def _await_boot(self) -> Adb:
         adb = await self._await_ready(self.settings.boot_timeout_ms)
-        await self._prove_own(adb)
+        await self._require_own(adb)
         return adb
 
     async def _await_ready(self, timeout_ms: int) -> Adb:
@@ -169,7 +169,7 @@ class Emulator:
             if self.process is None:
                 raise self._exit_error()
             adb = await self.connect()
-            if not (reason := await adb.unreadiness()):
+            if not (reason := await adb.why_not_ready()):
                 return adb
         raise SimleaseError(
             "TOOL_FAILED",
@@ -177,8 +177,8 @@ class Emulator:
             hint="On a slow machine, raise android.bootTimeoutMs.",
         )
 
-    async def _prove_own(self, adb: Adb) -> None:
-        """`adb emu` dials a port, and whoever has that port obeys."""
+    async def _require_own(self, adb: Adb) -> None:
+        """`adb emu` commands whichever emulator has the port, so check that it is this one."""
         done = await adb.run("emu", "avd", "path", timeout_ms=PROBE_TIMEOUT_MS)
         if reply := output.console_reply(done.stdout):
             own = os.path.realpath(reply[-1]) == os.path.realpath(self.avd.content)
@@ -189,7 +189,7 @@ class Emulator:
             raise SimleaseError("TOOL_FAILED", f"{adb.serial} is somebody else's emulator.")
 
     def _exit_error(self) -> SimleaseError:
-        said = self.avd.last_words()
+        said = self.avd.log_errors()
         hint = next((hint for text, hint in _HINTS.items() if text in said), None)
         code = "INSUFFICIENT_DISK_SPACE" if "Not enough space" in said else "TOOL_FAILED"
         message = f"The emulator exited before it was ready: {said or 'it said nothing.'}"

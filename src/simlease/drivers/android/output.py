@@ -12,7 +12,7 @@ _STATES = (
 # A serial may hold spaces and be followed by just one, so the state word marks its end.
 _DEVICE = re.compile(rf"(.+?)(?<=\S)\s++({_STATES})(?=\s|$)(.*)")
 _NEW_STATE = re.compile(r"(\S+)\s+(\S+)(.*)")
-_CHATTER = ("* ", "adb server ", "adb: ")
+_NOTICE_PREFIXES = ("* ", "adb server ", "adb: ")
 _PACKAGE = re.compile(r"package:([A-Za-z][A-Za-z0-9_.]*)")
 
 
@@ -48,7 +48,7 @@ def attached(output: bytes) -> dict[str, Attached] | None:
     found = {}
     for row in lines(rows):
         match = _DEVICE.fullmatch(row) or _NEW_STATE.fullmatch(row)
-        if match and not row.startswith(_CHATTER):
+        if match and not row.startswith(_NOTICE_PREFIXES):
             serial, state, details = match.groups()
             model = re.search(r"\smodel:(\S+)", details)
             found[serial] = Attached(serial, state, _link(serial), model[1] if model else None)
@@ -71,7 +71,7 @@ def forwards(output: bytes, serial: str) -> list[str]:
 
 
 def packages(output: bytes) -> set[str] | None:
-    """`pm list packages`, or None if it holds anything else: a failed read is no empty list."""
+    """`pm list packages`, or None if it holds anything else: a failed read is not an empty list."""
     matches = [_PACKAGE.fullmatch(line) for line in lines(output) if not line.startswith("WARNING")]
     return {match[1] for match in matches if match} if all(matches) else None
 

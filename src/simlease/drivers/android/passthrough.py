@@ -16,7 +16,7 @@ _ON_DEVICE = frozenset(
     {"exec-out", "exec-in", "logcat", "uninstall", "jdwp", "root", "unroot", "features"}
     | {"get-state", "get-serialno", "get-devpath", "help", "version"}
 )
-# A snapshot undoes these, and nothing undoes them on a phone.
+# An emulator's reset undoes these, but a phone's cannot.
 _EMULATOR_ONLY = frozenset({"remount", "disable-verity", "enable-verity"})
 _WITH_HOST_PATHS = frozenset({"install", "install-multiple", "install-multi-package", "bugreport"})
 _MANAGING = frozenset(
@@ -132,7 +132,7 @@ def _check_copy(verb: str, rest: list[str], folder: Path | None) -> None:
 def _check_console(rest: list[str], folder: Path | None) -> None:
     # adb joins the arguments with spaces, and the console runs each line as a command.
     line = " ".join(rest)
-    words = [word for word in line.split(" ") if word]  # To the console no other space is one.
+    words = [word for word in line.split(" ") if word]  # The console splits only at spaces.
     prefixes = {" ".join(words[:length]) for length in (1, 2, 3)}
     if not is_one_line(line):
         raise _refusal("emu", "takes one line of text", "Run one console command at a time.")

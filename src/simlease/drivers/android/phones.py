@@ -61,7 +61,7 @@ class AndroidPhoneDriver(Phones):
             hint = f"adb sees: {others}." if others and not attached else None
             raise SimleaseError("DEVICE_NOT_ENROLLABLE", fault, hint=hint)
         adb = self._adb(name, device_id)
-        if reason := await adb.unreadiness():
+        if reason := await adb.why_not_ready():
             raise SimleaseError("DEVICE_NOT_ENROLLABLE", f"{name} is not ready: {reason}.")
         model = tail((await adb.shell("getprop ro.product.model")).encode())
         api = await _number(adb, "getprop ro.build.version.sdk")
@@ -89,7 +89,7 @@ class AndroidPhoneDriver(Phones):
             health = await self.check(device)
             if health.state != "running":
                 fault = health.reason
-            elif reason := await adb.unreadiness():
+            elif reason := await adb.why_not_ready():
                 fault = f"{device.name} is not ready: {reason}."
             else:
                 return replace(device, environment=adb.variables)
@@ -97,14 +97,14 @@ class AndroidPhoneDriver(Phones):
 
     async def reset(self, device: Handle) -> Handle:
         if device.notes.get("version") != _NOTES_VERSION:
-            raise _unclean(device, "has no record of its apps that this simlease can read")
+            raise _reset_error(device, "has no record of its apps that this simlease can read")
         adb, user = self._adb(device.name, device.id), device.notes["user"]
         await self.start(device)
         # First, or an install that the last holder began could finish after the listing.
-        await adb.hang_up()
+        await adb.drop_connections()
         device = await self.start(device)
         if (current := await _number(adb, "am get-current-user")) != user:
-            raise _unclean(device, f"runs as user {current}, but was enrolled as user {user}")
+            raise _reset_error(device, f"runs as user {current}, but was enrolled as user {user}")
         kept, said = set(device.notes["packages"].split()), {}
         for package in sorted(await _packages(adb, user) - kept):
             try:
@@ -113,7 +113,7 @@ class AndroidPhoneDriver(Phones):
                 said[package] = error.message
         if left := sorted(await _packages(adb, user) - kept):
             names = ", ".join(f"{name} ({tail(said.get(name, 'new').encode())})" for name in left)
-            raise _unclean(device, f"still has {names}")
+            raise _reset_error(device, f"still has {names}")
         return device
 
     async def check(self, device: Handle) -> Health:
@@ -171,12 +171,12 @@ async def _packages(adb: Adb, user: str) -> set[str]:
     command = f"pm list packages -3 --user {user}"
     done = await adb.run("shell", command)
     packages = output.packages(done.stdout)
-    # Taken for an empty list, a failed read would later cost the owner every app.
+    # If a failed read were enrolled as an empty list, a reset would uninstall every app.
     if packages is None or re.search(rb"(?i)error|exception|fail|can't", done.stderr):
         raise adb.unexpected(done, "shell", command)
     return packages
 
 
-def _unclean(device: Handle, fault: str) -> SimleaseError:
+def _reset_error(device: Handle, fault: str) -> SimleaseError:
     hint = "Put that right on the phone, or remove it from simlease and enrol it again."
     return SimleaseError("TOOL_FAILED", f"{device.name} {fault}.", hint=hint)

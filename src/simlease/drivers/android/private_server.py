@@ -8,8 +8,8 @@ from pathlib import Path
 from simlease.contract.errors import SimleaseError
 from simlease.drivers.android import ports
 from simlease.drivers.android.adb import attempts, server_version
+from simlease.drivers.android.json_files import JsonFile, load, store
 from simlease.drivers.android.sdk import tool_environment
-from simlease.drivers.android.stored import Stored, load, store
 from simlease.drivers.running import tail
 from simlease.system.identity import ProcessId
 from simlease.system.ledger import Scope
@@ -27,7 +27,7 @@ _SETTINGS = {
 }
 
 
-class _Record(Stored, frozen=True):
+class _Record(JsonFile, frozen=True):
     port: int
 
 
@@ -38,7 +38,7 @@ class PrivateServer:
         self._scope = scope
         self._configured_port = configured_port
         self._lock = asyncio.Lock()
-        self._proven: ProcessId | None = None
+        self._verified: ProcessId | None = None
 
     @property
     def port(self) -> int | None:
@@ -51,12 +51,14 @@ class PrivateServer:
         async with self._lock:
             port = self.port
             for process in self._scope.spawned():
-                if port and (process == self._proven or await self._comes_up(process, port)):
+                if port and (
+                    process == self._verified or await self._await_listening(process, port)
+                ):
                     return port
             for _ in range(_ATTEMPTS):
                 await self._scope.end(grace_ms=0)
                 port = self._choose_port(port)
-                if await self._comes_up(await self._launch(adb, port), port):
+                if await self._await_listening(await self._launch(adb, port), port):
                     return port
                 if ports.is_free(port):
                     break
@@ -64,7 +66,7 @@ class PrivateServer:
             said = tail(self._log.read_bytes()) or "it did not answer"
             raise SimleaseError("TOOL_FAILED", f"The adb server did not start on {port}: {said}")
 
-    async def end_if_deaf(self) -> None:
+    async def end_if_unresponsive(self) -> None:
         """The next `ensure` then starts another."""
         async with self._lock:
             if (port := self.port) and self._scope.spawned():
@@ -99,13 +101,13 @@ class PrivateServer:
             log=self._log,
         )
 
-    async def _comes_up(self, process: ProcessId, port: int) -> bool:
+    async def _await_listening(self, process: ProcessId, port: int) -> bool:
         async for _ in attempts(_START_TIMEOUT_MS):
             if not process.is_alive():
                 break
             # An answer alone could be that of a server that took the port first.
             if await asyncio.to_thread(_listens, process.pid, port) and await server_version(port):
-                self._proven = process
+                self._verified = process
                 return True
         return False
 

@@ -69,7 +69,7 @@ class SharedServer:
 
 
 async def _start(adb: Adb) -> None:
-    """Outside the ledger and without its tags, or the server would end with some scope."""
+    """Bypasses the ledger and its tags, so that ending a scope never ends this server."""
     env = {k: v for k, v in tool_environment().items() if not k.startswith("_SIMLEASE_")}
     starter = await asyncio.create_subprocess_exec(
         *(adb.program, "-P", str(adb.port), "start-server"),

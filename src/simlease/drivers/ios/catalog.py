@@ -54,7 +54,7 @@ def pairings(listing: Listing, defaults: Mapping[str, str | None]) -> dict[Spec,
 
 
 def _kind(model: Model, runtime: Runtime) -> Kind:
-    # The id's last part spells in ASCII the one name that is not.
+    # The id's last part gives an ASCII alias, which one model's non-ASCII name needs.
     slug = model.identifier.rpartition(".")[2]
     names = (" ".join(slug.replace("-", " ").split()), slug, model.model_identifier)
     aliases = tuple(name for name in dict.fromkeys(names) if name and name != model.name)

@@ -46,7 +46,7 @@ class DeviceSet:
         self._simctl = simctl
         self._slow_ms = slow_timeout_ms
 
-    async def everything(self) -> Listing:
+    async def list_all(self) -> Listing:
         return await self._list("runtimes")
 
     async def simulators(self) -> tuple[Simulator, ...]:
@@ -64,9 +64,9 @@ class DeviceSet:
 
     async def clone(self, udid: str, name: str, target: "DeviceSet") -> str:
         try:
-            return await self._make("clone", udid, name, str(target.made()))
+            return await self._make("clone", udid, name, str(target.ensure_folder()))
         finally:
-            target.shared.forget()
+            target.shared.invalidate()
 
     async def boot(self, udid: str) -> None:
         """Return once apps can be installed. A simulator that fails to boot is left shut down."""
@@ -75,7 +75,7 @@ class DeviceSet:
                 await self._boot(udid)
                 return
             except SimctlError as error:
-                # It lists as Booted all the same, and `bootstatus` would next call it ready.
+                # A failed boot still lists as Booted, and `bootstatus` would then call it ready.
                 try:
                     await self.shut_down(udid)
                 except SimctlError as other:
@@ -85,16 +85,16 @@ class DeviceSet:
                 _log.info("booting %s again: %s", udid, error)
 
     async def shut_down(self, udid: str) -> None:
-        await self._insist("shutdown", udid, fine=("shutdown", "gone"))
+        await self._change_with_retries("shutdown", udid, ignore=("shutdown", "gone"))
 
     async def erase(self, udid: str) -> None:
         await self.shut_down(udid)
         # An exit code of 0 does not prove that the data is gone.
-        witness = self.folder / udid / "data" / ".simlease-used"
+        marker = self.folder / udid / "data" / ".simlease-used"
         with contextlib.suppress(OSError):
-            witness.touch()
-        await self._insist("erase", udid)
-        if witness.exists():
+            marker.touch()
+        await self._change_with_retries("erase", udid)
+        if marker.exists():
             raise SimctlError("`simctl erase` exited with code 0 but left the data.")
 
     async def delete(self, simulator: Simulator) -> None:
@@ -104,7 +104,7 @@ class DeviceSet:
             except SimctlError as error:
                 # One that is stuck in Creating cannot be shut down, but may well be deleted.
                 _log.info("%s", error)
-        await self._insist("delete", simulator.udid, fine=("gone",))
+        await self._change_with_retries("delete", simulator.udid, ignore=("gone",))
 
     async def delete_named(self, name: str, *, but: str | None = None) -> None:
         """Returns only after a listing that shows none."""
@@ -121,16 +121,18 @@ class DeviceSet:
             await self._call("io", udid, "screenshot", "--type=png", str(path))
             return await asyncio.to_thread(read_png, path, "`simctl io`")
 
-    def made(self) -> Path:
+    def ensure_folder(self) -> Path:
         with failing_as(f"Creating the device set {self.folder}"):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return self.folder
 
     async def _boot(self, udid: str) -> None:
-        # Its longest gap is one call, each of which discounts sleep by itself.
+        # The clock is read between calls, so a gap as long as one call is not sleep.
         clock = ListeningClock(max_gap_ms=self._slow_ms + self._simctl.timeout_ms)
-        await self._change("boot", udid, fine=("booted",))
-        if failure := boot_failure(await self._change("bootstatus", udid, "-b", fine=("booted",))):
+        await self._change("boot", udid, ignore=("booted",))
+        if failure := boot_failure(
+            await self._change("bootstatus", udid, "-b", ignore=("booted",))
+        ):
             raise SimctlError(f"Simulator {udid} did not boot: {tail(failure.encode())}.")
         while True:
             try:
@@ -157,10 +159,12 @@ class DeviceSet:
             return udid
         raise SimctlError(f"`simctl {verb}` exited with code 0 but printed no UDID.")
 
-    async def _insist(self, verb: str, udid: str, *, fine: tuple[Cause, ...] = ()) -> None:
+    async def _change_with_retries(
+        self, verb: str, udid: str, *, ignore: tuple[Cause, ...] = ()
+    ) -> None:
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                await self._change(verb, udid, fine=fine)
+                await self._change(verb, udid, ignore=ignore)
                 return
             except SimctlError as error:
                 if attempt == _ATTEMPTS or not error.worth_retrying:
@@ -169,19 +173,19 @@ class DeviceSet:
                     await self.shut_down(udid)
             await asyncio.sleep(_PAUSE_S * attempt)
 
-    async def _change(self, verb: str, *args: str, fine: tuple[Cause, ...] = ()) -> bytes:
+    async def _change(self, verb: str, *args: str, ignore: tuple[Cause, ...] = ()) -> bytes:
         try:
             return await self._call(verb, *args, timeout_ms=self._slow_ms)
         except SimctlError as error:
-            if error.cause in fine:
+            if error.cause in ignore:
                 return b""
             raise
         finally:
-            self.shared.forget()
+            self.shared.invalidate()
 
     async def _call(self, verb: str, *args: str, timeout_ms: int | None = None) -> bytes:
         what, timeout_ms = f"`simctl {verb}`", timeout_ms or self._simctl.timeout_ms
-        call = ("--set", str(self.made()), verb, *args)
+        call = ("--set", str(self.ensure_folder()), verb, *args)
         done = await self._simctl.run(what, *call, timeout_ms=timeout_ms)
         if done.ok:
             return done.stdout

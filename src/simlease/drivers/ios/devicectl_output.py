@@ -33,7 +33,7 @@ class Phone(NamedTuple):
             return "it is on the network but not on a cable"
         if self.pairing != "paired":
             return "it is not paired; unlock it and tap Trust"
-        # Where a layout does not say, the calls that need developer mode will.
+        # If the listing omits it, a later call that needs Developer Mode reports the failure.
         if self.developer_mode not in ("enabled", ""):
             return "Developer Mode is off; switch it on in Settings, Privacy & Security"
         return None
@@ -42,7 +42,7 @@ class Phone(NamedTuple):
 def parse_result(document: bytes) -> Any:
     """Raises ValueError, with devicectl's own words if it has any, unless it reports success."""
     try:
-        # Not `json`, which lets half a surrogate pair by, and that cannot be stored.
+        # Not `json`: it accepts lone surrogates, which cannot be stored.
         reply = msgspec.json.decode(document)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None

@@ -25,7 +25,7 @@ class SharedListing(Generic[T]):
             latest = self._latest = self._tasks.start(self._read(), awaited=True)
         return await asyncio.shield(latest)
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         """A device has changed, so no listing begun until now may answer a later caller."""
         self._latest = None
 

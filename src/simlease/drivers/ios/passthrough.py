@@ -1,4 +1,4 @@
-"""Aims a holder's simctl or devicectl arguments at its device, or refuses them.
+"""Adds the leased device to a holder's simctl or devicectl arguments, or refuses them.
 
 Both tools get a list of what is allowed, so that a verb that a later Xcode adds is refused.
 """
@@ -62,7 +62,7 @@ _PHONE_OPTIONS = _words(
 )
 
 
-def only_tool(asked: str, tool: str, what: str) -> None:
+def require_tool(asked: str, tool: str, what: str) -> None:
     if asked != tool:
         message = f"{what} has no tool {asked!r}."
         raise SimleaseError("UNKNOWN_PASSTHROUGH_TOOL", message, hint=f"Its tool is {tool}.")
@@ -139,7 +139,7 @@ def _confine(verb: str, options: Sequence[str], rest: Sequence[str], folder: Pat
 
 def _confine_files(args: Sequence[str], folder: Path) -> None:
     for arg in args:
-        # In place of a file the tools take a URL, which they would dial from the worker.
+        # In place of a file the tools take a URL, which they would fetch from the worker.
         if _URL.match(arg):
             message = f"The argument {arg[:200]!r} could be taken for a URL."
             raise _refusal(message, "Name a file in the lease's folder, as ./NAME.")

@@ -20,7 +20,7 @@ from simlease.drivers.ios.devicectl_output import (
     parse_result,
 )
 from simlease.drivers.ios.listing import SharedListing
-from simlease.drivers.ios.passthrough import devicectl_arguments, only_tool
+from simlease.drivers.ios.passthrough import devicectl_arguments, require_tool
 from simlease.drivers.ios.xcrun import PLATFORM, Xcrun, output_file, read_png
 from simlease.drivers.phones import Phones
 from simlease.drivers.running import describe_failure, tail
@@ -29,7 +29,7 @@ from simlease.system.clocks import elapsed_ms
 T = TypeVar("T")
 
 _APPS = "apps.v1"
-_PATIENCE_MS = 10_000
+_START_TIMEOUT_MS = 10_000
 _PAUSE_S = 0.5
 _USAGE_EXIT = 64
 
@@ -39,7 +39,7 @@ class IphoneDriver(Phones):
 
     def __init__(self, settings: Ios, host: DriverHost) -> None:
         self._devicectl = Xcrun("devicectl", host, settings.timeout_ms)
-        self._patience_ms = min(_PATIENCE_MS, settings.timeout_ms)
+        self._start_timeout_ms = min(_START_TIMEOUT_MS, settings.timeout_ms)
         self._listing = SharedListing(lambda: self._call(parse_phones, "list devices"))
 
     async def offer(self) -> Offer:
@@ -50,7 +50,7 @@ class IphoneDriver(Phones):
         await self._devicectl.locate()
         phone = _choose(name, await self._listing.get())
         try:
-            if obstacle := await self._obstacle(phone):
+            if obstacle := await self._why_unusable(phone):
                 raise SimleaseError("DEVICE_NOT_ENROLLABLE", f"{obstacle}.")
             apps = await self._apps(phone.udid)
         except SimleaseError as error:
@@ -74,7 +74,7 @@ class IphoneDriver(Phones):
         )
 
     async def start(self, device: Handle) -> Handle:
-        deadline = elapsed_ms() + self._patience_ms
+        deadline = elapsed_ms() + self._start_timeout_ms
         while (health := await self.check(device)).state != "running":
             if elapsed_ms() >= deadline:
                 reason = health.reason.rstrip(".")
@@ -98,7 +98,7 @@ class IphoneDriver(Phones):
             try:
                 await self._call(bool, "device uninstall app", "--device", device.name, app)
             except SimleaseError as error:
-                cause = error.message  # The listing decides: it may have gone with another app.
+                cause = error.message  # Not fatal yet: it may have been removed with another app.
         if left := await self._apps(device.name) - enrolled:
             apps = tail(", ".join(sorted(left)).encode())
             raise SimleaseError("TOOL_FAILED", f"{device.name} still has {apps}. {cause}")
@@ -106,10 +106,10 @@ class IphoneDriver(Phones):
 
     async def check(self, device: Handle) -> Health:
         try:
-            # Never an old listing: this is the last look before a grant.
+            # Never a cached listing, because this is the last check before a grant.
             listed = [each for each in await self._listing.get() if each.udid == device.name]
             phone = min(listed, key=lambda each: each.obstacle is not None, default=None)
-            obstacle = await self._obstacle(phone) if phone else "it is not plugged in"
+            obstacle = await self._why_unusable(phone) if phone else "it is not plugged in"
         except SimleaseError as error:
             return Health("unknown", error.message)
         if obstacle is None:
@@ -135,9 +135,9 @@ class IphoneDriver(Phones):
     def command(
         self, device: Handle, tool: str, args: Sequence[str], *, confine_to: Path | None
     ) -> Command:
-        only_tool(tool, "devicectl", "A physical iOS device")
-        aimed = devicectl_arguments(args, device.name, confine_to)
-        return Command(self._devicectl.argv(*aimed), self._devicectl.environment())
+        require_tool(tool, "devicectl", "A physical iOS device")
+        targeted = devicectl_arguments(args, device.name, confine_to)
+        return Command(self._devicectl.argv(*targeted), self._devicectl.environment())
 
     async def diagnose(self) -> list[Finding]:
         try:
@@ -151,7 +151,7 @@ class IphoneDriver(Phones):
     async def close(self) -> None:
         await self._listing.close()
 
-    async def _obstacle(self, phone: Phone) -> str | None:
+    async def _why_unusable(self, phone: Phone) -> str | None:
         if phone.obstacle:
             return phone.obstacle
         locked = await self._call(parse_locked, "device info lockState", "--device", phone.udid)

@@ -26,20 +26,20 @@ _PREFIX = "simlease-seed-"
 _FORMAT = 1
 _KEPT_MS = 7 * 86_400_000
 _PRUNE_EVERY_S = 3_600
-_SHUN_MS = 600_000
-_CLOSE_PATIENCE_S = 3
+_COOLDOWN_MS = 600_000
+_CLOSE_TIMEOUT_S = 3
 
 
 class Seeds:
-    def __init__(self, seeds: DeviceSet, ready: Path, most: int) -> None:
+    def __init__(self, seeds: DeviceSet, ready: Path, max_seeds: int) -> None:
         self._set = seeds
         self._ready = ready
-        self._most = most
+        self._max_seeds = max_seeds
         self._current: set[str] = set()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._shunned_until: dict[str, int] = {}
+        self._cooldown_until: dict[str, int] = {}
         self._unfinished: set[str] = set()
-        self._due = asyncio.Event()
+        self._prune_due = asyncio.Event()
         self._tasks = Tasks()
 
     def keep_for(self, pairings: Iterable[Pairing]) -> None:
@@ -47,7 +47,7 @@ class Seeds:
         current = {_name(pairing) for pairing in pairings}
         if current != self._current:
             self._current = current
-            self._due.set()
+            self._prune_due.set()
         if not self._tasks:
             self._tasks.start(self._keep_pruning())
 
@@ -55,7 +55,7 @@ class Seeds:
         """The clone's UDID, or None if the caller must do without a seed."""
         seed = _name(pairing)
         async with self._locks[seed]:
-            if not self._most or elapsed_ms() < self._shunned_until.get(seed, 0):
+            if not self._max_seeds or elapsed_ms() < self._cooldown_until.get(seed, 0):
                 return None
             try:
                 return await self._clone(seed, pairing, name, target)
@@ -64,11 +64,11 @@ class Seeds:
                     raise
                 _log.warning("doing without a seed of %s: %s", pairing.kind.spec.model, error)
                 # Otherwise every lease would first pay for the same failure.
-                self._shunned_until[seed] = elapsed_ms() + _SHUN_MS
+                self._cooldown_until[seed] = elapsed_ms() + _COOLDOWN_MS
                 return None
             finally:
                 if seed in self._unfinished:
-                    self._due.set()
+                    self._prune_due.set()
 
     def count(self) -> int:
         return sum(1 for _ in self._ready.glob("[!.]*"))
@@ -77,7 +77,7 @@ class Seeds:
         await self._tasks.close()
         # One left booted would hold its memory until the next daemon deletes it.
         with contextlib.suppress(TimeoutError, SimleaseError):
-            async with asyncio.timeout(_CLOSE_PATIENCE_S):
+            async with asyncio.timeout(_CLOSE_TIMEOUT_S):
                 for seed in list(self._unfinished):
                     await self._set.delete_named(seed)
 
@@ -90,7 +90,7 @@ class Seeds:
             udid = await self._set.create(seed, pairing)
             await self._set.boot(udid)
             await self._set.shut_down(udid)
-            self._due.set()
+            self._prune_due.set()
         with failing_as("Recording a seed"):
             self._ready.mkdir(exist_ok=True)
             (self._ready / udid).touch()
@@ -100,7 +100,7 @@ class Seeds:
         except SimctlError:
             # It may be the seed that is broken.
             (self._ready / udid).unlink(missing_ok=True)
-            self._due.set()
+            self._prune_due.set()
             raise
 
     def _last_use(self, seed: Simulator) -> int:
@@ -112,7 +112,7 @@ class Seeds:
 
     async def _keep_pruning(self) -> None:
         while True:
-            self._due.clear()
+            self._prune_due.clear()
             try:
                 if self._set.folder.exists():
                     await self._prune()
@@ -120,7 +120,7 @@ class Seeds:
                 _log.warning("cannot prune the seeds: %s", error)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PRUNE_EVERY_S):
-                    await self._due.wait()
+                    await self._prune_due.wait()
 
     async def _prune(self) -> None:
         marks = list(self._ready.glob("*"))
@@ -130,7 +130,7 @@ class Seeds:
                 mark.unlink(missing_ok=True)
         uses = {seed: self._last_use(seed) for seed in seeds}
         good = [s for s in seeds if s.name in self._current and wall_ms() - uses[s] < _KEPT_MS]
-        kept = sorted(good, key=uses.__getitem__, reverse=True)[: self._most]
+        kept = sorted(good, key=uses.__getitem__, reverse=True)[: self._max_seeds]
         for seed in seeds:
             if seed not in kept:
                 await self._delete(seed, uses[seed])
@@ -141,7 +141,7 @@ class Seeds:
                 if seed.udid != listed.udid:
                     continue
                 if self._last_use(seed) > last_use:
-                    self._due.set()  # It was finished or used meanwhile, so judge them all again.
+                    self._prune_due.set()  # It was finished or used meanwhile, so prune again.
                     return
                 (self._ready / seed.udid).unlink(missing_ok=True)
                 await self._set.delete(seed)

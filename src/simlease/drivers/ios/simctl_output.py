@@ -10,7 +10,7 @@ import msgspec
 _UDID = re.compile(r"[0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12}", re.IGNORECASE)
 _BOOT_STATUS = re.compile(r"Status=(-?\d+), isTerminal=(YES|NO).*(?:\n\t(.*))?")
 _BOOTED = ("4294967295", "-1")
-_STARTS_TRIED = 100  # Each false one may cost a reading of the whole text.
+_STARTS_TRIED = 100  # Each `{` that is tried may cost a parse of the whole text.
 
 Cause = Literal["permanent", "gone", "lost", "full", "booted", "shutdown", "other"]
 
@@ -80,7 +80,7 @@ def parse_listing(stdout: bytes, key: str) -> Listing:
             continue
         if key in found:
             try:
-                # From the text again: `json` lets half a surrogate pair by, which cannot be stored.
+                # Parse it again, because `json` accepts lone surrogates, which cannot be stored.
                 document = msgspec.json.decode(text[start.start() : end], type=_Document)
             except (msgspec.DecodeError, RecursionError) as error:
                 raise ValueError(str(error)) from None

@@ -20,7 +20,7 @@ from simlease.drivers.findings import finding, unavailable
 from simlease.drivers.host import DriverHost
 from simlease.drivers.ios.catalog import Pairing, pairings
 from simlease.drivers.ios.device_set import DeviceSet, SimctlError
-from simlease.drivers.ios.passthrough import only_tool, simctl_arguments
+from simlease.drivers.ios.passthrough import require_tool, simctl_arguments
 from simlease.drivers.ios.seeds import Seeds
 from simlease.drivers.ios.simctl_output import Listing, Simulator
 from simlease.drivers.ios.xcrun import PLATFORM, Xcrun
@@ -81,7 +81,7 @@ class SimulatorDriver:
         return self._handle(device, udid)
 
     async def reset(self, device: Handle) -> Handle:
-        # Whatever has the name now may be dirty, also a clone that an earlier try left.
+        # Any simulator with this name may be dirty, even a clone that an earlier attempt left.
         name, pairing = _name(device), await self._pairing(device.spec)
         former = await self._shut_down(device)
         udid = await self._seeds.clone(pairing, name, self._set)
@@ -98,7 +98,7 @@ class SimulatorDriver:
 
     async def check(self, device: Handle) -> Health:
         try:
-            # Only good news is reused, so that two bad readings are two listings.
+            # A cached listing is trusted only if it says running. A failure needs a fresh one.
             health = self._health(device, await self._set.shared.get(max_age_ms=_LISTING_AGE_MS))
             if health.state != "running":
                 health = self._health(device, await self._set.shared.get())
@@ -122,9 +122,9 @@ class SimulatorDriver:
     def command(
         self, device: Handle, tool: str, args: Sequence[str], *, confine_to: Path | None
     ) -> Command:
-        only_tool(tool, "simctl", "A simulator")
-        aimed = simctl_arguments(args, device.name, confine_to)
-        argv = self._simctl.argv("--set", str(self._set.folder), *aimed)
+        require_tool(tool, "simctl", "A simulator")
+        targeted = simctl_arguments(args, device.name, confine_to)
+        argv = self._simctl.argv("--set", str(self._set.folder), *targeted)
         return Command(argv, self._simctl.environment())
 
     async def diagnose(self) -> list[Finding]:
@@ -157,7 +157,7 @@ class SimulatorDriver:
         await self._seeds.close()
 
     async def _read_catalog(self) -> Listing:
-        listing = await self._set.everything()
+        listing = await self._set.list_all()
         self._pairings = pairings(listing, asdict(self._settings.default_models))
         self._seeds.keep_for(self._pairings.values())
         return listing

@@ -21,7 +21,7 @@ _XCODE_HINT = (
     "`sudo xcode-select --switch /Applications/Xcode.app` and `sudo xcodebuild -runFirstLaunch`."
 )
 # The tools hand these on to every process of the device, whoever its holder is.
-_HANDED_ON = ("SIMCTL_CHILD_", "DEVICECTL_CHILD_")
+_CHILD_PREFIXES = ("SIMCTL_CHILD_", "DEVICECTL_CHILD_")
 
 
 class Xcrun:
@@ -41,7 +41,9 @@ class Xcrun:
         return [self._xcrun(), self.tool, *args]
 
     def environment(self) -> dict[str, str]:
-        return {k: v for k, v in inherited_environment().items() if not k.startswith(_HANDED_ON)}
+        return {
+            k: v for k, v in inherited_environment().items() if not k.startswith(_CHILD_PREFIXES)
+        }
 
     async def locate(self) -> str:
         """The tool's path, or NO_DRIVER."""
@@ -60,7 +62,7 @@ class Xcrun:
         return done.stdout.decode(errors="replace").strip()
 
     async def run(self, what: str, *args: str, timeout_ms: int | None = None) -> Completed:
-        """Whatever its exit code. `what` names the call in an error."""
+        """A non-zero exit is returned, not raised. `what` names the call in an error."""
         return await self._run(what, self.argv(*args), timeout_ms or self.timeout_ms)
 
     async def _run(self, what: str, argv: Sequence[str], timeout_ms: int) -> Completed:

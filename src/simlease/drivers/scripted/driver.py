@@ -23,7 +23,7 @@ from simlease.drivers.files import PNG_SIGNATURE, remove_tree
 from simlease.drivers.findings import finding
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import failing_as
-from simlease.drivers.scripted.hooks import Hooks
+from simlease.drivers.scripted.hooks import Hook, Hooks
 from simlease.drivers.scripted.state import State
 from simlease.system.identity import boot_id
 from simlease.system.ledger import Scope
@@ -194,13 +194,8 @@ class ScriptedDriver:
     async def _stop(self, state: State) -> State:
         if state.phase in ("starting", "running"):
             was_down = state.phase == "starting" or bool(await self._why_down(state))
-            try:
-                await self._hooks.run("stop", state.device)
-            except SimleaseError:
-                # Commands such as `kill` fail when there is nothing left to stop.
-                if not was_down:
-                    await self._scope(state.device).end(grace_ms=_GRACE_MS)
-                    raise
+            # Commands such as `kill` fail when there is nothing left to stop.
+            await self._run_teardown("stop", state.device, may_fail=was_down)
         must_recreate = state.phase == "partial" or (
             self._pool.start is None and state.has_processes
         )
@@ -213,7 +208,7 @@ class ScriptedDriver:
         folder, state = self._hooks.folder(device.id), self._load(device)
         # The folder is made before create runs and removed last, so without it nothing exists.
         if folder.path.exists():
-            ignore_failure = state.phase == "partial" or (
+            may_fail = state.phase == "partial" or (
                 self._pool.start is None and bool(await self._why_down(state))
             )
             if state.phase == "partial":
@@ -226,14 +221,17 @@ class ScriptedDriver:
                 elif state.phase == "running":
                     # Not `_stop`: the destroy hook may need the processes that create left.
                     await self._hooks.run("stop", state.device)
-            try:
-                await self._hooks.run("destroy", state.device)
-            except SimleaseError:
-                if not ignore_failure:
-                    await self._scope(device).end(grace_ms=_GRACE_MS)
-                    raise
+            await self._run_teardown("destroy", state.device, may_fail=may_fail)
         await self._scope(device).end(grace_ms=_GRACE_MS)
         await asyncio.to_thread(remove_tree, folder.path)
+
+    async def _run_teardown(self, hook: Hook, device: Handle, *, may_fail: bool) -> None:
+        try:
+            await self._hooks.run(hook, device)
+        except SimleaseError:
+            if not may_fail:
+                await self._scope(device).end(grace_ms=_GRACE_MS)
+                raise
 
     async def _health(self, state: State) -> Health:
         why_down = await self._why_down(state)

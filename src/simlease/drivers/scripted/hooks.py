@@ -81,21 +81,21 @@ class Hooks:
         if self._pool.check is None:
             return
         clock = ListeningClock(max_gap_ms=self._timeout_ms(after) + 5_000)
-        patience_ms, said = self._timeout_ms(after), ""
+        timeout_ms, last_failure = self._timeout_ms(after), ""
         delay = ExponentialDelay(first=0.02, longest=1, factor=1.5)
-        while (left_ms := patience_ms - clock.now()) > 0:
+        while (left_ms := timeout_ms - clock.now()) > 0:
             limit_ms = min(left_ms, self._timeout_ms("check"))
             done = await self.attempt("check", device, within_ms=limit_ms)
             if done.ok:
                 return
             # A last try that the deadline cut short says less than the one before it.
-            if not (said and done.timed_out):
-                said = describe_failure("Its check hook", done, limit_ms)
+            if not (last_failure and done.timed_out):
+                last_failure = describe_failure("Its check hook", done, limit_ms)
             await asyncio.sleep(min(delay.next(), left_ms / 1000))
         raise SimleaseError(
             "TOOL_FAILED",
-            f"{device.name} of pool {self._name} was not ready {format_duration(patience_ms)} "
-            f"after its {after}. {said}",
+            f"{device.name} of pool {self._name} was not ready {format_duration(timeout_ms)} "
+            f"after its {after}. {last_failure}",
         )
 
     def describe(self, hook: Hook, device: Handle, done: Completed) -> str:

@@ -1,6 +1,5 @@
 """The small JSON files that the emulator driver keeps."""
 
-import os
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,11 +10,11 @@ from simlease.system.disk import fsync_path
 VERSION = 1
 
 
-class Stored(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class JsonFile(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     version: int = VERSION
 
 
-S = TypeVar("S", bound=Stored)
+S = TypeVar("S", bound=JsonFile)
 
 
 def load(path: Path, kind: type[S]) -> S | None:
@@ -27,13 +26,11 @@ def load(path: Path, kind: type[S]) -> S | None:
     return value if value.version == VERSION else None
 
 
-def store(path: Path, value: Stored) -> None:
+def store(path: Path, value: JsonFile) -> None:
     """A crash leaves the old file or the new one."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     new = path.with_suffix(".new")
-    with new.open("wb") as file:
-        file.write(msgspec.json.encode(value))
-        file.flush()
-        os.fsync(file.fileno())
+    new.write_bytes(msgspec.json.encode(value))
+    fsync_path(new)
     new.replace(path)
     fsync_path(path.parent)

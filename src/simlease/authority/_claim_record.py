@@ -61,7 +61,7 @@ def read_claim(
     With `max_schema`, a file that has had more migrations than that raises `DatabaseTooNew`.
     """
     path = os.path.realpath(path)
-    with _database.explained(path):
+    with _database.as_storage_error(path):
         if not _database.exists(path):
             return None
         connection = _database.connect(path, writable=False, busy_seconds=2)

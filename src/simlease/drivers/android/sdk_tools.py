@@ -1,4 +1,4 @@
-"""What the SDK's tools say about themselves. The slow answers are kept until the tools change."""
+"""Asks the SDK's tools for device profiles and flags. Answers are cached until a tool changes."""
 
 import asyncio
 import os
@@ -10,24 +10,24 @@ from simlease.config.settings import Android
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Spec
 from simlease.drivers.android import catalog, output
+from simlease.drivers.android.json_files import JsonFile, load, store
 from simlease.drivers.android.output import Profile
 from simlease.drivers.android.sdk import Image, Sdk
-from simlease.drivers.android.stored import Stored, load, store
 from simlease.drivers.running import describe_failure, failing_as, tail
 from simlease.system.ledger import Completed, Scope
 from simlease.system.tools import LISTING_BYTES
 
-# Each avoids a prompt, and an emulator that does not know it exits.
+# Each avoids a prompt. An emulator exits at a flag that it does not know, so they are checked.
 _OPTIONAL_FLAGS = (("-no-metrics",), ("-crash-report-mode", "never"))
 _JAVA_HINT = "avdmanager needs Java 17 or newer: install a JDK, or set JAVA_HOME."
 
 
-class _Profiles(Stored, frozen=True):
+class _Profiles(JsonFile, frozen=True):
     key: str
     profiles: list[Profile]
 
 
-class Toolbox:
+class SdkTools:
     def __init__(self, folder: Path, scope: Scope, settings: Android) -> None:
         self._file = folder / "profiles.json"
         self._empty_home = folder / ".no-avds"

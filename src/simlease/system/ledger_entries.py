@@ -1,6 +1,6 @@
 """The ledger on disk: a folder for each scope, and in it a file for each launch.
 
-Nothing is synced, because the processes do not outlast the page cache.
+Nothing is synced to disk: a crash that loses the page cache also ends the processes.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
     role: Role
     process: ProcessId
     descendants: frozenset[ProcessId] = frozenset()
-    """Those that were seen while the link to `process` could still be proved."""
+    """Those that a scan has traced to `process`, which a later scan may be unable to do."""
     session: int | None = None
     """For an adopted process, the session that it was in at that time."""
 
@@ -74,7 +74,7 @@ def scope_names(directory: Path) -> list[str]:
 
 
 def read_entries(folder: Path) -> list[Entry]:
-    """Also clears away what a crash or a power cut left half written."""
+    """Also removes what a crash or a power cut left half written."""
     return [entry for name in _listing(folder) if (entry := _read(folder / name))]
 
 

@@ -1,6 +1,6 @@
-"""The start file: clients take turns by locking it, and a server leaves its cause in it.
+"""The start file: a client locks it to spawn a server, and a server that fails writes why in it.
 
-A file, not a pipe, so that the server inherits no descriptor and every waiting client hears.
+With a file, unlike a pipe, the server inherits no descriptor and every waiting client can read it.
 Clients fill it before they spawn, so that a server can overwrite it on a full disk.
 """
 
@@ -13,7 +13,7 @@ from ._home import Home
 
 ATTEMPT_VARIABLE = "RESIDENT_ATTEMPT"
 FILE_BYTES = 16384
-_FIELD_LETTERS = 600
+_FIELD_CHARS = 600
 
 
 def start_file(home: Home) -> str:
@@ -45,5 +45,5 @@ def parse_failure(home: Home, content: bytes) -> StartFailed | None:
 
 
 def one_line(text: str) -> str:
-    words = " ".join(text.split())[:_FIELD_LETTERS]
-    return "".join(letter if letter.isprintable() else "?" for letter in words)
+    words = " ".join(text.split())[:_FIELD_CHARS]
+    return "".join(char if char.isprintable() else "?" for char in words)

@@ -8,34 +8,34 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from simlease.system.clocks import ListeningClock
-from simlease.system.entries import Entry
 from simlease.system.identity import ProcessId
+from simlease.system.ledger_entries import Entry
 from simlease.system.process_table import Row, scan
 
-_KILL_PATIENCE_MS = 10_000
+_KILL_TIMEOUT_MS = 10_000
 _RESCAN_MS = 100
 _POLL_S = 0.002
 
 
-class Family:
-    """A launch and its descendants, by tag, by parent and by session."""
+class ProcessTree:
+    """A launched process and its descendants, which are found by tag, parent and session."""
 
     def __init__(self, entry: Entry, *, unreaped: bool = False) -> None:
         self.entry = entry
         self.members = frozenset({entry.process, *entry.descendants})
-        # A session's number is its leader's pid. It cannot pass to a stranger while the leader
-        # is unreaped or the session has a member, so it is trusted only that long.
+        # A session's id is its leader's pid. The kernel cannot reuse it while the leader is
+        # unreaped or the session has a member, so the id is trusted only that long.
         self._sessions = {entry.process.pid} if unreaped else set()
 
-    def recognise(self, rows: Iterable[Row]) -> None:
+    def update(self, rows: Iterable[Row]) -> None:
         own_pid = os.getpid()
         found: list[Row] = []
         by_parent: dict[int, list[Row]] = defaultdict(list)
         by_session: dict[int, list[Row]] = defaultdict(list)
         for row in rows:
-            # This daemon may have been started by a process of the family, and so carry its tag.
-            # Neither it nor anything that it started for others belongs to the family.
-            if row.process.pid == own_pid or (row.parent == own_pid and not self._claims(row)):
+            # This daemon may have been started by a process of the tree, and so carry its tag.
+            # Neither it nor anything that it started for others belongs to the tree.
+            if row.process.pid == own_pid or (row.parent == own_pid and not self._owns_child(row)):
                 continue
             by_parent[row.parent].append(row)
             by_session[row.session].append(row)
@@ -58,8 +58,8 @@ class Family:
         entry = self.entry
         return entry.tag in row.tags and (entry.role != "adopted" or row.session == entry.session)
 
-    def _claims(self, child: Row) -> bool:
-        """A child of this daemon: the launch, or an orphan of it that has passed to pid 1.
+    def _owns_child(self, child: Row) -> bool:
+        """Whether a child of this daemon is the tree's root, or an orphan that it got as pid 1.
 
         A former daemon may have recorded other launches as members, but they have their own tags.
         """
@@ -72,57 +72,59 @@ class Family:
             return self.entry.role != "adopted"
         return member.session == member.process.pid or member.session in self._sessions
 
-    def remember(self) -> None:
-        """Store the members, whose link to the launch may not be provable later."""
+    def store_members(self) -> None:
+        """Record the members now, because a later scan may not be able to trace them."""
         descendants = self.members - {self.entry.process}
         if not descendants <= self.entry.descendants:
             self.entry = self.entry._replace(descendants=descendants)
             self.entry.update()
 
 
-async def survey(families: Sequence[Family], tag_variable: str) -> set[ProcessId]:
-    """Bring each family's members up to date, and return them all."""
-    if not families:
+async def refresh_members(trees: Sequence[ProcessTree], tag_variable: str) -> set[ProcessId]:
+    """Bring each tree's members up to date, and return them all."""
+    if not trees:
         return set()
-    rows = await asyncio.to_thread(scan, tag_variable, [f.entry.process for f in families])
-    for family in families:
-        family.recognise(rows)
-    return {member for family in families for member in family.members}
+    rows = await asyncio.to_thread(scan, tag_variable, [f.entry.process for f in trees])
+    for tree in trees:
+        tree.update(rows)
+    return {member for tree in trees for member in tree.members}
 
 
-async def end_families(families: Sequence[Family], tag_variable: str, *, grace_ms: int) -> None:
+async def end_trees(trees: Sequence[ProcessTree], tag_variable: str, *, grace_ms: int) -> None:
     """Return when a scan finds no member, or raise TimeoutError."""
     clock = ListeningClock()
-    asked: set[ProcessId] = set()
-    while members := await survey(families, tag_variable):
-        if clock.now() > grace_ms + _KILL_PATIENCE_MS:
+    terminated: set[ProcessId] = set()
+    while members := await refresh_members(trees, tag_variable):
+        if clock.now() > grace_ms + _KILL_TIMEOUT_MS:
             pids = ", ".join(str(member.pid) for member in sorted(members))
             raise TimeoutError(f"process {pids} is still there after SIGKILL")
-        for family in families:
+        for tree in trees:
             # A full disk must not keep a process alive.
             with contextlib.suppress(OSError):
-                family.remember()
+                tree.store_members()
         pause_ms = _RESCAN_MS
         if clock.now() >= grace_ms:
             _signal(members, signal.SIGKILL)
         else:
             pause_ms = min(pause_ms, grace_ms - clock.now())
-            # What a process starts in order to clean up is left to work while that one lives.
-            if asked.isdisjoint(members):
-                asked = members
+            # While a signalled process lives, let the children that it starts do its cleanup.
+            if terminated.isdisjoint(members):
+                terminated = members
                 _signal(members, signal.SIGTERM)
                 _signal(members, signal.SIGCONT)
-        await _gone(members, clock, until=clock.now() + pause_ms)
+        await _wait_until_gone(members, clock, until=clock.now() + pause_ms)
 
 
 def _signal(processes: Collection[ProcessId], signum: int) -> None:
-    # Parents mostly come first, and so do not see a child die and replace it.
+    # In pid order parents mostly come first, so they cannot restart a child that dies.
     for process in sorted(processes):
         with contextlib.suppress(PermissionError):
             process.send(signum)
 
 
-async def _gone(processes: Iterable[ProcessId], clock: ListeningClock, *, until: int) -> None:
+async def _wait_until_gone(
+    processes: Iterable[ProcessId], clock: ListeningClock, *, until: int
+) -> None:
     for process in processes:
         while process.is_alive() and clock.now() < until:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_S)
