@@ -1,6 +1,7 @@
 """How full a disk is and what fills it; allocating blocks in advance, and syncing them."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import sys
@@ -59,8 +60,7 @@ def _open_private(path: str, flags: int) -> int:
 def allocate_past_end(path: str, size: int) -> None:
     """On Linux, allocate room for `size` more bytes to be appended. The file's length stays."""
     if sys.platform == "linux" and can_spare(os.path.dirname(path), size):
-        import ctypes  # The os module has no fallocate that takes flags.
-
+        # The os module has no fallocate that takes flags.
         keep_size, offset = 1, ctypes.c_int64
         with contextlib.suppress(OSError), open(path, "ab", opener=_open_private) as file:
             ctypes.CDLL(None).fallocate(file.fileno(), keep_size, offset(file.tell()), offset(size))
