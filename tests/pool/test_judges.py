@@ -49,8 +49,8 @@ def skips_the_reset(real, self, device, fence, now, lost):
     self.move(device, "ready", now, lease_id=None)
 
 
-def serves_only_at_first(real, self, driver, fit, asked, *args):
-    return None if asked else real(self, driver, fit, asked, *args)
+def serves_only_at_first(real, self, driver, need, now):
+    return None if need.asked else real(self, driver, need, now)
 
 
 def shortens(real, self, lease_id, request, *args):

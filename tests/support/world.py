@@ -64,6 +64,7 @@ class World:
         self.store = {name: {} for name in SHAPES}
         self.devices, self.steps = {}, {}
         self.probes, self.late, self.events = [], [], []
+        self.exposed_again = []
         self.held, self.deadlines, self.given_up = {}, {}, set()
         self.connected = set()
         self.waiting, self.away, self.seen, self.collected = {}, set(), {}, set()
@@ -267,7 +268,12 @@ class World:
                 if older in self.waiting and older not in self.away:
                     want = self.waiting[older].want
                     # A plain lease may pass one that waits for the memory of its daemon.
-                    if lease.hosted or not want.hosted:
+                    for_memory = want.hosted and not lease.hosted
+                    # Any lease may pass one whose device is booting with another setup.
+                    for_setup = self.offers[want.platform].setup is not None and (
+                        (self.waiting[older].owner == "local") != (lease.owner == "local")
+                    )
+                    if not (for_memory or for_setup):
                         self._judge_fairness(want, self.devices[lease.device_id])
         assert devices == self.pool.devices, "the store differs"
         assert leases == self.pool.leases, "the store differs"
@@ -327,6 +333,8 @@ class World:
     def _perform(self, effect):
         if isinstance(effect, state.EndResources):
             self.connected.discard(effect.fence)
+        elif isinstance(effect, state.ExposeAgain):
+            self.exposed_again.append(effect.lease_id)
         elif isinstance(effect, state.Probe):
             self.probes.append(effect.device)
         else:

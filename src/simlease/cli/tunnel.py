@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from contextlib import ExitStack
 
 from simlease.cli import acquire, output
 from simlease.cli.invocation import Invocation, port_number
@@ -26,7 +26,9 @@ def tunnel(call: Invocation) -> int:
     lease = client.call("GET", route("/leases/{}", which_lease(client, args.lease)))["lease"]
     try:
         acquire.interrupt_on_signals()
-        with closing(Tunnel(client, lease, _report_error, args.port)) as opened:
+        opened = Tunnel(client, lease, _report_error, args.port)
+        with ExitStack() as stack:
+            stack.callback(opened.close, wait=True)
             opened.start()
             probe(client, lease)
             address = tunnelled(lease.get("address"), opened.port)

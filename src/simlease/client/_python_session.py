@@ -87,8 +87,8 @@ class PythonSession:
         if self._client.endpoint.is_local:
             return os.path.abspath(path)
         name = f"upload-{os.urandom(6).hex()}/{os.path.basename(os.path.abspath(path))}"
-        with self._using(tick):
-            LeaseFiles(self._client, self.grant.lease["id"]).upload(path, name)
+        with self._using(tick) as policy:
+            LeaseFiles(self._client, self.grant.lease["id"], policy).upload(path, name)
         return name
 
     def execute(

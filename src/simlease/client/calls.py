@@ -298,7 +298,6 @@ class Client:
         _, collection, lease_id, action, *_ = f"{path.partition('?')[0]}///".split("/")
         if not (self.has_connected and collection == "leases" and action in _TRANSFERS):
             return error
-        cut = f"{_TRANSFERS[action]} was cut short"
         try:
             with self.open("GET", f"/leases/{lease_id}", policy=RetryPolicy(2_000)) as reply:
                 state = _read_json(reply).get("lease", {}).get("state")
@@ -308,10 +307,10 @@ class Client:
         else:
             if state != "unreachable":
                 hint = "The lease has not ended; try again."
-                return SimleaseError(error.code, f"{cut}: {cause}.", hint=hint)
+                message = f"{_TRANSFERS[action]} was cut short: {cause}."
+                return SimleaseError(error.code, message, hint=hint)
             error = worker_unreachable()
-        details = error.details
-        return SimleaseError(error.code, f"{cut}. {error.message}", hint=error.hint, **details)
+        return cut_short(action, error)
 
     def _check_reply(self, reply: Exchange) -> SimleaseError | None:
         if "x-simlease-version" not in reply.headers:
@@ -400,6 +399,12 @@ class Backoff:
         if clock.now() >= self._policy.outage_ms:
             raise error
         _sleep(self._delay.next(), clock, self._policy.tick)
+
+
+def cut_short(action: str, error: SimleaseError) -> SimleaseError:
+    """`error`, as the reason why a call on the lease's route `action` did not finish."""
+    message = f"{_TRANSFERS[action]} was cut short. {error.message}"
+    return SimleaseError(error.code, message, hint=error.hint, **error.details)
 
 
 def _sleep(seconds: float, clock: ListeningClock, tick: Tick) -> None:

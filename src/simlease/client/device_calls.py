@@ -1,11 +1,17 @@
 """Running a tool on a leased device, and taking its screenshot."""
 
+from __future__ import annotations
+
 import binascii
 import os
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING
 
 from simlease.client.calls import DEFAULT_POLICY, SLOW_WORK, Client, Json, RetryPolicy, route
+
+if TYPE_CHECKING:
+    from simlease.client.streams import Stream
 
 
 def run_tool(
@@ -16,12 +22,7 @@ def run_tool(
     policy: RetryPolicy = DEFAULT_POLICY,
 ) -> int:
     """The tool's exit code, negative for a signal. `on_output` gets a stream's name and bytes."""
-    if client.endpoint.is_local:
-        with suppress(FileNotFoundError):  # The working directory may have been deleted.
-            body = body | {"cwd": os.getcwd()}
-    path = route("/leases/{}/exec", lease_id)
-    client.ensure_connected()
-    with closing(client.frames("POST", path, body, policy=policy)) as frames:
+    with _exec_frames(client, lease_id, body, policy) as frames:
         for name, data in frames:
             if name == "exit":
                 return int(data["exitCode"])
@@ -30,6 +31,34 @@ def run_tool(
                 decode = binascii.a2b_base64 if data.get("encoding") == "base64" else str.encode
                 on_output(data["stream"], decode(data["chunk"]))
     raise client.endpoint.unreachable("it closed the connection before the tool had ended")
+
+
+@contextmanager
+def _exec_frames(
+    client: Client, lease_id: str, body: Json, policy: RetryPolicy
+) -> Iterator[Iterator[tuple[str, Json]]]:
+    if client.endpoint.is_local:
+        with suppress(FileNotFoundError):  # The working directory may have been deleted.
+            body = body | {"cwd": os.getcwd()}
+    path = route("/leases/{}/exec", lease_id)
+    with stream_for(client, lease_id, "exec", body, policy) as stream:
+        if stream is not None:
+            yield ((frame["name"], frame["data"]) for frame in stream.records())
+        else:
+            with closing(client.frames("POST", path, body, policy=policy)) as frames:
+                yield frames
+
+
+def stream_for(
+    client: Client, lease_id: str, operation: str, params: Json, policy: RetryPolicy
+) -> AbstractContextManager[Stream | None]:
+    """The call, on a stream that outlives an outage. None if the plain call has to be made."""
+    client.ensure_connected()
+    if client.endpoint.is_local:
+        return nullcontext()  # No network lies between, and a worker's restart ends a stream too.
+    from simlease.client.streams import resumable_call
+
+    return resumable_call(client, lease_id, operation, params, policy)
 
 
 def shell_exit_code(code: int) -> int:

@@ -7,12 +7,24 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING, NamedTuple
 
-from simlease.client.calls import SLOW_WORK, Client, Json, RetryPolicy, escape, route
+from simlease.client.calls import (
+    DEFAULT_POLICY,
+    SLOW_WORK,
+    Client,
+    Json,
+    RetryPolicy,
+    escape,
+    route,
+)
+from simlease.client.device_calls import stream_for
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError
+
+if TYPE_CHECKING:
+    from simlease.client.streams import Stream
 
 _BLOCK_BYTES = 1 << 18
 
@@ -25,12 +37,14 @@ class _Source(NamedTuple):
 
 
 class LeaseFiles:
-    def __init__(self, client: Client, lease_id: str) -> None:
+    def __init__(self, client: Client, lease_id: str, policy: RetryPolicy = DEFAULT_POLICY) -> None:
         self._client = client
+        self._lease_id = lease_id
+        self._policy = policy
         self._route = route("/leases/{}/files", lease_id)
 
     def listing(self) -> list[Json]:
-        files: list[Json] = self._client.call("GET", self._route)["files"]
+        files: list[Json] = self._client.call("GET", self._route, policy=self._policy)["files"]
         return files
 
     def under(self, name: str) -> dict[str, Json]:
@@ -43,7 +57,12 @@ class LeaseFiles:
 
     def write(self, name: str, blocks: Iterable[bytes], *, executable: bool = False) -> Json:
         path = self._path(name) + ("?executable=true" if executable else "")
-        return self._client.call_once("PUT", path, blocks)
+        with self._stream("put_file", {"name": name, "executable": executable}) as stream:
+            if stream is None:
+                return self._client.call_once("PUT", path, blocks, policy=self._policy)
+            stream.write_all(blocks)
+            stream.write_end()
+            return next(stream.records(), {})
 
     def upload(self, path: str, name: str) -> list[Json]:
         """Send a file or a folder. What could never be stored is refused before any is sent."""
@@ -86,11 +105,24 @@ class LeaseFiles:
         mode = 0o777 if file.get("executable") else 0o666
         with (
             open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as saved,
-            self._client.open("GET", self._path(file["name"])) as reply,
+            self._read(file["name"]) as blocks,
         ):
-            for block in reply.parts():
+            for block in blocks:
                 with _file_errors("save", file["name"]):
                     saved.write(block)
+
+    @contextmanager
+    def _read(self, name: str) -> Iterator[Iterator[bytes]]:
+        path = self._path(name)
+        with self._stream("get_file", {"name": name}) as stream:
+            if stream is not None:
+                yield stream.blocks()
+            else:
+                with self._client.open("GET", path, policy=self._policy) as reply:
+                    yield reply.parts()
+
+    def _stream(self, operation: str, params: Json) -> AbstractContextManager[Stream | None]:
+        return stream_for(self._client, self._lease_id, operation, params, self._policy)
 
     def _path(self, name: str) -> str:
         if not _is_plain(name):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from simlease.client.calls import Client, Json, Tick, do_nothing
+from simlease.client.calls import Client, Json, RetryPolicy, Tick, do_nothing
 from simlease.client.inherited import describe_differences
 from simlease.client.request import UNREACHABLE, Grant, LeaseRequest
 from simlease.contract.errors import SimleaseError
@@ -13,6 +13,7 @@ from simlease.system.clocks import elapsed_ms
 
 # Methods import what only a held or a remote lease needs, so that `lease --detach` starts quickly.
 if TYPE_CHECKING:
+    from simlease.client.expose import PortServer
     from simlease.client.renewer import Renewer
     from simlease.client.tunnel import Tunnel
 
@@ -23,9 +24,9 @@ _DEFAULT_TTL_MS = 60_000
 class LeaseSession:
     """A lease, and all that runs on this machine for it.
 
-    The steps are `acquire`, `open_tunnel`, `start`, and then `release` or `close`, which undo
-    however much of the others was done. No thread runs before `start`, so a caller may fork
-    until then. Every call blocks, and a `tick` may raise to end the call that it is passed to.
+    The steps are `acquire`, `expose`, `open_tunnel`, `start`, and then `release` or `close`,
+    which undo however much of the others was done. No thread runs before `start`, so a caller may
+    fork until then. Every call blocks, and a `tick` may raise to end the call that it is given.
     """
 
     grant: Grant
@@ -49,6 +50,9 @@ class LeaseSession:
         self._request = LeaseRequest(client, body, default_ttl_ms=ttl_ms, key=idempotency_key)
         self._platform = body["platform"]
         self._warn = warn
+        self._ports = {each["port"]: each["to"] for each in body.get("expose", ())}
+        self._port_variables: dict[str, str] = {}
+        self._port_server: PortServer | None = None
         self._tunnel: Tunnel | None = None
 
     @property
@@ -69,6 +73,20 @@ class LeaseSession:
             if differences := describe_differences(self.client.endpoint, self._platform):
                 self._warn(differences)
 
+    def expose(self, on_error: Callable[[SimleaseError], None], tick: Tick = do_nothing) -> None:
+        """Have the device lead the request's exposed ports to this machine's, if it has any."""
+        if not self._ports:
+            return
+        from simlease.client.expose import PortServer, expose_ports
+
+        policy = RetryPolicy(outage_ms=self.grant.lease["ttlMs"], tick=tick, is_holder=True)
+        exposed = expose_ports(self.client, self.lease_id, self._ports, policy)
+        self._port_variables = exposed["environment"]
+        if not self.client.endpoint.is_local:
+            self._port_server = PortServer(self.client, self.grant.lease, self._ports, on_error)
+            if self.is_started:
+                self._port_server.start()
+
     def open_tunnel(
         self, tick: Tick = do_nothing, on_error: Callable[[SimleaseError], None] | None = None
     ) -> None:
@@ -86,22 +104,22 @@ class LeaseSession:
             self._tunnel.start()
 
     def start(self, on_notice: Callable[[Json], None]) -> None:
-        """Start the threads that renew the lease and serve the tunnel. They call `on_notice`."""
+        """Start the threads that renew the lease and serve its ports. They call `on_notice`."""
         from simlease.client.renewer import Renewer
 
         age_ms = elapsed_ms() - self._granted_at
         self.renewer = Renewer(self.client, self.grant.lease, on_notice, age_ms)
         self.is_started = True
         self.renewer.start()
-        if self._tunnel:
-            self._tunnel.start()
+        for server in filter(None, [self._tunnel, self._port_server]):
+            server.start()
 
     def stop(self) -> None:
         """Stop what `start` started, without releasing. Any thread may call it, more than once."""
         if self.is_started:
             self.renewer.close()
-        if self._tunnel:
-            self._tunnel.close()
+        for server in filter(None, [self._tunnel, self._port_server]):
+            server.close()
 
     def release(self, tick: Tick = do_nothing) -> None:
         """Cancel the request or release the lease. Raises if that fails or the lease had ended."""
@@ -131,11 +149,13 @@ class LeaseSession:
     def variables(self) -> dict[str, str]:
         """The grant's variables that are of use on this machine, pointing at the tunnel if any."""
         if self.client.endpoint.is_local:
-            return self.grant.variables()
+            return self.grant.variables() | self._port_variables
         from simlease.client.remote_env import remote_variables
 
         variables = remote_variables(self.grant, self._tunnel.port if self._tunnel else None)
-        return {name: value for name, value in variables.items() if value is not None}
+        return {
+            name: value for name, value in variables.items() if value is not None
+        } | self._port_variables
 
     def with_local_address(self, record: Json) -> Json:
         """`record`, with the address at which the device is reached from this machine."""

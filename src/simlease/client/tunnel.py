@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-import binascii
+import functools
 import os
 import socket
-import struct
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-from simlease.client.calls import Cancelled, Client, Json, RetryPolicy, Tick, do_nothing, route
-from simlease.client.http import SLICE_SECONDS, Exchange
+from simlease.client.calls import Client, Json, RetryPolicy, Tick, do_nothing, route
+from simlease.client.connections import Connections
+from simlease.client.http import SLICE_SECONDS
 from simlease.client.remote_env import has_port
 from simlease.client.request import Grant
 from simlease.contract.errors import SimleaseError
 
-_CONNECTIONS = 100
-"""Each takes two file descriptors, and macOS allows a process 256."""
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
-_DRAIN_SECONDS = 1
+# wsproto is imported with the first connection, so that a command starts sooner.
+if TYPE_CHECKING:
+    from simlease.client.websocket import WebSocket
 
 
 def probe(client: Client, lease: Json, tick: Tick = do_nothing) -> None:
     """Connect once. Raises CAPABILITY_MISSING if the device has no port."""
-    with _connection(client, lease, tick):
+    policy = RetryPolicy(outage_ms=lease["ttlMs"], tick=tick, is_holder=True)
+    with _plain_connection(client, lease["id"], policy):
         pass
 
 
@@ -54,8 +55,8 @@ def describe_tunnel_error(error: SimleaseError) -> str:
 class Tunnel:
     """Listens at once, and serves from background threads from `start` until `close`.
 
-    A connection that is made during an outage waits for up to a TTL. One that an outage cuts is
-    reset, so that its program cannot mistake a truncated answer for a complete one.
+    A connection waits through an outage for up to a TTL. One that cannot be resumed is reset, so
+    that its program cannot mistake a truncated answer for a complete one.
     """
 
     def __init__(
@@ -74,75 +75,54 @@ class Tunnel:
             ) from None
         self.port: int = self._listener.getsockname()[1]
         self._client = client
-        self._lease = lease
-        self._on_error = on_error
-        self._closed = threading.Event()
-        self._slots = threading.Semaphore(_CONNECTIONS)
+        self._lease_id: str = lease["id"]
+        self._connections = Connections(lease, on_error)
 
     def start(self) -> None:
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def close(self) -> None:
-        self._closed.set()
+    def close(self, *, wait: bool = False) -> None:
+        self._connections.close(wait=wait)
 
     def _accept(self) -> None:
         with self._listener:
             self._listener.settimeout(SLICE_SECONDS)
-            while not self._closed.is_set():
-                if not self._slots.acquire(timeout=SLICE_SECONDS):
-                    continue
+            while self._connections.reserve():
                 try:
                     local = self._listener.accept()[0]
                 except OSError as error:
-                    self._slots.release()
+                    self._connections.unreserve()
                     if not isinstance(error, TimeoutError):
-                        self._closed.wait(SLICE_SECONDS)
+                        self._connections.closed.wait(SLICE_SECONDS)
                 else:
-                    threading.Thread(target=self._serve, args=(local,), daemon=True).start()
+                    self._connections.start(functools.partial(self._carry, local))
 
-    def _serve(self, local: socket.socket) -> None:
-        from simlease.client.websocket import Pipe
+    def _carry(self, local: socket.socket) -> None:
+        from simlease.client.pipe import Pipe, reset_on_close
+        from simlease.client.plain_tunnel import PlainTunnel
+        from simlease.client.streams import Stream
 
-        try:
-            with local, suppress(Cancelled, OSError):
-                local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                # Set now, so that the connection is also reset if this process dies.
-                local.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-                with _connection(self._client, self._lease, self._tick) as reply:
-                    Pipe(local, *reply.upgraded()).run(self._tick)
-                _close_gracefully(local)
-        except SimleaseError as error:
-            if error.code != "LEASE_ENDED" and not self._closed.is_set():
-                self._on_error(error)
-        finally:
-            self._slots.release()
-
-    def _tick(self) -> None:
-        if self._closed.is_set():
-            raise Cancelled
-
-
-def _close_gracefully(local: socket.socket) -> None:
-    local.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 0, 0))
-    local.shutdown(socket.SHUT_WR)
-    # Closing with unread input would reset the connection, and lose the end of the answer.
-    local.settimeout(_DRAIN_SECONDS)
-    for _ in range(64):
-        if not local.recv(1 << 18):
-            return
+        client, policy = self._client, self._connections.policy
+        with Stream(client, self._lease_id, policy) as stream, local:
+            reset_on_close(local)
+            try:
+                client.retry(stream.connect, policy)
+            except SimleaseError as error:
+                if error.code != "UNKNOWN_REQUEST":
+                    raise
+                with _plain_connection(client, self._lease_id, policy) as websocket:
+                    Pipe(local, PlainTunnel(websocket, policy.tick)).run()
+            else:
+                stream.call("tunnel", {})
+                Pipe(local, stream).run()
 
 
 @contextmanager
-def _connection(client: Client, lease: Json, tick: Tick) -> Iterator[Exchange]:
-    path = route("/leases/{}/tunnel", lease["id"])
-    policy = RetryPolicy(outage_ms=lease["ttlMs"], tick=tick, is_holder=True)
-    headers = {
-        "Connection": "Upgrade",
-        "Upgrade": "websocket",
-        "Sec-WebSocket-Version": "13",
-        "Sec-WebSocket-Key": binascii.b2a_base64(os.urandom(16), newline=False).decode(),
-    }
+def _plain_connection(client: Client, lease_id: str, policy: RetryPolicy) -> Iterator[WebSocket]:
+    from simlease.client.websocket import open_websocket
+
+    path = route("/leases/{}/tunnel", lease_id)
     with ExitStack() as stack:
         yield client.retry(
-            lambda: stack.enter_context(client.open("GET", path, None, headers, policy)), policy
+            lambda: stack.enter_context(open_websocket(client, path, policy)), policy
         )

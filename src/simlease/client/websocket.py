@@ -1,133 +1,126 @@
-"""Carries one local connection over one WebSocket, on one thread: a TLS socket needs that.
-
-Each side is read only when the other has accepted the previous data, so a slow reader slows the
-writer and the buffers stay small.
-"""
+"""A WebSocket to the daemon that never blocks, for use from one thread, as TLS requires."""
 
 from __future__ import annotations
 
+import binascii
+import os
 import select
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
-from wsproto.connection import CLIENT, Connection
-from wsproto.events import BytesMessage, CloseConnection, Ping, TextMessage
-from wsproto.frame_protocol import CloseReason
+from wsproto.frame_protocol import FrameProtocol, Opcode, ParseFailed
 
+from simlease.client.calls import Client, RetryPolicy
 from simlease.client.http import BadReply
-from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock
 
-_FAILED = 4000
-"""The close status with which the daemon gives an error code as the reason."""
-_BLOCK = 1 << 18
-_SILENCE_MS = 45_000
-"""Three of the daemon's keepalives."""
-_SLICE_MS = 250
-_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+Waits = Mapping[int, int]
+"""The `poll` events to wait for, by file descriptor."""
+
+BLOCK_BYTES = 1 << 18
+_POLL_MS = 250
+_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
-class Pipe:
-    def __init__(self, local: socket.socket, remote: socket.socket, received: bytearray) -> None:
-        """`received` is what has already arrived from `remote` after the handshake."""
-        local.setblocking(False)
-        remote.setblocking(False)
-        self._local, self._remote = local, remote
-        self._websocket = Connection(CLIENT, trailing_data=bytes(received))
-        self._to_local, self._to_remote = bytearray(), bytearray()
-        self._local_is_open = True
-        self._close: CloseConnection | None = None
+def wait_for(waits: Waits) -> None:
+    """Until one of the events happens, but no longer than a caller may go without its tick."""
+    poll = select.poll()
+    for descriptor, events in waits.items():
+        if events:
+            poll.register(descriptor, events)
+    poll.poll(_POLL_MS)
 
-    def run(self, tick: Callable[[], None]) -> None:
-        """Returns when the device or the local program has closed. Otherwise it raises."""
-        clock = ListeningClock()
-        last_heard = clock.now()
-        while True:
-            tick()
-            if self._close is None:
-                self._handle_events()
-            if self._close is not None and not self._to_local:
-                return _raise_unless_normal(self._close)
-            listening = not self._to_local
-            if not (
-                listening and isinstance(self._remote, ssl.SSLSocket) and self._remote.pending()
-            ):
-                self._wait()
-            if not self._exchange_with_local():
-                return None
-            self._send_remote()
-            if not listening or self._read_remote():
-                last_heard = clock.now()
-            elif clock.now() - last_heard > _SILENCE_MS:
-                raise TimeoutError(f"no answer in {_SILENCE_MS // 1000} s")
 
-    def _wait(self) -> None:
-        poll = select.poll()
-        for sock, reads, writes in (
-            (self._local, self._local_is_open and not self._to_remote, self._to_local),
-            (self._remote, not self._to_local, self._to_remote),
-        ):
-            if events := (select.POLLIN if reads else 0) | (select.POLLOUT if writes else 0):
-                poll.register(sock, events)
-        poll.poll(_SLICE_MS)
+@contextmanager
+def open_websocket(client: Client, path: str, policy: RetryPolicy) -> Iterator[WebSocket]:
+    """As with `Client.open`, an `OSError` inside the block counts as the network's."""
+    headers = {
+        "Connection": "Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": "13",
+        "Sec-WebSocket-Key": binascii.b2a_base64(os.urandom(16), newline=False).decode(),
+    }
+    with client.open("GET", path, None, headers, policy) as reply:
+        yield WebSocket(*reply.upgraded(), policy.silence_ms)
 
-    def _exchange_with_local(self) -> bool:
-        """False once the local program has gone."""
+
+class WebSocket:
+    def __init__(self, connection: socket.socket, received: bytearray, silence_ms: int) -> None:
+        """`received` is what arrived behind the handshake."""
+        connection.setblocking(False)
+        self.closed_with: tuple[int, str] | None = None
+        """The status and reason, once the daemon has closed."""
+        self._socket = connection
+        self._frames = FrameProtocol(client=True, extensions=[])
+        self._received = bytes(received)
+        self._unsent = bytearray()
+        self._silence_ms = silence_ms
+        self._clock = ListeningClock()
+        self._heard = self._clock.now()
+
+    @property
+    def is_sending(self) -> bool:
+        """Send more only when this is false, so that nothing piles up here."""
+        return bool(self._unsent)
+
+    def send(self, message: bytes) -> None:
+        self._unsent += self._frames.send_data(message)
+        self._flush()
+
+    def exchange(self, others: Waits, *, reading: bool = True, block: bool = True) -> bytes:
+        """Wait a moment for this socket or `others`, then send and receive what is possible.
+
+        Raises OSError if the connection is lost, or silent for too long.
+        """
+        is_buffered = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()
+        if block and not (reading and (self._received or is_buffered)):
+            own = (select.POLLIN if reading else 0) | (select.POLLOUT if self._unsent else 0)
+            wait_for({**others, self._socket.fileno(): own})
+        self._flush()
+        data = self._receive() if reading else b""
+        if data or not reading:
+            self._heard = self._clock.now()
+        elif self._clock.now() - self._heard > self._silence_ms:
+            raise TimeoutError(f"no answer in {self._silence_ms // 1000} s")
+        return self._decode(data) if data else b""
+
+    def _flush(self) -> None:
         try:
-            if self._to_local:
-                del self._to_local[: self._local.send(self._to_local)]
-        except BlockingIOError:
+            if self._unsent:
+                del self._unsent[: self._socket.send(self._unsent)]
+        except _NOT_YET:
             pass
-        except OSError:
-            return False
-        try:
-            if self._local_is_open and not self._to_remote:
-                block = self._local.recv(_BLOCK)
-                self._local_is_open = bool(block)
-                if self._close is None:  # An empty message ends the input.
-                    self._to_remote += self._websocket.send(BytesMessage(block))
-        except BlockingIOError:
-            pass
-        except OSError:
-            return False
-        return True
+        except OSError:  # What the daemon sent before it closed is still to be read, and says why.
+            self._unsent.clear()
 
-    def _send_remote(self) -> None:
+    def _receive(self) -> bytes:
+        if self._received:
+            data, self._received = self._received, b""
+            return data
         try:
-            if self._to_remote:
-                del self._to_remote[: self._remote.send(self._to_remote)]
-        except _WOULD_BLOCK:
-            pass
-        except OSError:  # Keep reading: what it sent before it closed gives the reason.
-            self._to_remote.clear()
-            self._local_is_open = False
-
-    def _read_remote(self) -> bool:
-        try:
-            block = self._remote.recv(_BLOCK)
-        except _WOULD_BLOCK:
-            return False
-        if not block:
+            data = self._socket.recv(BLOCK_BYTES)
+        except _NOT_YET:
+            return b""
+        if not data:
             raise BadReply("it closed the connection")
-        self._websocket.receive_data(block)
-        return True
+        return data
 
-    def _handle_events(self) -> None:
-        # wsproto reports a malformed frame as a close, with the status of a protocol error.
-        for event in self._websocket.events():
-            if isinstance(event, BytesMessage):
-                self._to_local += event.data
-            elif isinstance(event, Ping) and not self._to_remote:
-                self._to_remote += self._websocket.send(event.response())
-            elif isinstance(event, CloseConnection):
-                self._close = event
-            elif isinstance(event, TextMessage):
-                raise BadReply("the reply is not a tunnel")
-
-
-def _raise_unless_normal(close: CloseConnection) -> None:
-    if close.code == _FAILED:
-        raise SimleaseError(close.reason or "", f"The daemon closed it with {close.reason}.")
-    if close.code not in (CloseReason.NORMAL_CLOSURE, CloseReason.NO_STATUS_RCVD):
-        raise BadReply(f"it closed the tunnel with status {close.code:d}")
+    def _decode(self, data: bytes) -> bytes:
+        self._frames.receive_bytes(data)
+        parts: list[bytes] = []
+        try:
+            for frame in self._frames.received_frames():
+                if isinstance(frame.payload, tuple):
+                    self.closed_with = frame.payload
+                    break
+                if isinstance(frame.payload, str):
+                    raise BadReply("the reply is not a tunnel")
+                if frame.opcode == Opcode.BINARY:
+                    parts.append(frame.payload)
+                elif frame.opcode == Opcode.PING and not self._unsent:
+                    self._unsent += self._frames.pong(frame.payload)
+        except ParseFailed as error:
+            raise BadReply(f"the reply is not a WebSocket ({error})") from None
+        return b"".join(parts)

@@ -7,11 +7,22 @@ method keeps its own deadline, and fails by raising `SimleaseError` (TOOL_FAILED
 code says more) with a message that names the tool and the cause.
 """
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
-from simlease.contract.records import DeviceClass, Finding, Record, Spec
+from simlease.contract.records import DeviceClass, ExposedPort, Finding, Record, Spec
+
+
+class Setup(Record, frozen=True):
+    """What a device must be started with to suit its next holder."""
+
+    by_token: bool = False
+    """The holder came with a token, and may be anywhere. Otherwise it is the daemon's own user."""
+    ports: tuple[ExposedPort, ...] = ()
+    """Exposed ports that have to be set at the start: a local holder's that lead to another port,
+    and with `Offer.exposes_at_start`, all those of a holder with a token."""
 
 
 class Handle(Record, frozen=True, kw_only=True):
@@ -29,6 +40,13 @@ class Handle(Record, frozen=True, kw_only=True):
     """What a holder on this machine needs to reach the device."""
     notes: dict[str, str] = {}
     """Whatever else the driver wants stored with the device."""
+    setup: Setup = Setup()
+    """Set by the worker before `start` or `reset`, if the driver's offer has a `setup`."""
+    files: str | None = None
+    """A folder that the device can read and write, which becomes the folder of its next lease.
+    `reset` must leave an empty one."""
+    unconfined: bool = False
+    """A browser that should have been kept from the worker's files, and could not be."""
 
 
 class Kind(Record, frozen=True):
@@ -57,6 +75,13 @@ class Offer(Record, frozen=True, kw_only=True):
     reset_ms: int = 0
     check_before_grant: bool = False
     """For devices that can go away with no alert, such as a board on a cable."""
+    setup: Setup | None = None
+    """For a driver that starts a device differently for different holders: the setup of warm
+    devices. A device with another setup than its next holder needs is reset before the grant."""
+    exposes_at_start: bool = False
+    """Its devices can expose only the ports that they were started with."""
+    abilities: tuple[str, ...] = ()
+    """Shown in the catalog. The worker adds `expose` for an `ExposingDriver`."""
     tools: tuple[str, ...] = ()
     install_hint: str | None = None
     """How to get a missing OS version or image. `{os}` and `{tag}` stand for the request's."""
@@ -136,3 +161,32 @@ class PhoneDriver(Driver, Protocol):
 
     async def enrol(self, device_id: str, name: str) -> tuple[Handle, Kind]:
         """Record what is on the phone `name` now as clean, or raise DEVICE_NOT_ENROLLABLE."""
+
+
+class PortTarget(Protocol):
+    """The port of the holder's machine to which an exposed port leads, until the lease ends."""
+
+    @property
+    def local_port(self) -> int | None:
+        """The port, if the holder's machine is this one."""
+
+    async def listen(self, port: int = 0) -> int:
+        """A port on this machine's loopback that leads there: `port`, or with 0, any.
+
+        Raises PORT_IN_USE if something else has `port`.
+        """
+
+    def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Take over a connection that the driver has accepted by itself."""
+
+
+@runtime_checkable
+class ExposingDriver(Driver, Protocol):
+    """Lets a device reach servers on its holder's machine."""
+
+    async def expose(self, device: Handle, port: int, target: PortTarget) -> Mapping[str, str]:
+        """Make `localhost:port` on the device lead to `target`, until the next `reset`.
+
+        It is called again after the device or the daemon has restarted. The result is variables
+        for the lease's commands, if the device finds the port elsewhere than at `localhost`.
+        """

@@ -69,6 +69,8 @@ CODES: Mapping[str, tuple[int, Category]] = {
     "UNKNOWN_DEVICE": (404, "unavailable"),
     "REQUESTER_ALREADY_LEASED": (409, "conflict"),
     "LEASE_ID_TAKEN": (409, "conflict"),
+    "PORT_IN_USE": (409, "conflict"),
+    "STREAM_CLOSED": (410, "failed"),
     "LEASE_ENDED": (410, "conflict"),
     "COMMAND_NOT_RUNNABLE": (400, "not-runnable"),
     "COMMAND_NOT_FOUND": (400, "not-found"),

@@ -15,6 +15,10 @@ EXEC_ARGS = 1_000
 COMMANDS_PER_LEASE = 64
 TUNNELS_PER_LEASE = 128
 """A client keeps up to 100 open. The margin covers those that are still closing."""
+EXPOSED_PORTS = 32
+EXPOSED_CONNECTIONS = 200
+"""Of one lease, including those that wait for the holder."""
+STREAMS_PER_LEASE = 256
 EVENTS_PER_PAGE = 10_000
 FILE_BYTES = 2 << 30
 LEASE_FILES_BYTES = 4 << 30

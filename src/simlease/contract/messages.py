@@ -1,7 +1,7 @@
 """What each operation takes and what it answers."""
 
 from collections.abc import AsyncGenerator, Mapping
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, field
 
@@ -11,6 +11,7 @@ from simlease.contract.records import (
     CleanupAction,
     Device,
     DeviceClass,
+    ExposedPort,
     Finding,
     Lease,
     LeaseFile,
@@ -36,6 +37,7 @@ FileName = Annotated[str, Meta(min_length=1, max_length=1024, pattern=ONE_LINE)]
 Ttl = Annotated[int, Meta(ge=limits.MIN_TTL_MS, le=limits.DURATION_MS)]
 Duration = Annotated[int, Meta(ge=0, le=limits.DURATION_MS)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
+ExposedPorts = Annotated[tuple[ExposedPort, ...], Meta(max_length=limits.EXPOSED_PORTS)]
 Argument = Annotated[str, Meta(pattern=NO_NUL)]
 
 
@@ -64,6 +66,8 @@ class AskForLease(Params, frozen=True):
     lease_id: ChosenId | None = None
     requester_id: Requester | None = None
     label: Label | None = None
+    expose: ExposedPorts = ()
+    """The device must be able to expose these. `POST /leases/{id}/exposed-ports` then does it."""
     idempotency_key: Key | None = None
     """Over HTTP, the Idempotency-Key header."""
 
@@ -85,6 +89,25 @@ class Exec(ById, frozen=True):
     """If given, it must be the holder's."""
     cwd: Argument | None = None
     """Unix socket only: where to run, in place of the lease's folder."""
+
+
+class Expose(ById, frozen=True):
+    ports: ExposedPorts
+
+
+class AttachStream(ById, frozen=True):
+    """Resumes the lease's stream `name`, which its holder chose."""
+
+    name: ChosenId
+    open: bool = False
+    """Open the stream if there is none of that name."""
+
+
+class StreamCall(Params, frozen=True):
+    """A holder's first line on a stream."""
+
+    operation: Name
+    params: dict[str, Any] = {}
 
 
 class AttachProcess(ById, frozen=True):
@@ -200,6 +223,22 @@ class Devices(Record, frozen=True):
 
 class Files(Record, frozen=True):
     files: list[LeaseFile]
+    folder: str | None = None
+    """The path at which the device sees these files, if it does."""
+
+
+class Exposed(Record, frozen=True):
+    ports: list[ExposedPort]
+    """All of the lease's."""
+    environment: dict[str, str]
+    """Variables that say where a device finds them, if that is not at `localhost`."""
+
+
+class StreamHead(Record, frozen=True):
+    """A worker's first line on a stream."""
+
+    ttl_ms: int
+    """The lease's, which is how long it is worth trying to resume."""
 
 
 class Events(Record, frozen=True):

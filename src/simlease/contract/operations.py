@@ -64,6 +64,8 @@ class Operation(NamedTuple):
     scope: Scope = "daemon"
     media_type: str = m.BYTES
     """The type of a `Blob` result. A gateway uses this, whatever its worker says."""
+    resumable: bool = False
+    """It can also be called over a stream, which outlives an outage."""
     errors: Sequence[int] = ()
     """For OpenAPI: the error statuses beyond those that every route of its shape can answer."""
     events: Mapping[str, type] = {}
@@ -126,15 +128,20 @@ _OF_ONE_LEASE = _with_scope(
             events=_LEASE_EVENTS),
     _quick("release", "DELETE /leases/{id}", "hold", m.ById, m.Released, 202),
     _stream("exec", "POST /leases/{id}/exec", "hold", m.Exec, m.Frame,
-            errors=[409, 422, 504], events={"output": m.Output, "exit": m.Exit}),
+            errors=[409, 422, 504], events={"output": m.Output, "exit": m.Exit}, resumable=True),
     _slow("screenshot", "GET /leases/{id}/screenshot", "hold", m.ById, m.Blob,
           media_type="image/png", errors=[409, 422]),
     _stream("tunnel", "GET /leases/{id}/tunnel", "hold", m.ById, m.Blob, 101, True, True,
-            errors=[409, 422]),
+            errors=[409, 422], resumable=True),
+    _stream("stream", "GET /leases/{id}/streams/{name}", "hold", m.AttachStream, m.Blob, 101, True,
+            True, errors=[409]),
+    _slow("expose", "POST /leases/{id}/exposed-ports", "hold", m.Expose, m.Exposed,
+          errors=[409, 422]),
     _listing("list_files", "GET /leases/{id}/files", "hold", m.ById, m.Files),
     _stream("put_file", "PUT /leases/{id}/files/{name}", "hold", m.PutFile, LeaseFile, 201, True,
-            errors=[413, 422]),
-    _download("get_file", "GET /leases/{id}/files/{name}", "hold", m.ByFile, m.Blob),
+            errors=[413, 422], resumable=True),
+    _download("get_file", "GET /leases/{id}/files/{name}", "hold", m.ByFile, m.Blob,
+              resumable=True),
     _slow("delete_file", "DELETE /leases/{id}/files/{name}", "hold", m.ByFile, None, 204),
 )
 _OF_ALL_WORKERS = _with_scope(

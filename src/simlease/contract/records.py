@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Container
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 Role = Literal["agent", "operator", "viewer", "worker"]
@@ -17,6 +17,8 @@ RequestState = Literal[
     "queued", "reclaiming", "provisioning", "booting", "granted", "failed", "cancelled"
 ]
 EndReason = Literal["released", "expired", "killed", "device-lost"]
+
+Port = Annotated[int, Meta(ge=1, le=65535)]
 
 SETTLED_STATES = frozenset({"granted", "failed", "cancelled"})
 
@@ -63,6 +65,13 @@ class Spec(Record, frozen=True):
     image_tag: str | None = None
 
 
+class ExposedPort(Record, frozen=True):
+    """`localhost:port` on the device leads to port `to` of the holder's machine."""
+
+    port: Port
+    to: Port
+
+
 class Want(Record, frozen=True):
     """The kind of device that a request asks for, as its caller wrote it."""
 
@@ -74,6 +83,7 @@ class Want(Record, frozen=True):
     physical: bool = False
     hosted: bool = False
     """The lease needs an agent-device daemon of its own."""
+    expose: tuple[ExposedPort, ...] = ()
 
 
 class Device(Record, frozen=True, kw_only=True):
@@ -198,6 +208,7 @@ class PlatformCatalog(Record, frozen=True, kw_only=True):
     class_defaults: dict[str, str]
     images: list[Image] = []
     tools: list[str] = []
+    abilities: list[str] = []
     model_workers: dict[str, list[str]] = {}
     runtime_workers: dict[str, list[str]] = {}
 

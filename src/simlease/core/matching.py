@@ -6,8 +6,9 @@ from typing import NamedTuple
 from simlease.contract.driver import Handle, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import AskForHostedLease
+from simlease.contract.limits import EXPOSED_PORTS
 from simlease.contract.messages import AskForLease
-from simlease.contract.records import Spec, Want
+from simlease.contract.records import ExposedPort, Spec, Want
 from simlease.contract.text import fold_name
 from simlease.contract.versions import parse_os_range, version_key
 
@@ -38,7 +39,31 @@ def want_of(ask: AskForLease) -> Want:
         except ValueError as error:
             raise SimleaseError("BAD_REQUEST", f"`os`: {error}.") from None
     platform, hosted = ask.platform.strip().lower(), isinstance(ask, AskForHostedLease)
-    return Want(platform, ask.device, ask.device_class, ask.os, ask.image_tag, ask.physical, hosted)
+    kind = (platform, ask.device, ask.device_class, ask.os, ask.image_tag, ask.physical)
+    return Want(*kind, hosted, merge_ports((), ask.expose))
+
+
+def merge_ports(old: Sequence[ExposedPort], new: Sequence[ExposedPort]) -> tuple[ExposedPort, ...]:
+    """Each port once, in order. Raises if one would lead to two places, or there are too many."""
+    by_port: dict[int, ExposedPort] = {}
+    for each in (*old, *new):
+        if (first := by_port.setdefault(each.port, each)) != each:
+            raise SimleaseError(
+                "BAD_REQUEST",
+                f"The device's port {each.port} cannot lead to both {first.to} and {each.to}.",
+                hint="Expose one of them on another port.",
+            )
+    if len(by_port) > EXPOSED_PORTS:
+        raise SimleaseError("BAD_REQUEST", f"A lease can expose at most {EXPOSED_PORTS} ports.")
+    return tuple(by_port[port] for port in sorted(by_port))
+
+
+def cannot_expose(platform: str) -> SimleaseError:
+    return SimleaseError(
+        "CAPABILITY_MISSING",
+        f"These {platform} devices cannot reach an exposed port.",
+        hint="`simlease catalog` lists `expose` for those that can. A worker needs 0.2.0 for it.",
+    )
 
 
 def no_driver(want: Want, platforms: Iterable[str]) -> SimleaseError:
@@ -60,6 +85,8 @@ def by_name(offer: Offer) -> dict[str, Handle]:
 def resolve(want: Want, offer: Offer, named: Mapping[str, Handle] | None = None) -> Fit:
     """Raises if the driver could never serve `want`. `named` is a cached `by_name(offer)`."""
     kinds, name = _by_model(want, offer, named)
+    if want.expose and "expose" not in offer.abilities:
+        raise cannot_expose(want.platform)
     fitting = [kind for kind in kinds if _has_runtime(want, kind.spec)]
     if not fitting:
         raise _runtime_missing(want, kinds, offer)

@@ -101,6 +101,7 @@ def catalog_view(platform: str, offer: Offer) -> PlatformCatalog:
         class_defaults=defaults,
         images=[Image(runtime, tag) for runtime, tag in sorted(images)],
         tools=list(offer.tools),
+        abilities=list(offer.abilities),
     )
 
 

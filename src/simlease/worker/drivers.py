@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
-from simlease.contract.driver import Driver, Offer, PhoneDriver
+from msgspec.structs import replace
+
+from simlease.contract.driver import Driver, ExposingDriver, Offer, PhoneDriver
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
 from simlease.contract.records import Capability, Want
@@ -137,6 +139,8 @@ class Drivers:
         result: Offer | SimleaseError
         try:
             result = checked_offer(await self.by_key[key].offer(), key)
+            if isinstance(self.by_key[key], ExposingDriver):
+                result = replace(result, abilities=(*result.abilities, "expose"))
         except Exception as error:
             result = as_failure(error, f"listing {key.platform} devices")
         with self._engine.deferred() as now:

@@ -26,8 +26,10 @@ _FOLDER_DELETIONS = ThreadPoolExecutor(2, "simlease-delete")
 
 
 class LeaseFolder:
-    def __init__(self, root: Path) -> None:
-        self._files = root / "files"
+    def __init__(self, root: Path, on_device: str | None = None) -> None:
+        """`on_device` is a folder that the device shares, which its driver empties at a reset."""
+        self.on_device = on_device
+        self._files = Path(on_device) if on_device else root / "files"
         self._incoming = root / "incoming"
         self._sizes: dict[str, int] | None = None
         self._measuring = asyncio.Lock()

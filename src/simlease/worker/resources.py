@@ -11,11 +11,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from simlease.contract import limits
+from simlease.contract.driver import Handle
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import HostedDaemon
 from simlease.system.ledger import Ledger, Scope
 from simlease.system.tasks import Tasks, wake
+from simlease.worker.exposed_ports import ExposedPorts
 from simlease.worker.files import LeaseFolder
+from simlease.worker.streams import Streams
 
 T = TypeVar("T")
 
@@ -31,6 +34,8 @@ class LeaseResources:
         self.scope = scope
         self.folder = folder
         self.daemon: HostedDaemon | None = None
+        self.streams = Streams()
+        self.exposed = ExposedPorts()
         self._open = True
         self._refusal = refusal
         self._tasks = Tasks()
@@ -66,11 +71,13 @@ class LeaseResources:
             for task in self._callers:
                 task.cancel()
         self._tunnels.cancel()
+        await self.streams.close()
         await self._tasks.close()
         await self._tunnels.close()
         while self._callers and self._caller_left is not None:
             self._caller_left.clear()
             await self._caller_left.wait()
+        await self.exposed.close()
 
     async def relay(
         self, items: AsyncGenerator[T, None], timeout: float | None = None, *, tunnel: bool = False
@@ -145,12 +152,16 @@ class ResourceTracker:
         self._ending: dict[int, asyncio.Task[None]] = {}
         self._tasks = Tasks()
 
-    def of(self, fence: int, refusal: Callable[[], Exception]) -> LeaseResources:
+    def of(self, fence: int, device: Handle, refusal: Callable[[], Exception]) -> LeaseResources:
         """Call it in the transaction that found the lease live. `refusal` says why it ended."""
         if fence not in self._open:
-            folder = LeaseFolder(self._directory / str(fence))
+            folder = LeaseFolder(self._directory / str(fence), device.files)
             self._open[fence] = LeaseResources(self._scope(fence), folder, refusal)
         return self._open[fence]
+
+    def holder_called(self, fence: int) -> None:
+        if fence in self._open:
+            self._open[fence].streams.holder_called()
 
     def end_soon(self, fence: int) -> asyncio.Task[None]:
         if fence not in self._ending:

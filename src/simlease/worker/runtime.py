@@ -2,28 +2,32 @@
 
 import asyncio
 import contextlib
+import logging
 import secrets
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import assert_never
 
-from simlease.contract.driver import Driver
+from simlease.contract.driver import Driver, ExposingDriver
 from simlease.contract.errors import SimleaseError, lease_ended, lease_of_another, unknown_lease
 from simlease.contract.journal import Change, Journal
 from simlease.contract.policy import Policy
-from simlease.contract.records import Caller, Uplink
+from simlease.contract.records import LOCAL, Caller, ExposedPort, Uplink
+from simlease.core.matching import cannot_expose
 from simlease.core.state import StoredRequest
 from simlease.runtime.engine import Engine
 from simlease.system.clocks import ListeningClock
 from simlease.system.ids import new_id
 from simlease.system.ledger import Ledger
 from simlease.system.tasks import Tasks
+from simlease.worker.driver_results import as_failure
 from simlease.worker.drivers import Drivers
 from simlease.worker.pool.pool import Pool
 from simlease.worker.pool.state import (
     Effect,
     EndedLease,
     EndResources,
+    ExposeAgain,
     Probe,
     RunStep,
     Stored,
@@ -32,6 +36,8 @@ from simlease.worker.pool.state import (
 )
 from simlease.worker.resources import LeaseResources, ResourceTracker
 from simlease.worker.steps import StepRunner
+
+_log = logging.getLogger(__name__)
 
 LoadDrivers = Callable[[Callable[[str], None]], Sequence[Driver]]
 """Makes the drivers, given the function with which they raise an alert about a device."""
@@ -129,6 +135,7 @@ class WorkerRuntime:
             raise lease_ended(lease_id, lease.reason)
         if caller.principal == lease.owner:
             self.pool.collect(lease.request_id)
+            self._resources.holder_called(lease.fence)
         return lease
 
     def resources(self, lease: StoredLease) -> LeaseResources:
@@ -138,7 +145,34 @@ class WorkerRuntime:
             ended = self.ended(lease.id)
             return lease_ended(lease.id, ended.reason if ended else None)
 
-        return self._resources.of(lease.fence, refusal)
+        return self._resources.of(lease.fence, self.pool.devices[lease.device_id].handle, refusal)
+
+    async def expose(
+        self,
+        lease: StoredLease,
+        resources: LeaseResources,
+        device: StoredDevice,
+        ports: Sequence[ExposedPort],
+    ) -> None:
+        """Have the lease's driver lead `ports` to the holder. Call it outside a transaction."""
+        driver, local = self.drivers.get(device.driver), lease.owner == LOCAL.principal
+        if not isinstance(driver, ExposingDriver):
+            raise cannot_expose(device.driver.platform)
+        try:
+            await resources.run(resources.exposed.expose(driver, device.handle, ports, local=local))
+        except Exception as error:
+            raise as_failure(error, f"exposing ports on {device.name}") from None
+
+    async def _expose_again(self, lease_id: str) -> None:
+        try:
+            async with self.engine.transaction():
+                if (lease := self.pool.leases.get(lease_id)) is None:
+                    return
+                resources, device = self.resources(lease), self.pool.devices[lease.device_id]
+            resources.exposed.device_restarted()
+            await self.expose(lease, resources, device, lease.exposed)
+        except SimleaseError as error:
+            _log.warning("%s: cannot expose its ports again: %s", lease_id, error)
 
     def _make_key(self) -> str:
         key = secrets.token_hex(32)
@@ -163,6 +197,8 @@ class WorkerRuntime:
             case EndResources(fence):
                 self.pool.ending_stored(fence)
                 self._resources.end_soon(fence)
+            case ExposeAgain(lease_id):
+                self._tasks.start(self._expose_again(lease_id))
             case _:
                 assert_never(effect)
 

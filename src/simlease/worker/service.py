@@ -1,8 +1,9 @@
 """The `LeaseService` of a worker."""
 
 import contextlib
+import functools
 import os
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
@@ -22,7 +23,7 @@ from simlease.contract.records import (
     Status,
 )
 from simlease.contract.service import DaemonReport
-from simlease.core.matching import want_of
+from simlease.core.matching import merge_ports, want_of
 from simlease.core.outcome import Moment
 from simlease.core.state import DriverKey
 from simlease.core.views import catalog_view
@@ -38,6 +39,7 @@ from simlease.worker.driver_results import as_failure, checked, checked_handle
 from simlease.worker.pool.state import StoredDevice, StoredLease
 from simlease.worker.resources import LeaseResources
 from simlease.worker.runtime import CLEANUP_SECONDS, WorkerRuntime
+from simlease.worker.stream_calls import answer_call
 
 _FIRST_OFFERS_SECONDS = 2
 
@@ -154,7 +156,8 @@ class Worker(RequestService):
         driver = self._drivers.get(device.driver)
         confine_to = None if local else resources.folder.made()
         command = driver.command(device.handle, params.tool, params.args, confine_to=confine_to)
-        command = command._replace(env={**command.env, **lease_variables(lease, device.handle)})
+        variables = resources.exposed.variables | lease_variables(lease, device.handle)
+        command = command._replace(env={**command.env, **variables})
         frames = resources.relay(
             run_command(resources, command, params), self._exec_timeout_ms / 1000
         )
@@ -190,9 +193,33 @@ class Worker(RequestService):
         await anext(chunks)
         return m.Blob(chunks)
 
+    async def stream(self, caller: Caller, params: m.AttachStream, body: m.Blob) -> m.Blob:
+        lease, resources, _ = await self._use(caller, params.id)
+
+        def call(name: str, *arguments: object) -> Any:
+            return getattr(self, name)(caller, *arguments)
+
+        answer = functools.partial(answer_call, call, resources.exposed, lease.id, lease.ttl_ms)
+        key = caller.principal, params.name
+        chunks = resources.streams.attach(key, answer if params.open else None, body.chunks)
+        await anext(chunks)
+        return m.Blob(chunks)
+
+    async def expose(self, caller: Caller, params: m.Expose) -> m.Exposed:
+        lease, resources, device = await self._use(caller, params.id)
+        if caller.principal != lease.owner:
+            raise SimleaseError("FORBIDDEN", f"Only the holder of {lease.id} can expose ports.")
+        ports = merge_ports(lease.exposed, params.ports)
+        await self._runtime.expose(lease, resources, device, params.ports)
+        if ports != lease.exposed:
+            async with self._engine.transaction():
+                self._runtime.lease(caller, lease.id, change=True)
+                self._pool.exposed(lease.id, ports)
+        return m.Exposed(list(ports), resources.exposed.variables)
+
     async def list_files(self, caller: Caller, params: m.ById) -> m.Files:
         _, resources, _ = await self._use(caller, params.id)
-        return m.Files(await resources.run(resources.folder.listing()))
+        return m.Files(await resources.run(resources.folder.listing()), resources.folder.on_device)
 
     async def put_file(self, caller: Caller, params: m.PutFile, body: m.Blob) -> LeaseFile:
         _, resources, _ = await self._use(caller, params.id)

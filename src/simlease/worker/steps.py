@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from simlease.contract.driver import Driver, Handle, Health
 from simlease.contract.errors import SimleaseError
 from simlease.runtime.engine import Engine
@@ -101,6 +103,7 @@ class StepRunner:
             if device.dirty is not None:
                 await self._resources.end(device.dirty)
             handle = checked_handle(await self._step(device), device.id)
+            handle = replace(handle, setup=device.handle.setup)
         except Exception as error:
             failure = as_failure(error, f"running the {device.step} step of {device.id}")
             failure = await with_full_disk_named(failure, self._home, self._pool)

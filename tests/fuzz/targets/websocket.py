@@ -7,7 +7,9 @@ import socket
 from fuzz.harness import Target, pieces
 
 from simlease.client.http import BadReply
-from simlease.client.websocket import Pipe
+from simlease.client.pipe import Pipe
+from simlease.client.plain_tunnel import PlainTunnel
+from simlease.client.websocket import WebSocket
 from simlease.contract.errors import SimleaseError
 
 CONTINUATION, BINARY, CLOSE, PING, PONG = 0, 2, 8, 9, 10
@@ -53,7 +55,8 @@ def check(data):
 
     with program, local, remote, daemon:
         try:
-            Pipe(local, remote, bytearray()).run(tick)
+            program.shutdown(socket.SHUT_WR)
+            Pipe(local, PlainTunnel(WebSocket(remote, bytearray(), 45_000), tick)).run()
         except (BadReply, SimleaseError) as error:
             ending = type(error)
         local.shutdown(socket.SHUT_WR)
@@ -66,7 +69,7 @@ def check(data):
 
 TARGET = Target(
     check,
-    covers=["client.websocket"],
+    covers=["client.websocket", "client.plain_tunnel", "client.pipe"],
     seeds=[
         b"\x02\x02ab\x89\x01p\x80\x01c\x88\x02\x03\xe8",
         b"\x82\x7e\x00\x80" + b"a" * 128 + b"\x88\x0d\x0f\xa0LEASE_ENDED",

@@ -10,7 +10,7 @@ from simlease.contract.driver import Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
 from simlease.contract.records import Want
-from simlease.core.matching import Fit, no_driver, resolve
+from simlease.core.matching import Fit, cannot_expose, no_driver, resolve
 from simlease.core.placement import ChangeLog
 from simlease.core.state import DriverKey
 from simlease.gateway.fleet.workers import KnownWorker, Tier
@@ -103,7 +103,12 @@ class CandidateIndex:
             return None
         kinds = dict.fromkeys(itertools.chain.from_iterable(offer.kinds for offer in offers))
         tools = dict.fromkeys(itertools.chain.from_iterable(offer.tools for offer in offers))
-        return replace(next(iter(offers)), kinds=tuple(kinds), tools=tuple(tools))
+        abilities = {ability for offer in offers for ability in offer.abilities}
+        # A request can ask for any other ability, but it may be placed on an unconfined browser.
+        if not all("confined" in offer.abilities for offer in offers):
+            abilities.discard("confined")
+        merged = replace(next(iter(offers)), kinds=tuple(kinds), tools=tuple(tools))
+        return replace(merged, abilities=tuple(sorted(abilities)))
 
     def drivers(self) -> list[DriverKey]:
         return sorted({driver for worker in self._workers.values() for driver in worker.offers})
@@ -121,5 +126,7 @@ class CandidateIndex:
                 f"No worker that lends such a {want.platform} device can run {CAPABILITY}.",
                 hint="Run `simlease agent-device setup` on one of them.",
             )
+        if offer is not None and want.expose:
+            return cannot_expose(want.platform)
         lending = (s for s in self.drivers() if (o := self.merged_offer(s)) and o.kinds)
         return no_driver(want, (driver.platform for driver in lending))

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from simlease.contract.driver import Handle, Health
 from simlease.contract.policy import Policy
-from simlease.contract.records import EndReason, Notice
+from simlease.contract.records import EndReason, ExposedPort, Notice
 from simlease.core.lease_index import LeaseIndex
+from simlease.core.matching import merge_ports
 from simlease.core.outcome import Moment, Outcome
 from simlease.core.state import StoredRequest
 from simlease.core.timers import Timers
@@ -19,6 +20,7 @@ from simlease.worker.pool.state import (
     Effect,
     EndedLease,
     EndResources,
+    ExposeAgain,
     StoredDevice,
     StoredLease,
 )
@@ -53,6 +55,7 @@ class Leases:
         self._index.restore(sorted(leases, key=attrgetter("fence")))
         self._inventory.count_daemons(sum(map(attrgetter("hosted"), leases)))
         self._timers.set_all(self._expire, {lease.id: lease.deadline for lease in leases})
+        self._outcome.effects.extend(ExposeAgain(lease.id) for lease in leases if lease.exposed)
 
     def end_hosted(self, now: Moment) -> None:
         """Their agent-device daemons hold sessions that do not outlive this process."""
@@ -107,6 +110,10 @@ class Leases:
         self._timers.set(self._expire, lease.id, lease.deadline)
         self._outcome.emit("lease.renewed", leaseId=lease.id, newDeadline=now.wall + ttl_ms)
         return self._put(lease)
+
+    def record_exposed(self, lease: StoredLease, ports: Sequence[ExposedPort]) -> None:
+        if (exposed := merge_ports(lease.exposed, ports)) != lease.exposed:
+            self._put(replace(lease, exposed=exposed))
 
     def mark_delivered(self, lease: StoredLease) -> None:
         self._put(replace(lease, delivered=lease.noticed))
@@ -166,6 +173,8 @@ class Leases:
         )
         notice = Notice("device_recovered", lease.id, device.id, attempts, address=handle.address)
         self._notify(lease, notice)
+        if lease.exposed:
+            self._outcome.effects.append(ExposeAgain(lease.id))
 
     def recovery_failed(self, lease: StoredLease, cause: str, now: Moment) -> None:
         device, health = self._inventory.by_id[lease.device_id], self._policy.health

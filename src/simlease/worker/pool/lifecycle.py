@@ -45,7 +45,7 @@ class Lifecycle:
         self.move(device, state, now, step=step, up=up, **to)
 
     def boot(self, device: StoredDevice, step: Step, now: Moment) -> None:
-        """Make a device ready with `create`, `start`, `verify` or `restart`."""
+        """Make a device ready with `step`. A `reset` is for a clean device with a new setup."""
         if step == "start" and device.dirty is not None:
             step = "repair"
         elif step == "restart" and device.driver.physical:

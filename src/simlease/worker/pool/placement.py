@@ -5,10 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from simlease.contract.driver import Setup
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import DAEMON_BYTES
 from simlease.contract.policy import WarmPolicy, WarmTarget
-from simlease.contract.records import RequestState, Want
+from simlease.contract.records import LOCAL, RequestState, Want
 from simlease.core.matching import Fit, resolve
 from simlease.core.outcome import Moment, Outcome
 from simlease.core.placement import Blocked, Progress, Refusal
@@ -17,11 +20,12 @@ from simlease.core.state import DriverKey, StoredRequest
 from simlease.worker.pool.inventory import DeviceChanged, DriverInventory, Inventory
 from simlease.worker.pool.leases import Leases
 from simlease.worker.pool.lifecycle import Lifecycle
-from simlease.worker.pool.plan import Grant, Plan, Prepare
+from simlease.worker.pool.plan import Grant, Need, Plan, Prepare
 from simlease.worker.pool.state import Effect, StoredDevice
 
 _WARM_BACKOFF_MS = 30_000
 _FITS_CACHED = 1_000
+_NO_SETUP = Setup()
 
 
 def warm_want(target: WarmTarget) -> Want:
@@ -129,8 +133,8 @@ class DevicePlacement:
         if self._stopping or (fit := self.fit(want)) is None:
             return Blocked(key)
         driver = self._inventory.drivers[key]
-        extra_bytes = want.hosted * DAEMON_BYTES
-        if action := self._plan.serve(driver, fit, request.asked, extra_bytes, now.ms):
+        need = Need(fit, request.asked, want.hosted * DAEMON_BYTES, self._setup_for(request))
+        if action := self._plan.serve(driver, need, now.ms):
             return action
         if not any(map(self._lifecycle.stranded, driver.groups["quarantined"].values())):
             return Blocked(key if self._plan.is_exhausted(driver) else want)
@@ -153,7 +157,7 @@ class DevicePlacement:
             placed = earlier.since if earlier else None
             self._leases.grant(lease_id, request, action.device, placed, now)
             return lease_id
-        self._prepare(action, now)
+        self._prepare(action, self._setup_for(request), now)
         device_id = action.device.id if action.device else None
         if earlier is None or earlier.device_id != device_id:
             self._outcome.touched.add(request.id)
@@ -197,6 +201,9 @@ class DevicePlacement:
             return None
         if displaced and not blocked <= {*wants, *map(DriverKey.of, wants)}:
             return None  # A blocked request for something else might use what the earliest leave.
+        for request, device in zip(earliest, booted, strict=True):
+            if device.handle.setup != self._setup_for(request):
+                return None
         left = [self._pending[each.id].device_id for each in earliest if each not in expecting]
         inherited = [Prepare(self._inventory.by_id.get(device_id or "")) for device_id in left]
         grants = zip(earliest, map(Grant, booted), strict=True)
@@ -254,11 +261,20 @@ class DevicePlacement:
         self._pending_counts[pending.driver] += more
         self._making_room[pending.driver] += more if pending.device_id is None else 0
 
-    def _prepare(self, action: Prepare, now: Moment) -> None:
+    def _setup_for(self, request: StoredRequest) -> Setup:
+        offer, ports = self._inventory.offer(DriverKey.of(request.want)), request.want.expose
+        if offer is None or offer.setup is None:
+            return _NO_SETUP
+        if request.owner != LOCAL.principal:
+            return Setup(by_token=True, ports=ports if offer.exposes_at_start else ())
+        return Setup(ports=tuple(each for each in ports if each.port != each.to))
+
+    def _prepare(self, action: Prepare, setup: Setup, now: Moment) -> None:
         for device, destroy in action.evictions:
             self._lifecycle.evict(device, now, destroy=destroy)
         if action.device and action.begin:
-            self._lifecycle.boot(action.device, action.begin, now)
+            device = replace(action.device, handle=replace(action.device.handle, setup=setup))
+            self._lifecycle.boot(device, action.begin, now)
 
     def _keep_warm(self, target: WarmTarget, now: Moment) -> Iterable[str]:
         want = warm_want(target)
@@ -270,7 +286,7 @@ class DevicePlacement:
             action = self._plan.keep_warm(driver, fit, may_start=may_start)
             if action is None or action.device is None:
                 return
-            self._prepare(action, now)
+            self._prepare(action, (driver.offer and driver.offer.setup) or _NO_SETUP, now)
             yield action.device.id
 
     def _names_a_leased_device(self, want: Want) -> bool:

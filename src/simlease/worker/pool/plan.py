@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from simlease.contract.driver import Handle, Offer
+from simlease.contract.driver import Handle, Offer, Setup
 from simlease.core.matching import Fit
 from simlease.core.state import DriverKey
 from simlease.worker.pool.inventory import (
@@ -27,6 +27,16 @@ _AVAILABLE: tuple[Group, ...] = ("ready", "booting", "resetting", "stopped", "st
 _RECENT_CHECK_MS = 1_000
 
 
+class Need(NamedTuple):
+    """What one request needs of a device."""
+
+    fit: Fit
+    asked: int
+    extra_bytes: int
+    """Memory beside the device's own."""
+    setup: Setup
+
+
 class Grant(NamedTuple):
     device: StoredDevice
 
@@ -41,7 +51,7 @@ class Prepare(NamedTuple):
     """Wait for `device`, or if there is none, for the room that the evictions will make."""
 
     device: StoredDevice | None
-    begin: Literal["create", "start", "verify", "restart"] | None = None
+    begin: Literal["create", "start", "verify", "restart", "reset"] | None = None
     evictions: Sequence[Eviction] = ()
 
 
@@ -57,15 +67,14 @@ class Plan:
         self._closed: set[DriverKey | None] = set()
         """Capacity that an earlier request waits for, which no later one may take."""
 
-    def serve(
-        self, driver: DriverInventory, fit: Fit, asked: int, extra_bytes: int, now: int
-    ) -> Grant | Prepare | None:
-        """None if the request has to wait. `extra_bytes` is memory beside the device's own."""
+    def serve(self, driver: DriverInventory, need: Need, now: int) -> Grant | Prepare | None:
+        """None if the request has to wait."""
+        extra_bytes = need.extra_bytes
         if driver.offer is None or self._is_closed(driver):
             return None
         if extra_bytes and None in self._closed:
             return None
-        action = self._choose(driver, driver.offer, fit, asked, extra_bytes, now)
+        action = self._choose(driver, driver.offer, need, now)
         if extra_bytes and isinstance(action, Prepare):
             # Until the grant counts these bytes, a later request must not count on them.
             self._reserved[MEMORY] += extra_bytes
@@ -94,21 +103,29 @@ class Plan:
         )
 
     def _choose(
-        self, driver: DriverInventory, offer: Offer, fit: Fit, asked: int, extra: int, now: int
+        self, driver: DriverInventory, offer: Offer, need: Need, now: int
     ) -> Grant | Prepare | None:
-        if ready := self._ready(driver, fit, answering=True):
+        fit, asked, extra, setup = need
+        if ready := self._ready(driver, fit, answering=True, setup=setup):
             if extra and not self._fits_now(*_beside_running_device(driver, extra)):
                 return self._wait_for(driver, ready, extra)
             if offer.check_before_grant and ready.since < max(asked, now - _RECENT_CHECK_MS):
                 return Prepare(self._claim(ready), "verify")
             return Grant(ready)
+        if offer.setup is not None and (other := self._ready(driver, fit, answering=True)):
+            # One that is already booting with this setup will be ready sooner.
+            suited = (d for d in driver.groups["booting"].values() if d.handle.setup == setup)
+            if sooner_one := self._first(suited, fit):
+                return self._wait_for(driver, sooner_one, extra)
+            waiting = self._wait_for(driver, other, extra)
+            return waiting and waiting._replace(begin="reset")
         if booting := self._next(driver, "booting", fit):
             return self._wait_for(driver, booting, extra)
         stopped = self._stopped(driver, fit)
         can_start = stopped is not None or offer.fixed is None
         footprint = driver.footprint(exists=stopped is None, up=True)
-        need = footprint + Counter({MEMORY: extra})
-        has_room = can_start and self._fits_now(need)
+        usage = footprint + Counter({MEMORY: extra})
+        has_room = can_start and self._fits_now(usage)
         if resetting := self._next(driver, "resetting", fit):
             # A reset that is overdue may be hanging, so free capacity is used instead.
             elapsed = now - resetting.since
@@ -123,7 +140,7 @@ class Plan:
             failed = self._inventory.unanswered[silent.id] == "failed"
             waiting = self._wait_for(driver, silent, extra)
             return waiting._replace(begin="restart") if waiting and failed else waiting
-        if not can_start or (evictions := self._make_room(driver, need)) is None:
+        if not can_start or (evictions := self._make_room(driver, usage)) is None:
             return None
         self._reserved += footprint
         return Prepare(stopped and self._claim(stopped), None, evictions)
@@ -150,12 +167,16 @@ class Plan:
         self._claimed.add(device.id)
         return device
 
-    def _ready(self, driver: DriverInventory, fit: Fit, *, answering: bool) -> StoredDevice | None:
+    def _ready(
+        self, driver: DriverInventory, fit: Fit, *, answering: bool, setup: Setup | None = None
+    ) -> StoredDevice | None:
         """The one that became ready last, so that devices beyond the demand stay idle and stop."""
         unanswered = self._inventory.unanswered
         if not (answering or unanswered):
             return None
-        ready = reversed(driver.groups["ready"].values())
+        ready = (
+            d for d in reversed(driver.groups["ready"].values()) if setup in (None, d.handle.setup)
+        )
         return self._first((d for d in ready if (d.id not in unanswered) == answering), fit)
 
     def _next(self, driver: DriverInventory, group: Group, fit: Fit) -> StoredDevice | None:

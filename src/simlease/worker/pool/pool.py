@@ -1,12 +1,12 @@
 """A worker's state machine. Each public method is an input: a call, or a driver's result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from simlease.contract.driver import Handle, Health, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.fleet import Dispatch
 from simlease.contract.policy import Policy
-from simlease.contract.records import CleanupAction, EndReason, Want
+from simlease.contract.records import CleanupAction, EndReason, ExposedPort, Want
 from simlease.core.outcome import Moment
 from simlease.core.placement import Refusal
 from simlease.core.scheduler import Scheduler
@@ -101,6 +101,9 @@ class Pool(Scheduler[Effect, StoredLease]):
     def renew(self, lease_id: str, ttl_ms: int | None, now: Moment) -> StoredLease:
         lease = self._index.by_id[lease_id]
         return self._leases.renew(lease, self.check_ttl(ttl_ms) if ttl_ms else lease.ttl_ms, now)
+
+    def exposed(self, lease_id: str, ports: Sequence[ExposedPort]) -> None:
+        self._leases.record_exposed(self._index.by_id[lease_id], ports)
 
     def notices_delivered(self, lease_id: str) -> None:
         self._leases.mark_delivered(self._index.by_id[lease_id])

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec import field
 
 from simlease.contract.driver import Handle, Kind
-from simlease.contract.records import DeviceState, EndReason, Notice, Record
+from simlease.contract.records import DeviceState, EndReason, ExposedPort, Notice, Record
 from simlease.core.state import DriverKey, StoredRequest
 
 Step = Literal["create", "start", "verify", "restart", "reset", "repair", "stop", "destroy"]
@@ -77,6 +77,7 @@ class StoredLease(Record, frozen=True, kw_only=True):
     """How many notices there have been in all."""
     delivered: int = 0
     """How many of them the holder has received."""
+    exposed: tuple[ExposedPort, ...] = ()
 
     def notices_after(self, count: int) -> list[Notice]:
         return list(self.notices[count - self.noticed :]) if count < self.noticed else []
@@ -114,4 +115,10 @@ class EndResources(NamedTuple):
     fence: int
 
 
-Effect = RunStep | Probe | EndResources
+class ExposeAgain(NamedTuple):
+    """The lease's device or this daemon has restarted, which undid its exposed ports."""
+
+    lease_id: str
+
+
+Effect = RunStep | Probe | EndResources | ExposeAgain
