@@ -4,6 +4,7 @@ import signal
 
 import pytest
 from support.fleet import Fleet
+from support.isolated_fleet import IsolatedFleet
 from support.lab import Lab
 
 # Each of these has a test that runs for many seconds. Started last, it would keep one of xdist's
@@ -46,6 +47,20 @@ def fleet():
     fleet = Fleet()
     yield fleet
     fleet.close()
+
+
+@pytest.fixture(scope="module")
+def module_isolated_fleet(request):
+    """One for a whole module, whose WORKER_TOML, if it has one, is added to the worker's config."""
+    with IsolatedFleet(getattr(request.module, "WORKER_TOML", "")) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def isolated_fleet(module_isolated_fleet):
+    """The module's fleet, with no outage and no lease left from an earlier test."""
+    yield module_isolated_fleet
+    module_isolated_fleet.clear()
 
 
 @pytest.hookimpl(wrapper=True)

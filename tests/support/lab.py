@@ -252,13 +252,16 @@ class Lab:
                     found.append(process)
         return found
 
+    def end_jobs(self):
+        for job in self._background:
+            job.process.kill()
+            job.process.wait()
+
     def close(self):
         """End everything, and fail if simlease left a process behind."""
         is_empty = False
         try:
-            for job in self._background:
-                job.process.kill()
-                job.process.wait()
+            self.end_jobs()
             if (self.home / "simlease.db").exists():
                 self._shut_down()
             with contextlib.suppress(AssertionError):

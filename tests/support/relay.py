@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import socket
+import struct
 import threading
 import time
 
 
 class Relay:
-    def __init__(self, target_port):
+    def __init__(self, target_port, listener=None):
         self.target_port = target_port
         self.delay = 0.0
         self.rate = None
@@ -22,7 +23,8 @@ class Relay:
         """Bytes, both ways together."""
         self._refusing = False
         self._pairs = []
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._silenced = set()
+        self._listener = listener or socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._loop = asyncio.new_event_loop()
         self._flowing = {"up": asyncio.Event(), "down": asyncio.Event()}
@@ -34,6 +36,17 @@ class Relay:
     def cut(self):
         """Drop every connection, and refuse new ones until `restore`."""
         self._call(self._cut)
+
+    def reset(self):
+        """Like `cut`, but both ends of each open connection get a TCP reset."""
+        self._call(self._reset)
+
+    def black_hole(self):
+        """Open connections lose all that is sent from now on, and neither end hears of a close.
+
+        That is what a change of network does to them. New connections are held until `restore`.
+        """
+        self._call(self._black_hole)
 
     def stall(self, *directions):
         """Hold the bytes that go "up", "down" or, by default, both ways, and close nothing."""
@@ -64,6 +77,20 @@ class Relay:
         for pair in self._pairs:
             for writer in pair:
                 writer.transport.abort()
+
+    def _reset(self):
+        no_linger = struct.pack("ii", 1, 0)
+        for pair in self._pairs:
+            for writer in pair:
+                with contextlib.suppress(OSError):  # It has closed already.
+                    connection = writer.get_extra_info("socket")
+                    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+        self._cut()
+
+    def _black_hole(self):
+        self._silenced = {writer for pair in self._pairs for writer in pair}
+        for flowing in self._flowing.values():
+            flowing.clear()
 
     async def _run(self):
         server = await asyncio.start_server(self._serve, sock=self._listener)
@@ -101,7 +128,7 @@ class Relay:
                     await asyncio.sleep(free_at - time.monotonic())
                 if self.idle_limit and last[0] and time.monotonic() - last[0] > self.idle_limit:
                     last[0] = None
-                if last[0] is None:
+                if last[0] is None or writer in self._silenced:
                     continue
                 last[0] = time.monotonic()
                 await self._flowing[direction].wait()
@@ -117,5 +144,5 @@ class Relay:
                 await writer.drain()
         finally:
             await self._flowing[direction].wait()
-            if last[0] is not None:
+            if last[0] is not None and writer not in self._silenced:
                 writer.close()
