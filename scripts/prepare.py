@@ -28,7 +28,10 @@ LOWEST_TEST_TOOLS = ("editables", "pytest", "pytest-asyncio", "pytest-timeout", 
 PROGRAMS = {
     "adb": ("adb", "test"),
     "browser": ("chromium chromium-sandbox", "demo test bench"),
+    "bwrap": ("bubblewrap", "demo test bench"),
+    "chromedriver": ("chromium-driver", "test"),
     "faketime": ("faketime", "test"),
+    "firefox-esr": ("firefox-esr", "test"),
     "git": ("git", "test"),
     "nginx": ("nginx-light", "test"),
     "postgres": ("postgresql", "test bench"),
@@ -68,6 +71,9 @@ def main():
             say("found no etcd and cannot install it, so going on without")
         if not succeeds(PYTHON, ROOT / "scripts" / "prepare_agent_device.py"):
             say("going on without agent-device")
+        clients = ROOT / "scripts" / "prepare_browser_clients.py"
+        if sys.argv[1] == "test" and not succeeds(PYTHON, clients):
+            say("going on without Playwright for Node, Puppeteer and Vite")
 
 
 def say(text):
@@ -199,8 +205,10 @@ def install_programs(purpose):
     for program, (packages, purposes) in PROGRAMS.items():
         if purpose not in purposes.split() or is_installed(program):
             continue
+        if program == "bwrap" and sys.platform != "linux":
+            continue
         # Ubuntu's Chromium is a snap, which cannot use simlease's profile folders.
-        useless = program == "browser" and is_ubuntu()
+        useless = program in ("browser", "chromedriver") and is_ubuntu()
         if useless or not apt_install(packages, SERVICES.get(program)):
             say(f"found no {program} and cannot install it, so going on without")
 
