@@ -15,6 +15,7 @@ from support.real_agent_device import NODE, TOOLS
 
 from simlease.config.agent_device import find_node
 from simlease.contract.errors import SimleaseError
+from simlease.drivers.web.executable import find_browser
 
 NPM_FOLDER = TOOLS / "browser-clients"
 NPM_VERSIONS = {"playwright-core": "1.66.1", "puppeteer-core": "26.3.0", "vite": "8.4.6"}
@@ -44,6 +45,13 @@ def node():
         return find_node(str(TOOLS), str(NODE) if NODE.exists() else None)
     except SimleaseError:
         raise _absent("A recent Node") from None
+
+
+def chromium():
+    try:
+        return find_browser(None, None)
+    except SimleaseError as error:
+        raise unittest.SkipTest(error.message) from None
 
 
 def firefox():

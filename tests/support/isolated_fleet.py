@@ -13,14 +13,12 @@ import unittest
 from urllib.parse import urlsplit
 
 import tomlkit
+from support.browser_clients import chromium
 from support.fleet import Fleet
 from support.isolated_lab import IsolatedLab, why_unavailable
 from support.lab import Lab
 from support.relay import Relay
 from support.waiting import until
-
-from simlease.contract.errors import SimleaseError
-from simlease.drivers.web.executable import find_browser
 
 _GATEWAY = {"http": {"port": 0, "tls": True}}
 # The browser needs no flag to keep it offline, because the worker has only a loopback.
@@ -131,10 +129,7 @@ class IsolatedFleet:
         if reason := why_unavailable():
             raise unittest.SkipTest(reason)
         if tomllib.loads(self._worker_toml).get("web", {}).get("enabled", True):
-            try:
-                find_browser(None, None)
-            except SimleaseError as error:
-                raise unittest.SkipTest(error.message) from None
+            chromium()
 
     def _start_gateway(self):
         self._fleet = Fleet()
