@@ -11,6 +11,7 @@ from simlease.cli import output
 from simlease.cli.invocation import Invocation, duration, usage
 from simlease.cli.progress import Progress
 from simlease.client.calls import Json
+from simlease.client.ports import parse_ports, ports_on_wire
 from simlease.client.session import LeaseSession
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import elapsed_ms
@@ -43,6 +44,13 @@ def add_request_flags(call: Invocation) -> None:
     call.add("--agent-id", metavar="NAME", help="the requester, which holds one lease at a time")
     call.add("--lease-id", metavar="ID", help="choose the lease's id")
     call.add("--label", metavar="TEXT", help="a note to show with the lease")
+    call.add(
+        "--expose",
+        action="append",
+        default=[],
+        metavar="PORT[:MINE]",
+        help="let the device reach this machine's port MINE as localhost:PORT; repeatable",
+    )
     call.add("--bind-pid", type=int, metavar="PID", help="release the lease when this process ends")
     call.refuse("--mode", "--allow-download", "--baseline", "--except", "--run", "--meta")
 
@@ -65,6 +73,7 @@ def request_body(args: Namespace, default_requester: str) -> Json:
         "leaseId": args.lease_id,
         "requesterId": default_requester if args.agent_id is None else args.agent_id,
         "label": args.label,
+        "expose": ports_on_wire(parse_ports(args.expose)) or None,
     }
     return {key: value for key, value in body.items() if value is not None}
 

@@ -32,6 +32,7 @@ def run(call: Invocation) -> int:
     try:
         acquire.wait_for_grant(session, owner_is_gone)
         try:
+            session.expose()
             session.open_tunnel()
         except SimleaseError as error:
             if (reason := call.client.end_reason(error)) is None:

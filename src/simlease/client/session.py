@@ -73,7 +73,9 @@ class LeaseSession:
             if differences := describe_differences(self.client.endpoint, self._platform):
                 self._warn(differences)
 
-    def expose(self, on_error: Callable[[SimleaseError], None], tick: Tick = do_nothing) -> None:
+    def expose(
+        self, tick: Tick = do_nothing, on_error: Callable[[SimleaseError], None] | None = None
+    ) -> None:
         """Have the device lead the request's exposed ports to this machine's, if it has any."""
         if not self._ports:
             return
@@ -83,6 +85,7 @@ class LeaseSession:
         exposed = expose_ports(self.client, self.lease_id, self._ports, policy)
         self._port_variables = exposed["environment"]
         if not self.client.endpoint.is_local:
+            on_error = on_error or (lambda error: self._warn(str(error)))
             self._port_server = PortServer(self.client, self.grant.lease, self._ports, on_error)
             if self.is_started:
                 self._port_server.start()
