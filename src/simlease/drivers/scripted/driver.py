@@ -9,13 +9,13 @@ import contextlib
 import hashlib
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from simlease.config.settings import Pool
-from simlease.contract.driver import Command, Handle, Health, Kind, Offer
+from simlease.contract.driver import Command, Handle, Health, Kind, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
 from simlease.drivers.confinement import confine_arguments
@@ -23,7 +23,7 @@ from simlease.drivers.files import PNG_SIGNATURE, remove_tree
 from simlease.drivers.findings import finding
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import failing_as
-from simlease.drivers.scripted.hooks import Hook, Hooks
+from simlease.drivers.scripted.hooks import Hook, Hooks, exposed_variables
 from simlease.drivers.scripted.state import State
 from simlease.system.identity import boot_id
 from simlease.system.ledger import Scope
@@ -70,6 +70,7 @@ class ScriptedDriver:
 
     async def reset(self, device: Handle) -> Handle:
         with self._failing("Resetting", device):
+            self._hooks.folder(device.id).forget_exposed()
             state = self._load(device)
             if self._pool.reset is not None:
                 state = await self._start_if_down(state)
@@ -95,6 +96,17 @@ class ScriptedDriver:
     async def destroy(self, device: Handle) -> None:
         with self._failing("Destroying", device):
             await self._destroy(device)
+
+    async def expose(self, device: Handle, port: int, target: PortTarget) -> Mapping[str, str]:
+        folder = self._hooks.folder(device.id)
+        try:
+            # After a restart of the daemon, the device may still use the address that it was given.
+            here = await target.listen(folder.exposed().get(port, 0))
+        except SimleaseError:
+            here = await target.listen()
+        with self._failing(f"Exposing port {port} on", device):
+            folder.save_exposed(folder.exposed() | {port: here})
+        return exposed_variables({port: here})
 
     async def screenshot(self, device: Handle) -> bytes:
         if self._pool.screenshot is None:

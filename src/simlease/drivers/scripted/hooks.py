@@ -22,6 +22,10 @@ Hook = Literal["create", "destroy", "start", "reset", "check", "stop", "screensh
 _REPORTING = ("create", "start", "reset")
 
 
+def exposed_variables(ports: dict[int, int]) -> dict[str, str]:
+    return {f"SIMLEASE_EXPOSED_{port}": f"127.0.0.1:{here}" for port, here in ports.items()}
+
+
 class Hooks:
     def __init__(self, name: str, pool: Pool, host: DriverHost) -> None:
         self._name = name
@@ -37,6 +41,7 @@ class Hooks:
             **self._pool.env,
             **device.environment,
             **({"SIMLEASE_DEVICE_ADDRESS": device.address} if device.address else {}),
+            **exposed_variables(self.folder(device.id).exposed()),
             "SIMLEASE_HOME": str(self._host.home),
             "SIMLEASE_POOL": self._name,
             "SIMLEASE_DEVICE": device.name,

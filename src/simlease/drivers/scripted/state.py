@@ -36,6 +36,7 @@ class DeviceFolder:
         self.scratch = path / "scratch"
         self.report = path / "output"
         self._state = path / "state.json"
+        self._exposed = path / "exposed.json"
 
     def load(self) -> State | None:
         """None if there is no file, or a power cut left it incomplete."""
@@ -49,6 +50,19 @@ class DeviceFolder:
     def save(self, state: State) -> State:
         preallocated.replace_file(self._state, msgspec.json.encode(state))
         return state
+
+    def exposed(self) -> dict[int, int]:
+        """For each port that the holder has exposed, the port of this machine that leads there."""
+        try:
+            return msgspec.json.decode(self._exposed.read_bytes(), type=dict[int, int])
+        except (OSError, msgspec.DecodeError):
+            return {}
+
+    def save_exposed(self, ports: dict[int, int]) -> None:
+        preallocated.replace_file(self._exposed, msgspec.json.encode(ports))
+
+    def forget_exposed(self) -> None:
+        preallocated.remove_file(self._exposed)
 
     def sync(self) -> None:
         """Make what was saved survive a power cut."""
