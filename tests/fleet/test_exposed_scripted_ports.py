@@ -161,7 +161,7 @@ def test_each_holder_has_its_own_port_3000_until_its_lease_ends(boards, hold):
 
     (boards.bench.home / "reset.env").unlink()
     with first.asking(b"e") as connection:
-        assert boards.bench.http("DELETE", f"/v1/leases/{first.lease_id}").status == 200
+        assert boards.bench.http("DELETE", f"/v1/leases/{first.lease_id}").status == 202
         with pytest.raises(ConnectionResetError):
             connection.recv(1)
     until(first.is_refused)
