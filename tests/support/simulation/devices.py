@@ -110,7 +110,7 @@ class _Tool:
 class Folder:
     """A `LeaseFolder` in which no file is kept."""
 
-    def __init__(self, root, on_device):
+    def __init__(self, root, on_device=None):
         self._root = root
 
     def made(self):
