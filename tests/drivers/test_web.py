@@ -15,9 +15,9 @@ from support.waiting import eventually
 
 from simlease.config.settings import Web
 from simlease.drivers import Handle, SimleaseError
-from simlease.drivers.web import browser
 from simlease.drivers.web import driver as web
 from simlease.drivers.web import executable as executable_search
+from simlease.drivers.web import ports
 from simlease.system.identity import identify
 from simlease.system.ledger import Ledger
 
@@ -160,7 +160,7 @@ async def test_starting_a_running_browser_keeps_it(driver, device, host):
 async def test_a_browser_whose_port_was_taken_moves(driver, device, monkeypatch, taken_late):
     await driver.stop(device)
     if taken_late:
-        monkeypatch.setattr(browser, "is_free", lambda _: True)
+        monkeypatch.setattr(ports, "is_free", lambda _: True)
     with socket.create_server(("127.0.0.1", urlsplit(device.address).port)):
         moved = await driver.start(device)
     assert moved.address != device.address

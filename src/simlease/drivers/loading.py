@@ -25,7 +25,7 @@ def load_drivers(settings: Settings, host: DriverHost) -> list[Driver]:
     if settings.web.enabled:
         from simlease.drivers.web.driver import WebDriver
 
-        drivers["web"] = WebDriver(settings.web, host)
+        drivers["web"] = WebDriver(settings.web, host, in_fleet=bool(settings.gateway.url))
     if settings.ios.enabled:
         from simlease.drivers.ios.phones import IphoneDriver
         from simlease.drivers.ios.simulators import SimulatorDriver

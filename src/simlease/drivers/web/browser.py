@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import re
-import socket
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -66,14 +65,6 @@ def browser_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
 
 
-def is_free(port: int) -> bool:
-    with socket.socket() as probe, contextlib.suppress(OSError):
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        probe.bind(("127.0.0.1", port))
-        return True
-    return False
-
-
 def find_running(scope: Scope, profile: Profile) -> Browser | None:
     """The browser that this daemon or a former one launched, if it got as far as listening."""
     processes = scope.spawned()
@@ -90,7 +81,7 @@ async def launch(
     port: int,
     timeout_ms: int,
 ) -> Browser:
-    """Port 0 means any. If this fails, the caller ends the scope."""
+    """If this fails, the caller ends the scope."""
     temp, home = str(profile.prepare()), str(profile.home)
     env = browser_environment() | {"HOME": home, "TMPDIR": temp}
     # On macOS, Chromium ignores HOME and TMPDIR and reads these.

@@ -6,19 +6,20 @@ A device is the folder `devices/web/<id>`. Its profile is `current`; a reset ren
 
 import asyncio
 import contextlib
+import errno
 import logging
 import os
 import re
 import secrets
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from simlease.config.settings import Web
-from simlease.contract.driver import Command, Handle, Health, Kind, Offer
+from simlease.contract.driver import Command, Handle, Health, Kind, Offer, PortTarget, Setup
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
 from simlease.drivers.exit_watchers import ExitWatchers
@@ -26,9 +27,10 @@ from simlease.drivers.files import remove_tree
 from simlease.drivers.findings import Severity, finding
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import failing_as, run_tool, tail
-from simlease.drivers.web import browser, devtools
+from simlease.drivers.web import browser, devtools, ports
 from simlease.drivers.web.browser import Browser
 from simlease.drivers.web.executable import INSTALL_HINT, find_browser
+from simlease.drivers.web.network import Networks
 from simlease.drivers.web.profile import Profile
 from simlease.system import disk, machine
 from simlease.system.exits import exited
@@ -51,7 +53,10 @@ _RETIRED_PORTS = 256
 class WebDriver:
     platform = "web"
 
-    def __init__(self, settings: Web, host: DriverHost) -> None:
+    def __init__(self, settings: Web, host: DriverHost, *, in_fleet: bool = False) -> None:
+        """Most holders of a worker that is `in_fleet` come with a token."""
+        self._warm_setup = Setup(by_token=in_fleet)
+        self._networks = Networks(settings.args)
         self._settings = settings
         self._host = host
         self._folder = host.folder(self.platform)
@@ -68,7 +73,9 @@ class WebDriver:
         if not self._adopted:
             self._adopted = True
             for device_id in self._device_ids():
-                self._adopt(device_id)
+                if self._adopt(device_id):
+                    with contextlib.suppress(OSError):  # Its health check tries again.
+                        await self._listen_error(device_id)
         spec = await self._read_spec()
         memory = self._settings.memory_bytes or _MEMORY_BYTES
         derived = max(2, min(machine.cores(), machine.memory_bytes() // 2 // memory))
@@ -83,21 +90,32 @@ class WebDriver:
             memory_bytes=memory,
             start_ms=500,
             reset_ms=500,
+            setup=self._warm_setup,
+            exposes_at_start=self._networks.exposes_at_start,
             install_hint="Install version {os} of the browser, and point web.executable at it.",
         )
 
     async def create(self, device: Handle) -> Handle:
         with failing_as(f"Creating browser {device.id}"):
             (self._folder / device.id).mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._profile(device.id).make_files()
         return replace(device, name=device.id)
 
     async def start(self, device: Handle) -> Handle:
         with failing_as(f"Starting browser {device.id}"):
-            running = self._adopt(device.id)
-            if running is None or await self._ping_error(running):
+            running, profile = self._adopt(device.id), self._profile(device.id)
+            # Otherwise it may be under a lease from 0.1.0, which keeps the folder that it has.
+            if device.setup.by_token:
+                profile.make_files()
+            if (
+                running is None
+                or profile.read_launch().setup != device.setup
+                or await self._ping_error(running)
+                or await self._listen_error(device.id)
+            ):
                 await self._end(device.id, grace_ms=0)
-                running = await self._launch(device.id, _port_of(device))
-        return replace(device, name=device.id, address=running.address)
+                running = await self._launch(device, _port_of(device))
+            return self._handle(device, running)
 
     async def reset(self, device: Handle) -> Handle:
         with failing_as(f"Resetting browser {device.id}"):
@@ -110,8 +128,13 @@ class WebDriver:
                 # The next browser may need the room that the last holder's files take.
                 self._start_cleanup(device.id)
                 await asyncio.shield(self._cleanups[device.id])
-            running = await self._launch(device.id, 0)
-        return replace(device, name=device.id, address=running.address)
+            self._profile(device.id).make_files()
+            return self._handle(device, await self._launch(device, 0))
+
+    async def expose(self, device: Handle, port: int, target: PortTarget) -> Mapping[str, str]:
+        with failing_as(f"Exposing port {port} on browser {device.id}"):
+            self._networks.expose(device.id, self._profile(device.id), port, target)
+        return {}
 
     async def check(self, device: Handle) -> Health:
         if not (self._folder / device.id).is_dir():
@@ -119,6 +142,8 @@ class WebDriver:
         running = self._adopt(device.id)
         if running is None:
             return Health("stopped", "the browser exited")
+        if listen_error := await self._listen_error(device.id):
+            return Health("stopped", listen_error)
         if not (ping_error := await self._ping_error(running)):
             del self._failed_pings[device.id]
             return Health("running")
@@ -180,6 +205,7 @@ class WebDriver:
     async def close(self) -> None:
         cleanups, self._cleanups = self._cleanups.values(), {}
         await self._watchers.close()
+        await self._networks.close_all()
         await asyncio.gather(*cleanups, return_exceptions=True)
 
     def _executable(self) -> Path:
@@ -219,36 +245,58 @@ class WebDriver:
         self._cached_spec = (key, spec)
         return spec
 
-    async def _launch(self, device_id: str, port: int) -> Browser:
-        scope, profile = self._host.ledger.scope(device_id), self._profile(device_id)
-        if port and not browser.is_free(port):
-            port = 0
+    async def _launch(self, device: Handle, port: int) -> Browser:
+        """On `port` if that is free."""
+        scope, profile = self._host.ledger.scope(device.id), self._profile(device.id)
         try:
+            launch = await self._networks.open(device.id, device.setup, profile.read_launch())
+            profile.write_launch(launch)
             for _ in range(_PORT_ATTEMPTS):
+                if not (port and ports.is_free(port)):
+                    port = ports.free_port(avoid=self._retired_ports)
                 try:
                     running = await browser.launch(
                         scope,
                         profile,
                         self._executable(),
-                        self._settings.args,
+                        self._networks.arguments(launch),
                         port=port,
                         timeout_ms=self._settings.start_timeout_ms,
                     )
                 except browser.PortTaken:
                     port = 0
+                    await scope.end(grace_ms=0)
                 else:
-                    if port or running.port not in self._retired_ports:
-                        self._watchers.cancel(device_id)
-                        self._watchers.watch(device_id, running.process)
-                        return running
-                await scope.end(grace_ms=0)
-            raise SimleaseError("TOOL_FAILED", "The browser found no port to use on 127.0.0.1.")
+                    self._watchers.cancel(device.id)
+                    self._watchers.watch(device.id, running.process)
+                    return running
+            raise ports.no_port()
         except BaseException:
-            await scope.end(grace_ms=0)
+            await self._end(device.id, grace_ms=0)
             profile.remove_temp()
             raise
         finally:
-            self._start_cleanup(device_id)
+            self._start_cleanup(device.id)
+
+    def _handle(self, device: Handle, running: Browser) -> Handle:
+        profile = self._profile(device.id)
+        return replace(
+            device,
+            name=device.id,
+            address=running.address,
+            files=str(profile.files) if profile.files.is_dir() else None,
+            unconfined=profile.read_launch().unconfined,
+        )
+
+    async def _listen_error(self, device_id: str) -> str | None:
+        """Listen for a running browser's connections to localhost, or say why that fails."""
+        try:
+            await self._networks.resume(device_id, self._profile(device_id).read_launch())
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            return "another program took the port through which the browser reaches localhost"
+        return None
 
     async def _quit(self, device_id: str) -> None:
         """Quit over DevTools, because SIGTERM loses the cookies of the last 30 seconds."""
@@ -262,6 +310,7 @@ class WebDriver:
         self._watchers.cancel(device_id)
         del self._failed_pings[device_id]
         await self._host.ledger.scope(device_id).end(grace_ms=grace_ms)
+        await self._networks.close(device_id)
 
     async def _ping_error(self, running: Browser) -> str | None:
         """Why the browser does not answer, if it does not."""

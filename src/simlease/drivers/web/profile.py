@@ -6,11 +6,26 @@ import re
 import secrets
 from pathlib import Path
 
+import msgspec
+
+from simlease.contract.driver import Setup
+from simlease.contract.records import Record
 from simlease.drivers.files import remove_tree, temp_folder
 
 _TEMP_NAME = re.compile(r"simlease-[0-9a-f]{12}")
 # A socket's path is limited to 103 bytes. Our folder's name takes 22, and Chromium adds about 50.
 _TEMP_BASE_BYTES = 28
+
+
+class Launch(Record, frozen=True, kw_only=True):
+    """How a browser was launched, for a daemon that finds it running."""
+
+    setup: Setup = Setup()
+    socks_port: int | None = None
+    listeners: dict[int, int] = {}
+    """With no SOCKS server: for each exposed port, the daemon's port that it is mapped to."""
+    exposed: tuple[int, ...] = ()
+    unconfined: bool = False
 
 
 class Profile:
@@ -19,8 +34,28 @@ class Profile:
         self.user_data = folder / "user-data"
         self.home = folder / "home"
         """Downloads, certificate databases and caches go under HOME, not the user data."""
+        self.files = folder / "files"
+        """The lease's folder."""
         self.log = folder / "browser.log"
         self._temp_link = folder / "tmp"
+        self._launch = folder / "launch.json"
+
+    def make_files(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.files.mkdir(exist_ok=True)
+
+    def read_launch(self) -> Launch:
+        """Release 0.1.0 recorded none, and launched every browser as the default says."""
+        try:
+            return msgspec.json.decode(self._launch.read_bytes(), type=Launch)
+        except (FileNotFoundError, msgspec.DecodeError):  # A power cut may leave it empty.
+            return Launch()
+
+    def write_launch(self, launch: Launch) -> None:
+        if launch != self.read_launch():
+            partial = self._launch.with_suffix(".part")
+            partial.write_bytes(msgspec.json.encode(launch))
+            partial.replace(self._launch)
 
     def prepare(self) -> Path:
         """Get ready for a launch, with no browser running. Returns a new, short TMPDIR."""
