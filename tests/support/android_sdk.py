@@ -91,6 +91,16 @@ class Sdk:
                 return state["phones"][serial]["disk"]["packages"]
             return read(f"{state['emulators'][serial]['avd']}/userdata")["packages"]
 
+    def reverse_forwards(self, serial):
+        """For each of the device's ports, the port of this machine that it leads to."""
+        with self.world as state:
+            return {
+                int(remote.removeprefix("tcp:")): int(local.removeprefix("tcp:"))
+                for port, server in state["servers"].items()
+                if self.world.runs(f"server-{port}")
+                for remote, local in server["reverses"].get(serial, {}).items()
+            }
+
     def emulator_pid(self, serial):
         with self.world as state:
             return state["emulators"][serial]["pid"]

@@ -28,6 +28,11 @@ def take(lab, token=None, **body):
     return request["lease"]
 
 
+def expose(lab, lease, port, to, token=None):
+    body = {"ports": [{"port": port, "to": to}]}
+    return lab.http("POST", f"/v1/leases/{lease['id']}/exposed-ports", body, token=token)
+
+
 def open_stream(lab, method, path, body=None, token=None):
     """A response that is still being written. Close its connection to hang up."""
     connection = lab.connect(token)

@@ -1,6 +1,15 @@
 """The drivers, and what the author of another one needs. See docs/drivers.md."""
 
-from simlease.contract.driver import Command, Driver, Handle, Health, Kind, Offer
+from simlease.contract.driver import (
+    Command,
+    Driver,
+    ExposingDriver,
+    Handle,
+    Health,
+    Kind,
+    Offer,
+    PortTarget,
+)
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
 from simlease.drivers.confinement import confine_arguments
@@ -12,11 +21,13 @@ __all__ = [
     "Command",
     "Driver",
     "DriverHost",
+    "ExposingDriver",
     "Finding",
     "Handle",
     "Health",
     "Kind",
     "Offer",
+    "PortTarget",
     "SimleaseError",
     "Spec",
     "confine_arguments",

@@ -1,7 +1,10 @@
 """iOS devices through the real daemon, over HTTP."""
 
+import socket
+
 import pytest
-from support.api import ask, outcome, take
+from support.android_sdk import free_port
+from support.api import ask, expose, outcome, take
 from support.waiting import until
 from support.xcode import PHONE, Xcode, info_plist, install
 
@@ -87,3 +90,31 @@ def test_an_unplugged_phone_is_granted_only_once_it_is_back_and_clean(lab, mac):
     assert len(lab.events("lease.granted")) == 1
     mac.phone(transport="wired")
     assert outcome(lab, request)["state"] == "granted"
+
+
+def test_a_simulator_shares_the_workers_ports_and_a_phone_exposes_none(lab):
+    lab.env |= install(lab.root / "xcode")
+    lab.configure("[ios]\nmaxRunning = 2\nmemoryBytes = 1024\n")
+    token, port = lab.start().token("agent"), free_port()
+    local, remote = take(lab, platform="ios"), take(lab, token, platform="ios")
+
+    def assert_in_use(reply, port):
+        assert reply.error["code"] == "PORT_IN_USE"
+        assert f"port {port} is in use" in reply.error["message"]
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(30)
+        own = server.getsockname()[1]
+        assert expose(lab, local, own, own).status == 200
+        assert expose(lab, local, port, own).status == 200
+        with socket.create_connection(("127.0.0.1", port), 30) as app, server.accept()[0] as served:
+            served.sendall(b"hello")
+            assert app.recv(5, socket.MSG_WAITALL) == b"hello"
+        assert_in_use(expose(lab, remote, own, own, token), own)
+        assert_in_use(expose(lab, remote, port, port, token), port)
+    lab.http("DELETE", f"/v1/leases/{local['id']}")
+    until(lambda: expose(lab, remote, port, port, token).status == 200)
+
+    assert lab.http("POST", "/v1/devices", {"platform": "ios", "id": PHONE}).status == 201
+    refused = ask(lab, platform="ios", physical=True, expose=[{"port": port, "to": port}])
+    assert refused.error["code"] == "CAPABILITY_MISSING"

@@ -137,6 +137,14 @@ def _on_device(world, server, serial, record, guest, args):
             server["forwards"] = [row for row in server["forwards"] if row[1] != local]
         case ["forward", local, remote]:
             server["forwards"].append((serial, local, remote))
+        case ["reverse", "--list"]:
+            for remote, local in server["reverses"].get(serial, {}).items():
+                print("host-19" if "avd" in record else "UsbFfs", remote, local)
+            print()
+        case ["reverse", remote, local] if not remote.startswith("-"):
+            if world.fault("device-port-in-use"):
+                return fail("adb: error: cannot bind listener: Address already in use")
+            server["reverses"].setdefault(serial, {})[remote] = local
         case ["get-state"] | ["get-serialno"]:
             print("device" if args == ["get-state"] else serial)
         case ["reboot"]:

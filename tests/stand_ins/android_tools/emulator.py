@@ -74,6 +74,7 @@ def _boot(world, avd, port, options):
 def drop(server, serial):
     """End a server's connection to a device, and with it the streams and the forwards."""
     server["links"].pop(serial, None)
+    server["reverses"].pop(serial, None)
     server["forwards"] = [row for row in server["forwards"] if row[0] != serial]
 
 

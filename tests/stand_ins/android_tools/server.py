@@ -13,7 +13,8 @@ def serve(world, port):
         return fail("could not install *smartsocket* listener: Address already in use", 134)
     with world as state:
         usb = os.environ.get("ADB_USB") != "0"
-        state["servers"][port] = {"pid": os.getpid(), "usb": usb, "links": {}, "forwards": []}
+        connections = {"links": {}, "forwards": [], "reverses": {}}
+        state["servers"][port] = {"pid": os.getpid(), "usb": usb, **connections}
         world.claim(f"server-{port}")
     listener.settimeout(0.2)
     while world.exists():

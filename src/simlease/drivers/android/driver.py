@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from simlease.config.settings import Android
-from simlease.contract.driver import Command, Handle, Health, Offer
+from simlease.contract.driver import Command, Handle, Health, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
 from simlease.drivers.android import diagnosis, passthrough
@@ -18,6 +18,7 @@ from simlease.drivers.android.avd import Avd
 from simlease.drivers.android.emulator import Emulator, serial_of
 from simlease.drivers.android.ports import EMULATOR_PORTS, LOOPBACK
 from simlease.drivers.android.private_server import PrivateServer
+from simlease.drivers.android.reverse_forwards import ReverseForwards
 from simlease.drivers.android.sdk import Sdk, find_sdk
 from simlease.drivers.android.sdk_tools import SdkTools
 from simlease.drivers.exit_watchers import ExitWatchers
@@ -48,6 +49,7 @@ class EmulatorDriver:
         self._busy: Counter[str] = Counter()
         self._watchers = ExitWatchers(host.alert)
         self._unready_since: dict[str, ListeningClock] = {}
+        self._reverse_forwards = ReverseForwards()
         self._adopted = False
 
     async def offer(self) -> Offer:
@@ -97,6 +99,7 @@ class EmulatorDriver:
 
     async def reset(self, device: Handle) -> Handle:
         async with self._step(device, "Resetting"):
+            self._reverse_forwards.forget(device.id)
             emulator = self._emulator(device.id)
             await emulator.reset(await self._tools.flags(emulator.sdk), self._ports_in_use())
             return await self._running(device, emulator)
@@ -121,15 +124,18 @@ class EmulatorDriver:
 
     async def destroy(self, device: Handle) -> None:
         async with self._step(device, "Removing"):
+            self._reverse_forwards.forget(device.id)
             await self._host.ledger.scope(device.id).end(grace_ms=0)
             await asyncio.to_thread(remove_tree, self._avd(device.id).home)
 
+    async def expose(self, device: Handle, port: int, target: PortTarget) -> Mapping[str, str]:
+        with failing_as(f"Exposing port {port} on emulator {device.id}"):
+            await self._reverse_forwards.add(await self._connect(device), device.id, port, target)
+        return {}
+
     async def screenshot(self, device: Handle) -> bytes:
-        emulator = self._emulator(device.id)
-        if emulator.process is None:
-            raise SimleaseError("TOOL_FAILED", f"Emulator {device.id} is not running.")
         with failing_as(f"Taking a screenshot of emulator {device.id}"):
-            return await (await emulator.connect()).screenshot()
+            return await (await self._connect(device)).screenshot()
 
     def command(
         self, device: Handle, tool: str, args: Sequence[str], *, confine_to: Path | None
@@ -174,6 +180,13 @@ class EmulatorDriver:
                 self._busy -= Counter([device.id])
                 await self._server.end_unless(self._needs_server)
 
+    async def _connect(self, device: Handle) -> Adb:
+        emulator = self._emulator(device.id)
+        # While it is down, its port may be another emulator's.
+        if emulator.process is None:
+            raise SimleaseError("TOOL_FAILED", f"Emulator {device.id} is not running.")
+        return await emulator.connect()
+
     async def _running(self, device: Handle, emulator: Emulator) -> Handle:
         adb = await emulator.connect()
         self._watch(device.id)
@@ -193,6 +206,7 @@ class EmulatorDriver:
             return Health("stopped", "another program took its adb server's port")
         if not (reason := await adb.why_not_ready()):
             self._unready_since.pop(device.id, None)
+            await self._reverse_forwards.restore(adb, device.id)
             return Health("running")
         if emulator.process is None:
             return Health("stopped", "the emulator exited")

@@ -70,6 +70,13 @@ def forwards(output: bytes, serial: str) -> list[str]:
     return [row.split()[0] for row in rows]
 
 
+def reverse_forwards(output: bytes) -> dict[str, str]:
+    """`adb reverse --list`: each of the device's ends, with the host's end that it leads to."""
+    # A row starts with the device's own name for the connection, such as UsbFfs or host-19.
+    rows = [line.split() for line in lines(output)]
+    return {row[-2]: row[-1] for row in rows if len(row) >= 2}
+
+
 def packages(output: bytes) -> set[str] | None:
     """`pm list packages`, or None if it holds anything else: a failed read is not an empty list."""
     matches = [_PACKAGE.fullmatch(line) for line in lines(output) if not line.startswith("WARNING")]

@@ -1,18 +1,19 @@
 """The driver of Android phones on USB. A phone's notes say what was on it when it was enrolled."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from simlease.config.settings import Android
-from simlease.contract.driver import Command, Handle, Health, Kind, Offer
+from simlease.contract.driver import Command, Handle, Health, Kind, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import DeviceClass, Finding, Spec
 from simlease.drivers.android import output, passthrough
 from simlease.drivers.android.adb import Adb, attempts
 from simlease.drivers.android.output import Attached
+from simlease.drivers.android.reverse_forwards import ReverseForwards
 from simlease.drivers.android.sdk import find_adb
 from simlease.drivers.android.shared_server import SharedServer
 from simlease.drivers.findings import finding, unavailable
@@ -43,6 +44,7 @@ class AndroidPhoneDriver(Phones):
         self._settings = settings
         self._host = host
         self._server = SharedServer()
+        self._reverse_forwards = ReverseForwards()
 
     async def offer(self) -> Offer:
         self._adb()
@@ -96,6 +98,7 @@ class AndroidPhoneDriver(Phones):
         raise SimleaseError("TOOL_FAILED", fault or f"{device.name} does not answer.")
 
     async def reset(self, device: Handle) -> Handle:
+        self._reverse_forwards.forget(device.id)
         if device.notes.get("version") != _NOTES_VERSION:
             raise _reset_error(device, "has no record of its apps that this simlease can read")
         adb, user = self._adb(device.name, device.id), device.notes["user"]
@@ -119,10 +122,17 @@ class AndroidPhoneDriver(Phones):
     async def check(self, device: Handle) -> Health:
         try:
             listing = await self._server.devices(self._adb())
+            adb = self._adb(device.name, device.id)
         except SimleaseError as error:
             return Health("unknown", str(error))
-        fault = _fault(device.name, listing.get(device.name))
-        return Health("absent", fault) if fault else Health("running")
+        if fault := _fault(device.name, listing.get(device.name)):
+            return Health("absent", fault)
+        await self._reverse_forwards.restore(adb, device.id)
+        return Health("running")
+
+    async def expose(self, device: Handle, port: int, target: PortTarget) -> Mapping[str, str]:
+        await self._reverse_forwards.add(self._adb(device.name, device.id), device.id, port, target)
+        return {}
 
     async def screenshot(self, device: Handle) -> bytes:
         return await self._adb(device.name, device.id).screenshot()

@@ -7,13 +7,13 @@ UDID lasts for one lease, and after a crash only the name can be relied on.
 import hashlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
 from simlease.config.settings import Ios
-from simlease.contract.driver import Command, Handle, Health, Offer
+from simlease.contract.driver import Command, Handle, Health, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
 from simlease.drivers.findings import finding, unavailable
@@ -115,6 +115,11 @@ class SimulatorDriver:
 
     async def destroy(self, device: Handle) -> None:
         await self._delete(device)
+
+    async def expose(self, device: Handle, port: int, target: PortTarget) -> Mapping[str, str]:
+        """A simulator has no network of its own: its `localhost` is this machine's."""
+        await target.listen(port)
+        return {}
 
     async def screenshot(self, device: Handle) -> bytes:
         return await self._set.screenshot(device.name)
