@@ -36,6 +36,7 @@ from simlease.worker import tunnels
 from simlease.worker.commands import lease_variables, run_command, timed_out
 from simlease.worker.doctor import Doctor
 from simlease.worker.driver_results import as_failure, checked, checked_handle
+from simlease.worker.host_header import retry_with_own_host
 from simlease.worker.pool.state import StoredDevice, StoredLease
 from simlease.worker.resources import LeaseResources
 from simlease.worker.runtime import CLEANUP_SECONDS, WorkerRuntime
@@ -188,7 +189,8 @@ class Worker(RequestService):
 
     async def tunnel(self, caller: Caller, params: m.ById, body: m.Blob) -> m.Blob:
         _, resources, device = await self._use(caller, params.id)
-        connection = tunnels.connect(*tunnels.port_of(device.handle), body.chunks)
+        host, port = tunnels.port_of(device.handle)
+        connection = retry_with_own_host(tunnels.connect, host, port, body.chunks)
         chunks = resources.relay(connection, tunnel=True)
         await anext(chunks)
         return m.Blob(chunks)
