@@ -120,6 +120,37 @@ class ResetsThemAll(Toy):
         return await self.start(device)
 
 
+class Exposes(Toy):
+    async def expose(self, device, port, target):
+        return {f"PORT_{port}": str(await target.listen())}
+
+
+@fails("expose", "not a mapping of names to strings")
+class ReturnsANumber(Toy):
+    async def expose(self, device, port, target):
+        return {"PORT": await target.listen()}
+
+
+@fails("expose", "FileExistsError")
+class ExposesOnlyOnce(Toy):
+    async def expose(self, device, port, target):
+        (self.root / device.id / str(port)).touch(exist_ok=False)
+        return {}
+
+
+@fails("expose", "next holder still gets PORT_")
+class KeepsTheLastHoldersPort(Exposes):
+    variables = {}
+
+    async def expose(self, device, port, target):
+        self.variables = await super().expose(device, port, target)
+        return self.variables
+
+    def command(self, device, tool, args, *, confine_to):
+        command = super().command(device, tool, args, confine_to=confine_to)
+        return command._replace(env=self.variables)
+
+
 @fails("reset", "there after reset")
 class OnlyRestarts(Toy):
     async def reset(self, device):
@@ -189,7 +220,7 @@ async def test_a_fault_fails_its_check(driver, check, words):
 
 
 async def test_the_sound_driver_passes_every_check_and_each_has_a_fault_above():
-    report = await check_driver(Toy, probe=DiskProbe())
+    report = await check_driver(Exposes, probe=DiskProbe())
     assert {result.status for result in report.results} == {"passed"}, report
     assert {result.check for result in report.results} == {check for _, check, _ in BROKEN}
 

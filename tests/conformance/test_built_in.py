@@ -57,7 +57,7 @@ def not_run(lab, *args):
     assert (done.code, done.stderr) == (0, ""), done.stdout + done.stderr
     assert (sorted(os.listdir(lab.home)), lab.processes()) == (before, [])
     *lines, summary = done.stdout.splitlines()
-    assert (len(lines), "0 failed" in summary) == (17, True)
+    assert (len(lines), "0 failed" in summary) == (18, True)
     return [line.split()[2] for line in lines if not line.startswith("PASSED")]
 
 

@@ -74,6 +74,9 @@ class Bench:
         """The device that most checks use."""
         return next(iter(self.devices.values()))
 
+    def implements(self, protocol: type) -> bool:
+        return isinstance(self._driver, protocol)
+
     def accept(self, offer: Offer) -> None:
         self.offer, self.is_fixed = offer, offer.fixed is not None
         if any(kind.spec.physical for kind in offer.kinds):

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from simlease.contract.driver import Handle, Offer
+from simlease.contract.driver import ExposingDriver, Handle, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.testing._bench import Abort, Bench
+from simlease.testing._exposing import expose
 from simlease.testing._report import NotRun, require
 
 _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
@@ -228,6 +229,8 @@ class Check(NamedTuple):
     run: Callable[[Bench], Awaitable[str]]
     is_needed: bool = False
     """No later check can run if it fails."""
+    only_for: type = object
+    """The protocol of an optional ability. Other drivers get no result for the check."""
 
     @property
     def name(self) -> str:
@@ -240,6 +243,7 @@ CHECKS = (
     Check(create, is_needed=True),
     Check(start, is_needed=True),
     *map(Check, (screenshot, unknown_tool, host_paths, stop, keeps_state, adopt, isolation)),
+    Check(expose, only_for=ExposingDriver),
     *map(Check, (reset, inventory, repeat, cancel_create, destroy)),
 )
 

@@ -84,6 +84,8 @@ async def _run(
     blocker = None
     try:
         for check in CHECKS:
+            if not bench.implements(check.only_for):
+                continue
             if blocker:
                 result = Result(check.name, "not run", f"It needs {blocker} to pass.")
             else:
