@@ -9,17 +9,24 @@ from support.simulation.agents import Agent, Client
 from support.simulation.checker import CHECKS, Violation
 from support.simulation.devices import CREATED
 from support.simulation.scripted import run_scenario
+from support.simulation.streams import Holder
 from support.simulation.world import simulate, until
 
 from simlease.authority import Gate, NodeLease
 from simlease.authority._cell_log import CellLog
+from simlease.contract import messages as m
+from simlease.contract import streams
 from simlease.contract.errors import SimleaseError, lease_ended
+from simlease.contract.streams import ResumableStream
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.forwarding import Forwarder
 from simlease.runtime.engine import Engine
 from simlease.system.clocks import ListeningClock
+from simlease.system.tasks import Tasks
 from simlease.worker.pool.lifecycle import Lifecycle
-from simlease.worker.resources import ResourceTracker
+from simlease.worker.pool.plan import Plan
+from simlease.worker.resources import LeaseResources, ResourceTracker
+from simlease.worker.streams import Stream, Streams
 from simlease.worker.uplink_session import UplinkSession
 
 
@@ -79,12 +86,42 @@ def cut_a_holder_off_twice_at_once(self, fence, real=ResourceTracker.end_soon):
     return real(self, fence)
 
 
+def grant_a_ready_device_whatever_its_setup(self, *args, answering, setup=None, real=Plan._ready):
+    return real(self, *args, answering=answering)
+
+
+def take_resent_bytes_for_new_ones(self, kind, offset, payload, real=ResumableStream._handle):
+    is_data = kind == streams._DATA
+    real(self, kind, self._taken + len(self._unread) if is_data else offset, payload)
+
+
+def give_a_stream_up_at_its_holders_next_call(self):
+    for key in list(self._detached):
+        self._drop(key)
+
+
+async def write_without_waiting_for_room(self, data):
+    self.state._unacknowledged += data
+    self.state._written += len(data)
+    self.notify()
+
+
+async def leave_streams_running_after_the_lease(self, *args, real=LeaseResources.close):
+    self.streams, self._tunnels = Streams(), Tasks()
+    await real(self, *args)
+
+
 VARIANTS = [
     ("holder", Lifecycle, "failed", take_a_failed_reset_for_a_good_one),
     ("lost", Engine, "__aexit__", answer_before_the_write_is_stored),
     ("fence", Gate, "__init__", carry_on_past_a_failed_write),
     ("ended", Forwarder, "_route", take_silence_for_an_ending),
     ("reach", ResourceTracker, "end", reset_without_waiting_for_the_holder_to_be_gone),
+    ("reach", LeaseResources, "close", leave_streams_running_after_the_lease),
+    ("setup", Plan, "_ready", grant_a_ready_device_whatever_its_setup),
+    ("bytes", ResumableStream, "_handle", take_resent_bytes_for_new_ones),
+    ("resume", Streams, "holder_called", give_a_stream_up_at_its_holders_next_call),
+    ("window", Stream, "write", write_without_waiting_for_room),
     ("served", Fleet, "_lost", forget_a_request_whose_dispatch_was_lost),
     ("left", Fleet, "abandon_confirmed", keep_a_recalled_dispatch),
     ("left", UplinkSession, "connected", leave_a_task_behind_each_link),
@@ -162,6 +199,51 @@ def test_a_worker_that_counts_time_asleep_against_a_ttl_is_caught(monkeypatch):
     monkeypatch.setattr(ListeningClock, "now", count_time_asleep)
     with pytest.raises(Violation, match="before its acknowledged TTL"):
         run_scenario(scenario)
+
+
+def test_a_worker_that_gives_a_stream_up_after_one_call_and_a_long_outage_is_caught(monkeypatch):
+    """Seeds have no outage that is long enough."""
+
+    async def scenario(fleet):
+        agent = Agent(fleet.world, "ana")
+        key, ask = fleet.ask(agent)
+        lease = await agent.take(CREATED, key, ask)
+        holder = Holder(agent, ask, lease, up_bytes=1_500, down_bytes=1_500)
+        running = asyncio.create_task(holder.run())
+        await until(lambda: holder.transfer.down.arrived)
+        fleet.keep_worker_away(10)
+        await asyncio.sleep(0.1)
+        worker = fleet.worker.process  # As if the network had come back for one renewal.
+        worker.loop.deliver(worker.api.service._runtime._resources.holder_called, lease.fence)
+        await running
+        assert fleet.world.paths["stream resumed"] == fleet.world.paths["stream completed"] == 1
+
+    def start_the_timer_at_once(self):
+        for key, since in self._detached.items():
+            self._detached[key] = since or asyncio.get_running_loop().call_later(3, self._drop, key)
+
+    run_scenario(scenario)
+    monkeypatch.setattr(Streams, "holder_called", start_the_timer_at_once)
+    with pytest.raises(Violation, match="failed with STREAM_CLOSED, for no cause"):
+        run_scenario(scenario)
+
+
+def test_a_stream_may_be_given_up_while_its_holder_goes_on_renewing():
+    async def scenario(fleet):
+        agent = Agent(fleet.world, "ana")
+        key, ask = fleet.ask(agent)
+        lease = await agent.take(CREATED, key, ask)
+        holder = Holder(agent, ask, lease, up_bytes=1_500, down_bytes=1_500)
+        running = asyncio.create_task(holder.run())
+        await until(lambda: holder.transfer.down.arrived)
+        running.cancel()
+        for _ in range(8):
+            await asyncio.sleep(1)
+            await fleet.call("renew", m.Renew(lease.id), agent)
+        await holder.run()
+        assert fleet.world.paths["stream ended with its program"] == 1
+
+    run_scenario(scenario)
 
 
 def test_every_check_has_a_broken_variant():

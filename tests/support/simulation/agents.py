@@ -8,7 +8,9 @@ import json
 
 from support.simulation.checker import Ask
 from support.simulation.devices import CREATED
-from support.simulation.network import NO_ANSWER, Call
+from support.simulation.network import OUTAGES, Call
+from support.simulation.stream_checks import NUMBER_BYTES
+from support.simulation.streams import Holder
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
@@ -17,7 +19,7 @@ from simlease.contract.records import SETTLED_STATES, Caller
 LONG_TTL = 600
 """Longer than any run, so that expiry cannot hide a lease that should have been taken back."""
 
-_OUTAGES = (NO_ANSWER, "DAEMON_STOPPING", "STORE_FAILED", "WORKER_UNREACHABLE")
+_STREAM_BYTES = (NUMBER_BYTES, 300, 700, 1_500)
 
 
 class Client:
@@ -37,16 +39,19 @@ class Client:
         self.doing = name
         while True:
             try:
-                call = Call(self.world, self.name, self._servers[0], name, operate, on_answer)
+                call = Call(self, self._servers[0], name, operate, on_answer)
                 return await call.result(within)
             except SimleaseError as error:
-                if error.code not in _OUTAGES:
+                if error.code not in OUTAGES:
                     raise
                 if error.code != "WORKER_UNREACHABLE" or self.rng.random() < 0.2:
-                    self._servers.append(self._servers.pop(0))
+                    self.prefer_another_server()
                 if tries is not None and (tries := tries - 1) == 0:
                     raise
             await asyncio.sleep(self.rng.uniform(0.05, 0.7))
+
+    def prefer_another_server(self):
+        self._servers.append(self._servers.pop(0))
 
     def about(self, ask, on_success=lambda answer: None):
         def on_answer(answer):
@@ -173,8 +178,10 @@ class Agent(Client):
     async def _hold(self, ask, lease):
         acts = [self._exec, self._exec, self._renew, self._renew, self._watch, self._ask_again]
         try:
+            if not self.world.faults_over and self.rng.random() < 0.7:
+                await self.stream(ask, lease)
             for _ in self.while_faults_last(3):
-                await self.rng.choice(acts)(ask, lease)
+                await self.rng.choice([*acts, self.stream])(ask, lease)
                 await asyncio.sleep(self.rng.uniform(0, 0.5))
             if self.rng.random() < 0.15:
                 return  # The lease is left to expire.
@@ -201,6 +208,27 @@ class Agent(Client):
 
         with contextlib.suppress(SimleaseError):
             await self.call("exec", operate, self.about(ask), within=1.5, tries=1)
+
+    async def stream(self, ask, lease):
+        """Keep a tunnel going, and meanwhile renew the lease, release it, or let it expire."""
+        beside = self.rng.choice([*[self._keep_renewing] * 5, self._release_soon, None])
+        tasks = [asyncio.create_task(beside(ask, lease))] if beside else []
+        try:
+            await Holder(self, ask, lease, *self.rng.choices(_STREAM_BYTES, k=2)).run()
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _keep_renewing(self, ask, lease):
+        with contextlib.suppress(SimleaseError):
+            while True:
+                await asyncio.sleep(min(ask.ttl / 2, 1))
+                await self._renew(ask, lease)
+
+    async def _release_soon(self, ask, lease):
+        await asyncio.sleep(self.rng.uniform(0.1, 1))
+        with contextlib.suppress(SimleaseError):
+            await self.release(ask, lease)
 
     async def _watch(self, ask, lease):
         async def operate(api):

@@ -8,12 +8,20 @@ import json
 import math
 from dataclasses import dataclass
 
+from support.simulation.stream_checks import StreamChecks
+
+from simlease.contract.records import LOCAL
+
 CHECKS = {
     "holder": "one holder, and a reset between holders",
     "lost": "nothing acknowledged is lost",
     "fence": "nothing is acknowledged after a fence",
     "ended": "no lease is called ended while its worker holds it",
     "reach": "nothing reaches a device after its lease",
+    "setup": "a device was started for its kind of holder",
+    "bytes": "a stream loses, repeats and reorders nothing",
+    "resume": "a stream outlives an outage",
+    "window": "a stream's buffers are bounded",
     "served": "every waiter is served",
     "left": "nothing is left over",
     "error": "no unforeseen error",
@@ -21,7 +29,7 @@ CHECKS = {
 
 # A gateway only passes these on: it is the worker that acknowledges them.
 _RELAYED = {"renew", "release", "exec", "watch lease", "command", "close", "heartbeat"}
-_RELAYED |= {"nuke", "cleanup"}
+_RELAYED |= {"nuke", "cleanup", "stream"}
 _ROUNDING = 0.005
 
 
@@ -92,6 +100,7 @@ class Checker:
         """How often an operator has asked to release everything."""
         self.clocks_are_accurate = True
         """No gateway's clock has stopped, jumped or drifted by enough to outlast a node lease."""
+        self.streams = StreamChecks(world, self)
         self._world = world
         self._devices = {}
 
@@ -135,6 +144,8 @@ class Checker:
         if former := device.used_by:
             how = "with no reset after" if former.reason else "while it is held by"
             self.fail("holder", f"{held} was granted {how} {former}")
+        if device.setup and device.setup.by_token == (lease["owner"] == LOCAL.principal):
+            self.fail("setup", f"{held} of {lease['owner']} was started with {device.setup}")
         device.used_by = self.leases[machine, held.fence] = held
 
     def _stored_ending(self, held, reason):

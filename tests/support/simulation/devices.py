@@ -8,7 +8,7 @@ from pathlib import Path
 
 from support.simulation.timeline import resolve
 
-from simlease.contract.driver import Command, Handle, Health, Kind, Offer
+from simlease.contract.driver import Command, Handle, Health, Kind, Offer, Setup
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import ReplyHead
 from simlease.contract.records import Spec
@@ -25,6 +25,8 @@ class Device:
     used_by: object = None
     """The lease whose traces are on it, until a reset has gone through."""
     crashes: int = 0
+    setup: Setup | None = None
+    """What it was started with, if its driver starts devices differently for each holder."""
 
 
 class Program:
@@ -123,18 +125,23 @@ class Folder:
         pass
 
 
+def _handle(device_id, spec, name):
+    return Handle(id=device_id, spec=spec, name=name, tunnel=f"{name}:1")
+
+
 class Driver:
     def __init__(self, process, platform, size):
         self.platform = platform
         self._process, self._machine, self._world = process, process.machine, process.world
         self._size = size
+        self._warm_setup = None if platform == FIXED else self._machine.warm_setup
 
     async def offer(self):
         await asyncio.sleep(self._world.rng.choice([0.002, 0.002, 0.3]))
         spec, fixed = Spec(self.platform, "one", "1", False), None
         if self.platform == FIXED:
             names = [f"{self._machine.name}-board{number}" for number in range(self._size)]
-            fixed = tuple(Handle(id=f"dev_{name}", spec=spec, name=name) for name in names)
+            fixed = tuple(_handle(f"dev_{name}", spec, name) for name in names)
             for name in names:
                 self._machine.devices.setdefault(name, Device(name, f"dev_{name}"))
         return Offer(
@@ -147,6 +154,7 @@ class Driver:
             create_ms=100,
             start_ms=100,
             reset_ms=100,
+            setup=self._warm_setup,
             tools=("use",),
         )
 
@@ -154,10 +162,10 @@ class Driver:
         name = self._name(handle)
         new = Device(name, handle.id)
         await self._step("create", name, self._machine.devices.setdefault, name, new)
-        return Handle(id=handle.id, spec=handle.spec, name=name)
+        return _handle(handle.id, handle.spec, name)
 
     async def start(self, handle):
-        await self._step("start", handle.name, setattr, self._device(handle), "running", True)
+        await self._step("start", handle.name, self._boot, self._device(handle), handle)
         return handle
 
     async def stop(self, handle):
@@ -167,7 +175,7 @@ class Driver:
     async def reset(self, handle):
         device = self._device(handle)
         self._world.checker.wiping(self._machine, device)
-        await self._step("reset", device.name, self._wipe, device)
+        await self._step("reset", device.name, self._wipe, device, handle)
         return handle
 
     async def destroy(self, handle):
@@ -193,9 +201,14 @@ class Driver:
             return device
         raise SimleaseError("TOOL_FAILED", f"There is no device {handle.name}.")
 
-    def _wipe(self, device):
+    def _boot(self, device, handle):
+        if not device.running:
+            device.running, device.setup = True, self._warm_setup and handle.setup
+
+    def _wipe(self, device, handle):
         self._world.checker.wiping(self._machine, device)
-        device.running, device.used_by = True, None
+        device.running, device.used_by = False, None
+        self._boot(device, handle)
 
     async def _step(self, step, name, change, *args):
         """Run a step's tool. If the daemon dies, the tool runs on until the next daemon ends it."""

@@ -15,15 +15,18 @@ from support.simulation import devices
 from support.simulation.machines import Api
 from support.simulation.network import Session
 from support.simulation.storage import BucketClient
+from support.simulation.streams import DeviceConnection
 
 from simlease.agent_device.front import keepalive, leases
 from simlease.authority import _cell_log
+from simlease.contract import streams
 from simlease.daemon import daemon, worker
 from simlease.gateway import uplinks
 from simlease.storage import failover
 from simlease.system import clocks
 from simlease.uplink import dial
-from simlease.worker import resources
+from simlease.worker import resources, tunnels
+from simlease.worker import streams as worker_streams
 
 
 class _Except:
@@ -46,6 +49,11 @@ def _drivers(settings, host):
     return [devices.Driver(process, *lent) for lent in process.machine.lends.items()]
 
 
+async def _connect_to_device(host, port, limit):
+    connection = DeviceConnection(_process(), host)
+    return connection, connection
+
+
 def _replacements(world):
     entropy = random.Random(world.rng.random())
     return [
@@ -57,6 +65,12 @@ def _replacements(world):
         (leases, "_SWEEP_SECONDS", 1),
         (leases, "_LAST_DOWNLOADS_SECONDS", 2),
         (_cell_log, "_SEGMENTS_PER_SNAPSHOT", entropy.choice([3, 10, 128])),
+        # A stream's times are a fifth of the real ones, and its window fills within a few writes.
+        (streams, "WINDOW_BYTES", 256),
+        (worker_streams, "HEARTBEAT_SECONDS", 0.6),
+        (worker_streams, "SILENCE_SECONDS", 2),
+        (worker_streams, "ABANDON_SECONDS", 3),
+        (tunnels, "asyncio", _Except(asyncio, open_connection=_connect_to_device)),
         (failover, "host_name", lambda: _process().machine.name),
         (keepalive.KeptAliveReply, "keep_alive", lambda self: None),  # There is no proxy here.
         (daemon, "Listeners", _process),

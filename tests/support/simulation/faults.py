@@ -16,6 +16,10 @@ _CHANCES = {
     "failed step": 0.1,
     "hanging step": 0.05,
     "failed hosted start": 0.15,
+    "cut stream": 0.08,
+    "half-open stream": 0.02,
+    "dead program": 0.1,
+    "stopped program": 0.3,
 }
 # A fault is injected a few event loop steps after its target does one of these.
 _TRIGGERS = (
@@ -33,6 +37,7 @@ _TRIGGERS = (
     "runs reset",
     "loses caller",
     "dials",
+    "carries a stream",
     "serves",
 )
 _TRIGGER_TIMEOUT = 1.5

@@ -9,6 +9,7 @@ from support.simulation.storage import Disk
 from support.simulation.timeline import Loop
 
 from simlease.authority import AuthorityError, DatabaseDamaged, Fenced, StoreDamaged
+from simlease.contract.driver import Setup
 from simlease.contract.errors import SimleaseError
 from simlease.daemon.daemon import Daemon
 
@@ -22,6 +23,8 @@ class Machine:
         self.world, self.name, self.settings, self.clock = world, name, settings, clock
         self.lends = lends
         """How many devices of each platform. None on a gateway."""
+        self.warm_setup = world.rng.choice([None, Setup(), Setup(by_token=True)])
+        """What its drivers of created devices offer."""
         self.token = copy_of.token if copy_of else name
         self.disk = Disk(self, copy_of and copy_of.disk)
         self.devices, self.programs = {}, []

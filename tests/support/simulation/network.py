@@ -14,6 +14,7 @@ from simlease.contract.records import Caller
 from simlease.uplink import frames
 
 NO_ANSWER = "REMOTE_UNREACHABLE"
+OUTAGES = (NO_ANSWER, "DAEMON_STOPPING", "STORE_FAILED", "WORKER_UNREACHABLE")
 
 
 class Message(NamedTuple):
@@ -62,9 +63,12 @@ class Socket:
             await self._waiter
         message = self._inbox.popleft()
         if message.type == WSMsgType.BINARY:
-            kinds = [frame.kind for frame in frames.unpack(message.data)]
-            if frames.Kind.REPORT in kinds:
-                self.process.has_read.add(self.peer.process.machine)
+            process = self.process
+            for kind, _, payload in frames.unpack(message.data):
+                if kind == frames.Kind.REPORT:
+                    process.has_read.add(self.peer.process.machine)
+                elif kind == frames.Kind.CALL:
+                    process.world.checker.streams.worker_called(process.machine, bytes(payload))
         return message
 
     def __aiter__(self):
@@ -179,8 +183,9 @@ class Answer:
 class Call:
     """One HTTP request. `operate(api)` runs in the server; `on_answer` sees its answer leave."""
 
-    def __init__(self, world, who, machine, name, operate, on_answer):
-        self._world, self._who, self._machine = world, who, machine
+    def __init__(self, client, machine, name, operate, on_answer):
+        world = self._world = client.world
+        self._who, self._principal, self._machine = client.name, client.caller.principal, machine
         self._name, self._operate, self._on_answer = name, operate, on_answer
         self._sent = world.timeline.now
         self._reply = world.callers.create_future()
@@ -240,6 +245,7 @@ class Call:
         world, process = self._world, self._process
         answer = Answer(self._name, process, self._sent, world.timeline.now)
         process.did("is called", self._who, self._name)
+        world.checker.streams.worker_called(process.machine, f'"{self._principal}"'.encode())
         try:
             process.api.refuse_if_stopping()
             answer.value = await self._operate(process.api)

@@ -22,6 +22,7 @@ from support.simulation.timeline import Clock, Loop, Timeline
 
 from simlease.config.settings import Settings
 from simlease.contract.errors import SimleaseError
+from simlease.contract.records import LOCAL
 
 _FAULT_SECONDS = 5
 # Each is several times the longest wait in the product: a worker's 30 s cooldown.
@@ -177,6 +178,8 @@ def _clients(world):
         local = not world.gateways or rng.random() < 0.15
         kind = HostedAgent if rng.random() < 0.4 else Agent
         clients.append(kind(world, f"a{number}", local_to=world.workers[0] if local else None))
+        if local and kind is Agent and rng.random() < 0.6:
+            clients[-1].caller = LOCAL
     return clients
 
 
