@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 from support.world import World, created
 
+from simlease.contract.driver import Setup
 from simlease.core.outcome import Outcome
 from simlease.core.queue import Queue
 from simlease.worker.pool import leases
@@ -14,7 +15,7 @@ from simlease.worker.pool.plan import Grant, Plan
 
 
 def history(capacity):
-    web, sim = created("web", 2, memory_bytes=1), created("sim", memory_bytes=3)
+    web, sim = created("web", 2, memory_bytes=1, setup=Setup()), created("sim", memory_bytes=3)
     world = World({"capacity": capacity}, web=web, sim=sim)
     first, second = world.take("web"), world.take("web")
     world.wait(1_000)
@@ -26,6 +27,7 @@ def history(capacity):
     world.release(first.id)
     world.settle()
     world.release(second.id)
+    world.ask("web", owner="local")
     world.drain()
 
 
@@ -53,6 +55,10 @@ def serves_only_at_first(real, self, driver, need, now):
     return None if need.asked else real(self, driver, need, now)
 
 
+def ignores_the_setup(real, self, *args, answering, setup=None):
+    return real(self, *args, answering=answering)
+
+
 def shortens(real, self, lease_id, request, *args):
     real(self, lease_id, replace(request, ttl_ms=500), *args)
 
@@ -74,6 +80,7 @@ BROKEN = [
     ("memory budget", MEMORY, no_limit("memory", shared=True)),
     ("could use that", {}, (Queue, "walk", lambda real, *args: reversed(list(real(*args))))),
     ("waits for that capacity", MEMORY, (Plan, "_is_closed", lambda *_: False)),
+    ("another kind of holder", {}, (Plan, "_ready", ignores_the_setup)),
     ("store differs", {}, (Outcome, "store", stores_no_lease)),
     ("ended early", {}, (Leases, "grant", shortens)),
     ("starved", MEMORY, (Plan, "serve", serves_only_at_first)),

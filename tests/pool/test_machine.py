@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 from support.world import World, created, fixed
 
-from simlease.contract.driver import Offer
+from simlease.contract.driver import Offer, Setup
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import DAEMON_BYTES, AskForHostedLease
 
@@ -20,11 +20,12 @@ WANTS = [
 ]
 OFFERS = [
     ("web", created("web", 2, memory_bytes=UNIT, reset_ms=500)),
-    ("sim", created("sim", 2, memory_bytes=3 * UNIT, start_ms=5_000)),
+    ("sim", created("sim", 2, memory_bytes=3 * UNIT, start_ms=5_000, setup=Setup())),
     ("board", fixed("b1", "b2", memory_bytes=UNIT, check_before_grant=True)),
     ("phone", Offer(kinds=(), max_running=0, max_devices=0)),
     ("web", created("web", 1, memory_bytes=UNIT, max_devices=1)),
     ("web", created("web", 3, memory_bytes=UNIT)),
+    ("web", created("web", 2, memory_bytes=UNIT, setup=Setup(by_token=True))),
     ("board", fixed("b2", memory_bytes=UNIT)),
     ("board", fixed("b1", "b2", "b3", memory_bytes=UNIT, max_running=2)),
 ]
@@ -36,6 +37,7 @@ CAPACITIES = [
 ASKS = [
     *[{}] * 4,
     *[{"shape": AskForHostedLease}] * 2,
+    *[{"owner": "local"}] * 2,
     {"no_wait": True},
     {"timeout_ms": 3_000},
     {"ttl_ms": 2_000},

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from simlease.contract.driver import Handle, Health, Kind, Offer
+from simlease.contract.driver import Handle, Health, Kind, Offer, Setup
 from simlease.contract.errors import SimleaseError, id_was_used
 from simlease.contract.hosting import DAEMON_BYTES
 from simlease.contract.messages import AskForLease
@@ -54,6 +54,8 @@ class Device:
     dead: bool = False
     used_by: int | None = None
     fence: int = 0
+    setup: Setup | None = None
+    """What it was last started with."""
 
 
 class World:
@@ -181,6 +183,8 @@ class World:
         if ran.step == "reset" or (ran.step == "repair" and ran.dirty is not None):
             assert device.used_by not in self.connected, "reset before the cut-off"
             device.used_by = None
+        if ran.step in ("start", "restart", "reset", "repair"):
+            device.setup = ran.handle.setup
         device.dead = False
         device.up = device.up and ran.step not in LEAVING
         if ran.step == "destroy" and not ran.fixed:
@@ -308,6 +312,9 @@ class World:
         assert lease.request_id not in self.away, "granted to a waiter that has gone"
         request = self.waiting[lease.request_id]
         assert _suits(request.want, device), "granted the wrong device"
+        if self.offers[device.spec.platform].setup is not None:
+            by_token = lease.owner != "local"
+            assert device.setup.by_token == by_token, "started for another kind of holder"
         device.fence = device.used_by = lease.fence
         self.connected.add(lease.fence)
         self.held[lease.id] = lease

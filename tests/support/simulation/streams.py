@@ -81,7 +81,8 @@ class Holder:
                     return
             call.result()
         except SimleaseError as error:
-            if error.code not in OUTAGES:
+            # However an open connection ends, only the next attempt says whether that is final.
+            if not is_open and error.code not in OUTAGES:
                 raise
         finally:
             call.cancel()
