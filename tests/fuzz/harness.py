@@ -34,6 +34,7 @@ NAMES = (
     "swapper",
     "http",
     "websocket",
+    "streams",
     "invitations",
     "config",
 )
