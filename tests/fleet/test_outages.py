@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.api import ask, outcome, take
@@ -153,15 +154,28 @@ def test_a_holder_keeps_its_device_unwiped_while_its_worker_is_away(both, fault)
     assert run.wait().code == 0
 
 
-def test_a_command_whose_link_is_cut_fails_is_ended_and_is_not_run_again(both):
+def test_a_command_whose_link_is_cut_goes_on_and_is_not_run_again(both):
     lease, home = take(both.gateway, both.user.secret)["id"], both.one.home
     job = both.user.spawn("exec", lease, "linger")
     command = process_in(home / "pid")
     both.cut(both.one)
     both.restore(both.one)
-    assert job.wait().error["code"] == "WORKER_UNREACHABLE"
-    until(lambda: not command.is_alive())
+    assert command.send(signal.SIGTERM)
+    assert job.wait().code == 128 + signal.SIGTERM
     assert both.one.lines("runs") == ["ran"]
+
+
+def test_a_command_that_was_asked_for_over_plain_http_ends_when_its_link_is_cut(both):
+    lease, home = take(both.gateway, both.user.secret)["id"], both.one.home
+    (home / "pid").unlink(missing_ok=True)
+    with ThreadPoolExecutor() as threads:
+        path, body = f"/v1/leases/{lease}/exec", {"tool": "linger"}
+        reply = threads.submit(both.gateway.http, "POST", path, body, token=both.user.secret)
+        command = process_in(home / "pid")
+        both.cut(both.one)
+        both.restore(both.one)
+        assert b"WORKER_UNREACHABLE" in reply.result(30).body
+    until(lambda: not command.is_alive())
 
 
 def test_events_arrive_once_each_whatever_was_down_when_they_happened(both):

@@ -147,7 +147,7 @@ async def test_a_message_may_have_exactly_one_mebibyte_and_no_more(lab, board):
         assert (await ws.receive(timeout=30)).type != aiohttp.WSMsgType.BINARY
 
 
-def test_a_tunnel_outlives_outages_for_new_connections_and_ends_with_its_lease(fleet, board):
+def test_a_tunnel_outlives_outages_and_ends_with_its_lease(fleet, board):
     mac, agent = fleet.start().worker("mac", board), fleet.agent()
     lease_id = agent.lease("board")["lease"]["id"]
     job = agent.spawn("tunnel", lease_id)
@@ -158,11 +158,10 @@ def test_a_tunnel_outlives_outages_for_new_connections_and_ends_with_its_lease(f
         with connect(job) as old:
             assert echoes(old)
             fail()
-            with pytest.raises(ConnectionResetError):
-                old.recv(1)
-        with connect(job) as patient:
-            mend()
-            assert echoes(patient)
+            with connect(job) as patient:
+                mend()
+                assert echoes(patient)
+            assert echoes(old)
     agent.cli("release", lease_id)
     assert job.wait().code == 14
     assert json_lines(job.stderr)[-1]["reason"] == "released"

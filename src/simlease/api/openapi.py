@@ -100,7 +100,7 @@ def _describe(operation: Operation) -> Json:
 
 
 def _fields(params: type[m.Params]) -> Json:
-    schema = msgspec.json.schema(params)["$defs"][params.__name__]
+    schema = msgspec.json.schema_components([params], ref_template=_REF)[1][params.__name__]
     # Remove `(?!\n)`, which patterns need only because Python's `$` matches before a newline.
     fields: Json = msgspec.json.decode(msgspec.json.encode(schema).replace(rb"(?!\\n)", b""))
     return fields
@@ -114,7 +114,7 @@ def _never_null(schema: Json) -> Json:
 
 def _success(operation: Operation) -> Json:
     if operation.upgrade:
-        return {"description": "A WebSocket whose binary messages are one TCP connection's bytes."}
+        return {"description": "A WebSocket whose binary messages are a two-way stream."}
     if operation.result is None:
         return {"description": "Done."}
     if operation.result is m.Blob:

@@ -78,7 +78,16 @@ def _run(client: Client, lease_id: str, tool: str, args: list[str], *, stdin: bo
     with ExitStack() as stack:
         if stdin:
             body |= _send_stdin(client, lease_id, stack)
-        return shell_exit_code(run_tool(client, lease_id, body, _print_output))
+        if client.endpoint.is_local:
+            return shell_exit_code(run_tool(client, lease_id, body, _print_output))
+        from simlease.cli.acquire import Interrupted, interrupt_on_signals
+
+        # If this process just died, the worker would take that for an outage and let the tool run.
+        interrupt_on_signals()
+        try:
+            return shell_exit_code(run_tool(client, lease_id, body, _print_output))
+        except Interrupted as interruption:
+            return interruption.exit_code
 
 
 def _print_output(stream: str, chunk: bytes) -> None:
