@@ -17,6 +17,7 @@ NAMES = (
     "fleet",
     "failover",
     "relay",
+    "remote",
     "renewals",
     "scale",
     "cycles",

@@ -1,4 +1,4 @@
-"""Four agents share two browsers. Then one keeps its browser through a cut link and a crash."""
+"""Four agents share two browsers. Then an agent and a test suite each go on through outages."""
 
 import argparse
 import contextlib
@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import demo_fleet
+import demo_remote
 from rich.console import Console
 
 SIMLEASE = [sys.executable, "-m", "simlease"]
@@ -223,6 +224,8 @@ def main():
                 "The unmodified agent-device CLI calls a gateway, which has one worker.\n"
             )
             demo_fleet.play(console, browser)
+        if demo.noun == "browser":
+            demo_remote.play(console, browser)
     except (Failed, AssertionError) as failure:
         sys.exit(f"The demo failed. {failure}")
     except KeyboardInterrupt:

@@ -22,6 +22,7 @@ TOOLS = ROOT / ".tools"
 LOWEST = TOOLS / "lowest"
 LOCK = ROOT / "requirements.lock"
 OLDEST_PYTHON = (3, 11)
+DEMO_TOOLS = ("playwright", "pytest")
 LOWEST_TEST_TOOLS = ("editables", "pytest", "pytest-asyncio", "pytest-timeout", "pytest-xdist")
 
 # program: (Debian's packages, who needs it)
@@ -137,6 +138,9 @@ def install_packages(purpose):
         to_fuzz = config["dependency-groups"]["fuzz"]
         notice = "installing atheris in .venv"
         once(VENV / "fuzz.done", [pins, to_fuzz], notice, ["install", *pinned, *to_fuzz])
+    if purpose == "demo":
+        notice = "installing the example app's test tools in .venv"
+        once(VENV / "demo.done", [pins, DEMO_TOOLS], notice, ["install", *pinned, *DEMO_TOOLS])
     if purpose in ("demo", "fuzz"):
         return
     extras = [name for names in project.get("optional-dependencies", {}).values() for name in names]

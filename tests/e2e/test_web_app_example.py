@@ -1,4 +1,4 @@
-"""The suite of examples/web-app, on a browser of this machine."""
+"""The suite of examples/web-app, unchanged, on a local browser and on a remote one."""
 
 from support import browser_clients, web_app
 
@@ -9,3 +9,11 @@ def test_the_suite_passes_on_a_local_browser(lab):
     suite = web_app.suite_command(web_app.free_port())
     result = lab.cli("run", "--platform", "web", "--", *suite, timeout=170)
     assert (result.code, web_app.ALL_PASSED in result.stdout) == (0, True), result.stdout
+
+
+def test_the_suite_passes_on_an_isolated_worker_through_two_outages(isolated_fleet):
+    port = web_app.free_port()
+    isolated_fleet.worker.serve_decoy(port)
+    result = web_app.run_through_outages(isolated_fleet, port)
+    assert (result.code, web_app.ALL_PASSED in result.stdout) == (0, True), result.stdout
+    assert result.stderr == ""

@@ -55,6 +55,22 @@ def test_after_kill_9_the_standby_has_the_tokens_drain_marks_places_and_leases(g
     assert outcome(second, waiters[0], user.secret)["state"] == "granted"
 
 
+@pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_running_command_goes_on_through_a_failover(gateways, url, signum):
+    first, _ = gateways.add(url), gateways.add(url)
+    worker, user = gateways.worker(first), gateways.agent(first)
+    lease = user.lease("board")["lease"]["id"]
+    script = "echo before; for _ in $(seq 999); do [ -e go ] && break; sleep .05; done; echo after"
+    job = user.spawn("exec", lease, "sh", script)
+    until(lambda: job.stdout)
+    first.job.send(signum)
+    [folder] = worker.home.glob("leases/*/files")
+    (folder / "go").touch()
+    done = job.wait()
+    assert (done.code, done.stdout, done.stderr) == (0, "before\nafter\n", "")
+    first.job.send(signal.SIGKILL)
+
+
 def test_a_standby_answers_503_and_says_so_on_its_own_socket(gateways, url):
     serving, standby = gateways.add(url), gateways.add(url)
     token = serving.token("operator")

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import psutil
 import pytest
+from release import source
 from support.fleet import BOARD
 from support.relay import Relay
 from support.waiting import until
@@ -24,7 +25,7 @@ COUNT_UNTIL_TOLD = "i=0; while [ ! -e stop ]; do echo $i; i=$((i+1)); sleep 0.01
 class Site:
     """A board whose port echoes, and its holder behind a relay."""
 
-    def __init__(self, fleet, stack):
+    def __init__(self, fleet, stack, worker_env=None):
         self.server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), self._echo)
         self.server.daemon_threads = True
         self.open_at_device = []
@@ -33,7 +34,7 @@ class Site:
         stack.callback(self.server.shutdown)
         address = f"127.0.0.1:{self.server.server_address[1]}"
         start = f"start = 'echo SIMLEASE_DEVICE_ADDRESS={address} >$SIMLEASE_OUTPUT'\n"
-        self.fleet, self.worker = fleet, fleet.start().worker("mac", BOARD + start)
+        self.fleet, self.worker = fleet, fleet.start().worker("mac", BOARD + start, env=worker_env)
         self.network, self.agent = Relay(urlsplit(fleet.url).port), fleet.agent()
         stack.callback(self.network.close)
         self.agent.env["SIMLEASE_URL"] = f"http://127.0.0.1:{self.network.port}"
@@ -79,7 +80,8 @@ def test_all_that_is_under_way_goes_on_through_each_kind_of_outage(site, tmp_pat
     def send():
         for number in itertools.count():
             if done.wait(0.002):
-                return connection.shutdown(socket.SHUT_WR)
+                connection.shutdown(socket.SHUT_WR)
+                return
             sent.append(hashlib.sha256(b"%d" % number).digest() * 10)
             connection.sendall(sent[-1])
 
@@ -153,6 +155,21 @@ def test_a_holder_that_stops_ends_its_command_and_connections_at_once(site):
         job.send(signal.SIGTERM)
         counting.send(signal.SIGTERM)
         until(lambda: not site.tools() and not site.open_at_device, timeout=9)
+
+
+@pytest.mark.parametrize("old", ["gateway", "worker"])
+def test_beside_release_0_1_0_an_outage_resets_a_connection_as_it_did(fleet, tmp_path, old):
+    if reason := source.why_missing():
+        pytest.skip(reason)
+    source.extract(tmp_path / "release", "src")
+    released = {"PYTHONPATH": str(tmp_path / "release" / "src")}
+    fleet.gateway.env |= released if old == "gateway" else {}
+    with contextlib.ExitStack() as stack:
+        site = Site(fleet, stack, released if old == "worker" else None)
+        _, connection = site.tunnel()
+        fleet.cut(site.worker)
+        with connection, pytest.raises(ConnectionResetError):
+            connection.recv(1)
 
 
 async def test_a_stream_belongs_to_the_token_that_opened_it(site):

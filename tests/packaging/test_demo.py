@@ -41,9 +41,10 @@ def test_four_agents_share_two_real_browsers_and_one_keeps_its_own_through_outag
     if "No browser can run here" in done.stdout:
         pytest.skip(done.stdout.splitlines()[0])
     assert_agents_took_turns(done, "browser")
-    cut, restarted = done.stdout.split("is cut")[1].split("kill -9")
+    cut, restarted = done.stdout.split("is cut", 1)[1].split("A test suite")[0].split("kill -9")
     assert "try again" in cut
     assert "still mine" in restarted
+    assert "10 passed" in done.stdout.split("and comes back")[1]
 
 
 def test_without_a_browser_a_scripted_pool_stands_in(lab):
@@ -56,7 +57,7 @@ def test_without_a_browser_a_scripted_pool_stands_in(lab):
 def test_the_demo_fails_if_a_device_comes_back_dirty(lab):
     broken = lab.root / "demo.py"
     broken.write_text((SCRIPTS / "demo.py").read_text().replace("rm -rf", "true"))
-    for name in ("demo_agent.py", "demo_fleet.py"):
+    for name in ("demo_agent.py", "demo_fleet.py", "demo_remote.py"):
         (lab.root / name).symlink_to(SCRIPTS / name)
     done = demo(lab, "--browser", lab.root / "no-chrome", script=broken)
     assert done.returncode == 1
