@@ -156,6 +156,13 @@ def catalog(reply: Json) -> None:
             for model in p["models"]
         ],
     )
+    if any(
+        p["platform"] == "web" and "confined" not in p.get("abilities", ())
+        for p in reply["platforms"]
+    ):
+        line()
+        line(Styled("Browsers are not confined", "yellow"), ": a token may reach a worker's files.")
+        line("Install bubblewrap on Linux. On each worker, `simlease doctor` says what it lacks.")
     if phones := reply.get("physicalDevices"):
         line()
         devices(phones)

@@ -68,6 +68,7 @@ class Platform(Table, frozen=True):
 class Web(Platform, frozen=True):
     executable: str | None = None
     args: tuple[str, ...] = ()
+    confine: bool = True
     start_timeout_ms: Period = MINUTE
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.drivers.running import tail
 from simlease.drivers.web import devtools
 from simlease.drivers.web.profile import Profile
+from simlease.drivers.web.sandbox import Writable
 from simlease.system.identity import ProcessId
 from simlease.system.ledger import Scope
 
@@ -80,14 +81,18 @@ async def launch(
     *,
     port: int,
     timeout_ms: int,
+    confine: Callable[[Path, Writable], list[str]] | None,
 ) -> Browser:
     """If this fails, the caller ends the scope."""
-    temp, home = str(profile.prepare()), str(profile.home)
+    temp_folder = profile.prepare()
+    # Not the profile's whole folder, because the daemon trusts its log and its record.
+    writable = Writable((profile.user_data, profile.home, profile.files, temp_folder), temp_folder)
+    temp, home = str(temp_folder), str(profile.home)
     env = browser_environment() | {"HOME": home, "TMPDIR": temp}
     # On macOS, Chromium ignores HOME and TMPDIR and reads these.
     env |= {"CFFIXED_USER_HOME": home, "MAC_CHROMIUM_TMPDIR": temp}
     argv = [
-        str(executable),
+        *(confine(executable, writable) if confine else [str(executable)]),
         *_FLAGS,
         *(["--no-sandbox"] if os.geteuid() == 0 else []),
         *args,

@@ -29,6 +29,7 @@ from simlease.drivers.host import DriverHost
 from simlease.drivers.running import failing_as, run_tool, tail
 from simlease.drivers.web import browser, devtools, ports
 from simlease.drivers.web.browser import Browser
+from simlease.drivers.web.confinement import Confinement
 from simlease.drivers.web.executable import INSTALL_HINT, find_browser
 from simlease.drivers.web.network import Networks
 from simlease.drivers.web.profile import Profile
@@ -57,6 +58,7 @@ class WebDriver:
         """Most holders of a worker that is `in_fleet` come with a token."""
         self._warm_setup = Setup(by_token=in_fleet)
         self._networks = Networks(settings.args)
+        self._confinement = Confinement(settings, host)
         self._settings = settings
         self._host = host
         self._folder = host.folder(self.platform)
@@ -77,6 +79,7 @@ class WebDriver:
                     with contextlib.suppress(OSError):  # Its health check tries again.
                         await self._listen_error(device_id)
         spec = await self._read_spec()
+        confined = await self._confinement.works(self._executable())
         memory = self._settings.memory_bytes or _MEMORY_BYTES
         derived = max(2, min(machine.cores(), machine.memory_bytes() // 2 // memory))
         running = self._settings.max_running or derived
@@ -92,6 +95,7 @@ class WebDriver:
             reset_ms=500,
             setup=self._warm_setup,
             exposes_at_start=self._networks.exposes_at_start,
+            abilities=("confined",) if confined else (),
             install_hint="Install version {os} of the browser, and point web.executable at it.",
         )
 
@@ -196,7 +200,8 @@ class WebDriver:
             return [finding(self.platform, severity, error.message, error.hint)]
         sandbox = ", without its sandbox because the daemon is root" if os.geteuid() == 0 else ""
         message = f"{spec.model} {spec.os_version} runs from {self._executable()}{sandbox}."
-        return [finding(self.platform, "info", message)]
+        confinement = await self._confinement.diagnose(self._executable())
+        return [finding(self.platform, "info", message), confinement]
 
     async def inventory(self) -> list[Handle]:
         spec = self._cached_spec[1] if self._cached_spec else Spec(self.platform, "", "", False)
@@ -224,18 +229,8 @@ class WebDriver:
         if self._cached_spec is not None and self._cached_spec[0] == key:
             return self._cached_spec[1]
         what = f"`{executable} --version`"
-        try:
-            done = await run_tool(
-                self._host.ledger.scope(self.platform),
-                what,
-                [str(executable), "--version"],
-                timeout_ms=Web().start_timeout_ms,
-                env=browser.browser_environment() | {"HOME": os.devnull},
-                keep_last=MESSAGE_BYTES,
-            )
-        except SimleaseError as error:
-            raise SimleaseError("NO_DRIVER", error.message, hint=INSTALL_HINT) from error
-        printed = tail(done.stdout)
+        # Trying the sandbox first saves a second run of the browser when the daemon starts.
+        printed = tail(await self._confinement.version(executable) or await self._version(what))
         if not (version := re.search(r"[0-9]+(?:\.[0-9]+){3}", printed)):
             message = f"{what} printed {printed[:80]!r}, which is no version of Chrome."
             raise SimleaseError("NO_DRIVER", message, hint=INSTALL_HINT)
@@ -245,12 +240,29 @@ class WebDriver:
         self._cached_spec = (key, spec)
         return spec
 
+    async def _version(self, what: str) -> bytes:
+        try:
+            done = await run_tool(
+                self._host.ledger.scope(self.platform),
+                what,
+                [str(self._executable()), "--version"],
+                timeout_ms=Web().start_timeout_ms,
+                env=browser.browser_environment() | {"HOME": os.devnull},
+                keep_last=MESSAGE_BYTES,
+            )
+        except SimleaseError as error:
+            raise SimleaseError("NO_DRIVER", error.message, hint=INSTALL_HINT) from error
+        return done.stdout
+
     async def _launch(self, device: Handle, port: int) -> Browser:
         """On `port` if that is free."""
         scope, profile = self._host.ledger.scope(device.id), self._profile(device.id)
         try:
+            executable = self._executable()
+            should_confine = device.setup.by_token and self._settings.confine
+            confined = should_confine and await self._confinement.works(executable)
             launch = await self._networks.open(device.id, device.setup, profile.read_launch())
-            profile.write_launch(launch)
+            profile.write_launch(replace(launch, unconfined=should_confine and not confined))
             for _ in range(_PORT_ATTEMPTS):
                 if not (port and ports.is_free(port)):
                     port = ports.free_port(avoid=self._retired_ports)
@@ -258,10 +270,11 @@ class WebDriver:
                     running = await browser.launch(
                         scope,
                         profile,
-                        self._executable(),
+                        executable,
                         self._networks.arguments(launch),
                         port=port,
                         timeout_ms=self._settings.start_timeout_ms,
+                        confine=self._confinement.command if confined else None,
                     )
                 except browser.PortTaken:
                     port = 0
