@@ -108,6 +108,8 @@ class Streams:
                     return
                 else:
                     await stream.changed()
+            # After an orderly close, a holder that has read everything would send no more.
+            raise SimleaseError("STREAM_CLOSED", "The stream has a newer connection, or has ended.")
         finally:
             tasks.cancel()
             if stream.connection is connection:
