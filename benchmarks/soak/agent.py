@@ -17,6 +17,7 @@ from pathlib import Path
 
 import simlease
 from benchmarks.soak.records import NoteWriter, now
+from benchmarks.soak.streams import LongUse, note_resumptions
 from simlease.client.calls import Client, RetryPolicy
 from simlease.client.choose import choose_endpoint, unique_requester
 from simlease.client.request import LeaseRequest, release
@@ -62,13 +63,16 @@ class Agent:
     def __init__(self, name, records, seed, ttls):
         self._name = name
         self._notes = records / f"{name}.notes"
+        self._records = records
         self._rest = records / REST
         self._book = NoteWriter(self._notes, name)
         self._rng = random.Random(seed)
         self._ttls = ttls
         self._client = Client(choose_endpoint(None, None))
         self._former = collections.deque(maxlen=8)
+        self._has_streamed = False
         note_calls(self._book)
+        note_resumptions(self._book)
 
     def work(self, style):
         parent = os.getppid()
@@ -112,6 +116,9 @@ class Agent:
             until = now() + pause
             while now() < until and not device.lost and not self._rest.exists():
                 time.sleep(0.1)
+        if not self._has_streamed or (self._rng.random() < 0.6 and not self._rest.exists()):
+            self._has_streamed, seconds = True, self._rng.uniform(0.5, 1) * min(ttl, 3)
+            LongUse(self._client, device, ttl, self._records, seconds).run(self._book)
 
     def _with_calls(self, ttl):
         """Use plain calls with no background renewal, so that the TTL is really tested."""

@@ -6,12 +6,14 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from benchmarks.soak.records import TICK, Note
+from benchmarks.soak.records import TICK, WRONG_BYTES, Note
 
 _SLACK = 5 * TICK
 """A shell's clock rounds down, and a client reads its own just before the agent does."""
 _IN_FLIGHT = 0.5
 """An answer that came this shortly before a holder gave up may have crossed with that."""
+_RESTART = 5
+"""A worker that is stopping ends its streams up to this long before it is started again."""
 _CALLS = ("ask", "renew", "release", "exec")
 _UNDER_FAULTS = {
     "REMOTE_UNREACHABLE",
@@ -21,10 +23,14 @@ _UNDER_FAULTS = {
     "STORE_FAILED",
     "LEASE_ENDED",
 }
+_DISK_OR_TOOL = {"TOOL_FAILED", "INSUFFICIENT_DISK_SPACE"}
+# A 0.1.0 gateway that has taken over does not know the request that resumes a stream.
+_CUTS = {"LEASE_LOST", "STREAM_CLOSED", "CONNECTION_LOST", "UNKNOWN_REQUEST"}
 _EXCUSED = {
     None: _UNDER_FAULTS,
     "ask": _UNDER_FAULTS | {"QUEUE_TIMEOUT", "PROVISION_FAILED"},
-    "exec": _UNDER_FAULTS | {"TOOL_FAILED", "INSUFFICIENT_DISK_SPACE"},
+    "exec": _UNDER_FAULTS | _DISK_OR_TOOL,
+    "stream": _UNDER_FAULTS | _DISK_OR_TOOL | _CUTS | {WRONG_BYTES},  # They have their own checks.
 }
 
 
@@ -68,6 +74,7 @@ class History:
         self.notes = sorted(notes, key=lambda note: note.at)
         self.grants = [note for note in self.notes if note.fence is not None]
         self.uses = [touch for touch in touches if touch.what == "use"]
+        self.streams = [note for note in self.notes if note.kind == "stream"]
         self.by_device = defaultdict(list)
         ready, ready_for = {}, {}
         for touch in touches:
@@ -202,6 +209,41 @@ def came_back(history):
     return found
 
 
+def wrong_bytes(history):
+    """A stream lost, repeated or reordered bytes, or ended early with no error."""
+    return [str(note) for note in history.streams if note.error == WRONG_BYTES]
+
+
+def cut_streams(history):
+    """A stream failed though its lease went on and its worker did not restart."""
+    starts = [note for note in history.notes if note.kind == "started"]
+    found = []
+    for note in history.streams:
+        if note.error in (None, WRONG_BYTES, "LEASE_LOST", *_DISK_OR_TOOL):
+            continue
+        held = history.leases[note.lease]
+        restarted = any(
+            held.grant.device.startswith(start.agent) and note.sent < start.at < note.at + _RESTART
+            for start in starts
+        )
+        if not restarted and note.at + _SLACK < held.promised(known_by=note.at - _IN_FLIGHT):
+            found.append(f"{note} on {held.grant.device}")
+    return found
+
+
+def late_bytes(history):
+    """A tunnel's bytes reached another device, or came after the next reset had begun."""
+    found = []
+    for note in history.notes:
+        if note.kind == "received":
+            grant = history.leases[note.lease].grant
+            wipes = (touch.at for touch in history.by_device[grant.device] if touch.what == "wipe")
+            is_late = any(grant.at < at < note.sent - _SLACK for at in wipes)
+            if is_late or note.device != grant.device:
+                found.append(f"{note} under {grant}")
+    return found
+
+
 def never_ended(history):
     """The auditor asks about each lease at the end, when none should be left."""
     return [lease for lease, held in history.leases.items() if not held.endings]
@@ -224,6 +266,9 @@ CHECKS = {
     "devices reset or restarted under a holder": taken_from_holder,
     "holders told of a loss too soon": told_lost_too_soon,
     "ended leases that came back": came_back,
+    "streams with bytes lost, repeated or reordered": wrong_bytes,
+    "streams cut while their lease and worker went on": cut_streams,
+    "tunnels that reached a device after their lease": late_bytes,
     "leases that never ended": never_ended,
     "failures that no fault explains": strange_failures,
 }

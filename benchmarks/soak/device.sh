@@ -23,6 +23,7 @@ keep_using() {
 case $1 in
 start)
     note start $$
+    echo "SIMLEASE_DEVICE_ADDRESS=127.0.0.1:$(cat "$record.port")" >"$SIMLEASE_OUTPUT"
     sleep 86400 >/dev/null 2>&1 &
     ;;
 stop) note stop $$ ;;
@@ -45,6 +46,12 @@ stubborn)
     use "$2"
     trap '' TERM
     setsid "$0" keep "$2" >/dev/null 2>&1 &
+    ;;
+count)
+    for step in $(seq "$2"); do
+        seq $((step * 500 - 499)) $((step * 500))
+        sleep 0.1
+    done
     ;;
 keep) keep_using "$2" ;;
 *) exit 2 ;;

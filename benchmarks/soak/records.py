@@ -10,6 +10,8 @@ import time
 from typing import NamedTuple
 
 TICK = 0.01
+WRONG_BYTES = "WRONG_BYTES"
+"""The error of a stream that brought other bytes than it should have, or too few."""
 
 
 def now():
@@ -17,14 +19,16 @@ def now():
 
 
 class Note(NamedTuple):
-    """A line of an agent's record."""
+    """A line of the record of an agent, a device's port or the supervisor."""
 
     agent: str
     kind: str
-    """A call: ask, renew, release or exec. Or: letting-go, lost, resting, crashed."""
+    """A call: ask, renew, release, exec or stream. Or: letting-go, lost, resumed, resting, crashed.
+    From a port: received. From the supervisor, under a worker's name: started."""
     at: float
     """For a call, when it was answered."""
     sent: float | None = None
+    """For `received`, when the connection's last bytes came."""
     lease: str | None = None
     error: str | None = None
     reason: str | None = None
@@ -33,7 +37,7 @@ class Note(NamedTuple):
     fence: int | None = None
     ttl: float | None = None
     mark: str | None = None
-    """What an exec told its tool to write."""
+    """What an exec told its tool to write, or what a stream carried."""
 
 
 class Touch(NamedTuple):

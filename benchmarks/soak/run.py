@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,7 +69,7 @@ def soak(records, *, store, faults, seconds, seed, shape, versions=(CURRENT,)):
         return [
             *_totals(site, injector, history, spans),
             *worth,
-            *(_verdict(label, check(history)) for label, check in checks.CHECKS.items()),
+            *_verdicts(history, is_mixed=len(versions) > 1),
             _verdict("agents and devices that did not recover", _late(waits)),
             Figure("all served again, after the last fault", max(waits.values()), "s"),
             *(_verdict(label, check(before, after)) for label, check in leaks.CHECKS.items()),
@@ -258,6 +259,13 @@ def _totals(site, injector, history, spans):
     note = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
     yield Figure("acknowledgements checked", counts.total(), note=note)
     yield Figure("leases held through a fault", checks.exposed(history, injector.moments))
+    counts = Counter(note.mark for note in history.streams if note.error is None)
+    note = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
+    yield Figure("streams completed", counts.total(), at_least=1, note=note)
+    counts = Counter(note.error for note in history.streams if note.error)
+    note = ", ".join(f"{count} {code}" for code, count in sorted(counts.items()))
+    yield Figure("streams that failed", counts.total(), note=note)
+    yield Figure("times a stream resumed", sum(note.kind == "resumed" for note in history.notes))
 
 
 def _grants_between_versions(site, history, spans):
@@ -269,6 +277,12 @@ def _grants_between_versions(site, history, spans):
         yield Figure(
             f"grants to a {client.number} client by a {worker.number} worker", count, at_least=1
         )
+
+
+def _verdicts(history, *, is_mixed):
+    for label, check in checks.CHECKS.items():
+        if not (is_mixed and check is checks.cut_streams):  # A 0.1.0 peer cannot resume.
+            yield _verdict(label, check(history))
 
 
 def _verdict(label, found):

@@ -21,7 +21,8 @@ from support.relay import Relay
 from support.waiting import until
 
 from benchmarks.soak import agent
-from benchmarks.soak.records import now
+from benchmarks.soak.echo import echo_port
+from benchmarks.soak.records import NoteWriter, now
 from benchmarks.soak.versions import CURRENT
 
 NODE_TTL = 2.0
@@ -38,6 +39,8 @@ class Supervised:
         self.process = None
         self.held_down = False
         self.started = 0
+        self.book = None
+        """Where its starts are recorded, if they matter to a check."""
         self.exits = Counter()
         self._argv, self._output, self._env = argv, output, version.environment(lab) | env
         self._due = 0
@@ -68,6 +71,8 @@ class Supervised:
                     start_new_session=True,
                 )
             self.started = now()
+            if self.book:
+                self.book.write("started")
 
 
 class Site:
@@ -195,6 +200,8 @@ class Site:
         lab, links = self._lab(Lab), self._links_to_gateways()
         disk = self._stack.enter_context(make_disk(lab.home, megabytes=96))
         devices = [f"{name}d{number + 1}" for number in range(shape.devices_each)]
+        for device in devices:
+            self._stack.enter_context(echo_port(self.records, device))
         hooks = "".join(
             f"{hook} = 'exec \"$DEVICE\" {hook}'\n" for hook in ("start", "stop", "reset")
         )
@@ -209,6 +216,7 @@ class Site:
         )
         worker = self._member(name, lab, version, [version.command, "daemon", "run"])
         worker.devices, worker.links, worker.disk = devices, links, disk
+        worker.book = NoteWriter(self.records / f"{name}.notes", name)
         self.workers.append(worker)
 
     def _member(self, name, lab, version, argv, **env):

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.soak import checks, leaks
 from benchmarks.soak.checks import History
 from benchmarks.soak.leaks import ResourceCount
-from benchmarks.soak.records import Note, NoteWriter, Touch, read_notes, read_touches
+from benchmarks.soak.records import WRONG_BYTES, Note, NoteWriter, Touch, read_notes, read_touches
 
 
 def ended(agent, at, lease, reason):
@@ -19,6 +19,8 @@ def ended(agent, at, lease, reason):
 NOTES = {
     "ana's grant": Note("ana", "ask", 10, 2, "A", device="d1", fence=1, ttl=5),
     "ana's exec": Note("ana", "exec", 11.1, 10.9, "A", mark="a1"),
+    "ana's tunnel": Note("ana", "stream", 13, 11.2, "A", mark="tunnel"),
+    "ana's last bytes": Note("d1", "received", 14.6, 14.4, "A", device="d1"),
     "ana's renewal": Note("ana", "renew", 12.1, 12, "A"),
     "ana lets go": Note("ana", "letting-go", 14, lease="A"),
     "ana's release": Note("ana", "release", 14.1, 14, "A"),
@@ -26,6 +28,7 @@ NOTES = {
     "bo's exec": Note("bo", "exec", 15.6, 15.4, "B", mark="b1"),
     "bo's renewal": Note("bo", "renew", 16.1, 16, "B"),
     "bo's outage": Note("bo", "renew", 19, 18, "B", "WORKER_UNREACHABLE"),
+    "bo's transfer": Note("bo", "stream", 21.05, 17, "B", "WORKER_UNREACHABLE", mark="transfer"),
     "bo gives up": Note("bo", "lost", 21.1, lease="B", reason="unreachable"),
     "audit of A": ended("auditor", 30, "A", "released"),
     "audit of B": ended("auditor", 31, "B", "expired"),
@@ -50,6 +53,7 @@ def history(*added, without=(), changed=None):
     return History(*([line for line in lines if type(line) is kind] for kind in (Note, Touch)))
 
 
+CUT = {"ana's tunnel": {"error": "CONNECTION_LOST"}}
 DOCTORED = {
     checks.two_holders: {
         "granted before the release": history(changed={"bo's grant": {"at": 13}}),
@@ -100,6 +104,17 @@ DOCTORED = {
         ),
         "a release that was forgotten": history(changed={"audit of A": {"reason": "expired"}}),
     },
+    checks.wrong_bytes: {"other bytes": history(changed={"ana's tunnel": {"error": WRONG_BYTES}})},
+    checks.cut_streams: {
+        "reset under a live lease": history(changed=CUT),
+        "gave up early": history(changed={"bo's transfer": {"at": 20}}),
+        "another worker restarted": history(Note("w2", "started", 12), changed=CUT),
+        "its worker had restarted before": history(Note("d", "started", 11), changed=CUT),
+    },
+    checks.late_bytes: {
+        "during the reset": history(changed={"ana's last bytes": {"sent": 14.7}}),
+        "on another device": history(changed={"ana's last bytes": {"device": "d2"}}),
+    },
     checks.never_ended: {"no answer to the audit": history(without=["audit of B"])},
     checks.strange_failures: {
         "a crash": history(Note("bo", "crashed", 17, reason="Traceback")),
@@ -118,6 +133,10 @@ def test_a_check_passes_the_clean_record_and_finds_each_doctoring(check):
 def test_an_answer_that_crossed_with_giving_up_is_not_held_against_the_holder():
     assert checks.told_lost_too_soon(history(Note("bo", "renew", 21, 20.9, "B"))) == []
     assert checks.told_lost_too_soon(history(Note("bo", "renew", 20.1, 20, "B")))
+
+
+def test_a_stream_may_be_cut_by_a_restart_of_the_worker_whose_name_its_device_starts_with():
+    assert checks.cut_streams(history(Note("d", "started", 12), changed=CUT)) == []
 
 
 def test_only_a_new_lease_that_reached_its_device_counts_as_recovery():
