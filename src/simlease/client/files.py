@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 import stat
@@ -34,6 +35,8 @@ class _Source(NamedTuple):
     name: str
     size: int
     executable: bool
+    modified_ns: int
+    changed_ns: int
 
 
 class LeaseFiles:
@@ -47,6 +50,11 @@ class LeaseFiles:
         files: list[Json] = self._client.call("GET", self._route, policy=self._policy)["files"]
         return files
 
+    def folder_on_device(self) -> str | None:
+        """The path at which the device sees these files, if it does."""
+        folder = self._client.call("GET", self._route, policy=self._policy).get("folder")
+        return folder if isinstance(folder, str) else None
+
     def under(self, name: str) -> dict[str, Json]:
         """The file `name` as "", or the files in the folder `name` by their paths within it."""
         return {
@@ -55,9 +63,19 @@ class LeaseFiles:
             if f"{file['name']}/".startswith(f"{name}/")
         }
 
-    def write(self, name: str, blocks: Iterable[bytes], *, executable: bool = False) -> Json:
-        path = self._path(name) + ("?executable=true" if executable else "")
-        with self._stream("put_file", {"name": name, "executable": executable}) as stream:
+    def write(
+        self,
+        name: str,
+        blocks: Iterable[bytes],
+        *,
+        executable: bool = False,
+        modified_at: int | None = None,
+    ) -> Json:
+        options: Json = {"executable": True} if executable else {}
+        options |= {} if modified_at is None else {"modifiedAt": modified_at}
+        query = "&".join(f"{key}={str(value).lower()}" for key, value in options.items())
+        path = self._path(name) + (f"?{query}" if query else "")
+        with self._stream("put_file", {"name": name, **options}) as stream:
             if stream is None:
                 return self._client.call_once("PUT", path, blocks, policy=self._policy)
             stream.write_all(blocks)
@@ -66,28 +84,38 @@ class LeaseFiles:
 
     def upload(self, path: str, name: str) -> list[Json]:
         """Send a file or a folder. What could never be stored is refused before any is sent."""
-        sources: list[_Source] = []
-        total = 0
-        with _file_errors("read", path):
-            for source in _walk(path, name, os.path.realpath(path), ()):
-                self._path(source.name)
-                sources.append(source)
-                total += source.size
-                _check_limits(source, len(sources), total)
-        if not sources:
-            raise SimleaseError("USAGE", f"The folder {path!r} has no files to send.")
+        sources = self._sources(path, name)
         return [self.write(s.name, _Blocks(s.path), executable=s.executable) for s in sources]
+
+    def mirror(self, path: str, parent: str) -> str:
+        """Copy a file or a folder to below `parent`, with its own name and modification times.
+
+        Returns the copy's name. Each version has another, so a copy in use never changes, and
+        what has been sent before is not sent again.
+        """
+        with file_errors("read", path):
+            path = os.path.abspath(path)
+            if not stat.S_ISDIR(mode := os.stat(path).st_mode) and not stat.S_ISREG(mode):
+                raise _cannot_send(path, "it is neither a file nor a folder")
+        sources = self._sources(path, os.path.basename(path))
+        parent = f"{parent}/{hashlib.sha256(ascii(sources).encode()).hexdigest()[:12]}"
+        stored = self.under(parent)
+        for source in sources:
+            if source.name not in stored:
+                modified_at = max(0, source.modified_ns // 1_000_000)
+                self.write(f"{parent}/{source.name}", _Blocks(source.path), modified_at=modified_at)
+        return f"{parent}/{os.path.basename(path)}"
 
     def download(self, files: Mapping[str, Json], folder: str) -> None:
         """Save entries of the listing at these paths within `folder`, once all have arrived."""
-        with _file_errors("write in", folder):
+        with file_errors("write in", folder):
             root = os.path.realpath(folder)
             for name in files:
                 _check_destination(root, name)
             staging = tempfile.mkdtemp(prefix=".simlease-", dir=root)
             try:
                 for name, file in files.items():
-                    self._fetch(file, os.path.join(staging, name))
+                    self.fetch(file, os.path.join(staging, name))
                 _merge(staging, root)
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
@@ -100,7 +128,8 @@ class LeaseFiles:
         with suppress(SimleaseError):
             self._client.call_once("DELETE", self._path(name), policy=RetryPolicy(silence_ms=5_000))
 
-    def _fetch(self, file: Json, path: str) -> None:
+    def fetch(self, file: Json, path: str) -> None:
+        """Save an entry of the listing at `path`, where nothing may be yet."""
         os.makedirs(os.path.dirname(path), exist_ok=True)
         mode = 0o777 if file.get("executable") else 0o666
         with (
@@ -108,8 +137,21 @@ class LeaseFiles:
             self._read(file["name"]) as blocks,
         ):
             for block in blocks:
-                with _file_errors("save", file["name"]):
+                with file_errors("save", file["name"]):
                     saved.write(block)
+
+    def _sources(self, path: str, name: str) -> list[_Source]:
+        sources: list[_Source] = []
+        total = 0
+        with file_errors("read", path):
+            for source in _walk(path, name, os.path.realpath(path), ()):
+                self._path(source.name)
+                sources.append(source)
+                total += source.size
+                _check_limits(source, len(sources), total)
+        if not sources:
+            raise SimleaseError("USAGE", f"The folder {path!r} has no files to send.")
+        return sources
 
     @contextmanager
     def _read(self, name: str) -> Iterator[Iterator[bytes]]:
@@ -166,7 +208,10 @@ def _walk(path: str, name: str, root: str, parents: tuple[str, ...]) -> Iterator
                 raise _cannot_send(inner, "it is a link that leads out of the folder")
             yield from _walk(inner, f"{name}/{child}", root, (*parents, real))
     elif stat.S_ISREG(status.st_mode) or not parents:
-        yield _Source(path, name, status.st_size, bool(status.st_mode & stat.S_IXUSR))
+        executable = bool(status.st_mode & stat.S_IXUSR)
+        yield _Source(
+            path, name, status.st_size, executable, status.st_mtime_ns, status.st_ctime_ns
+        )
     else:
         raise _cannot_send(path, "it is neither a file nor a folder")
 
@@ -193,7 +238,7 @@ class _Blocks:
         self._path = path
 
     def __iter__(self) -> Iterator[bytes]:
-        with _file_errors("read", self._path), open(self._path, "rb") as file:
+        with file_errors("read", self._path), open(self._path, "rb") as file:
             while block := file.read(_BLOCK_BYTES):
                 yield block
 
@@ -226,7 +271,7 @@ def _merge(source: str, target: str) -> None:
 
 
 @contextmanager
-def _file_errors(verb: str, path: str) -> Iterator[None]:
+def file_errors(verb: str, path: str) -> Iterator[None]:
     """Converts `OSError`, which inside a call would be taken for a network error."""
     try:
         yield

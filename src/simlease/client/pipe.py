@@ -10,10 +10,14 @@ import select
 import socket
 import struct
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from simlease.client.plain_tunnel import PlainTunnel
 from simlease.client.streams import Stream
 from simlease.client.websocket import BLOCK_BYTES
+
+if TYPE_CHECKING:
+    from simlease.client.cdp_stream import CdpStream
 
 _DRAIN_SECONDS = 1
 
@@ -30,7 +34,7 @@ def reset_on_close(local: socket.socket) -> None:
 
 class Pipe:
     def __init__(
-        self, local: socket.socket, stream: Stream | PlainTunnel, first: bytes = b""
+        self, local: socket.socket, stream: Stream | PlainTunnel | CdpStream, first: bytes = b""
     ) -> None:
         """`first` is what has been read from the stream already."""
         local.setblocking(False)

@@ -7,7 +7,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from simlease.client.calls import Client, Json, RetryPolicy, Tick, do_nothing, route
@@ -19,6 +19,9 @@ from simlease.contract.errors import SimleaseError
 
 # wsproto is imported with the first connection, so that a command starts sooner.
 if TYPE_CHECKING:
+    from simlease.client.cdp_files import BrowserFiles
+    from simlease.client.plain_tunnel import PlainTunnel
+    from simlease.client.streams import Stream
     from simlease.client.websocket import WebSocket
 
 
@@ -49,6 +52,8 @@ def tunnel_to(
 
 
 def describe_tunnel_error(error: SimleaseError) -> str:
+    if error.details.get("transfer"):
+        return error.message
     return f"A connection through the tunnel failed. {error.message}"
 
 
@@ -77,12 +82,17 @@ class Tunnel:
         self._client = client
         self._lease_id: str = lease["id"]
         self._connections = Connections(lease, on_error)
+        self._may_move_files: bool = lease.get("platform") == "web"
+        self._browser_files: BrowserFiles | None = None
+        self._asking_for_folder = threading.Lock()
 
     def start(self) -> None:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self, *, wait: bool = False) -> None:
         self._connections.close(wait=wait)
+        if self._browser_files:
+            self._browser_files.downloads.close()
 
     def _accept(self) -> None:
         with self._listener:
@@ -98,23 +108,49 @@ class Tunnel:
                     self._connections.start(functools.partial(self._carry, local))
 
     def _carry(self, local: socket.socket) -> None:
-        from simlease.client.pipe import Pipe, reset_on_close
+        from simlease.client.pipe import reset_on_close
         from simlease.client.plain_tunnel import PlainTunnel
         from simlease.client.streams import Stream
 
         client, policy = self._client, self._connections.policy
         with Stream(client, self._lease_id, policy) as stream, local:
             reset_on_close(local)
+            self._find_browser_files()
             try:
                 client.retry(stream.connect, policy)
             except SimleaseError as error:
                 if error.code != "UNKNOWN_REQUEST":
                     raise
                 with _plain_connection(client, self._lease_id, policy) as websocket:
-                    Pipe(local, PlainTunnel(websocket, policy.tick)).run()
+                    self._join(local, PlainTunnel(websocket, policy.tick))
             else:
                 stream.call("tunnel", {})
-                Pipe(local, stream).run()
+                self._join(local, stream)
+
+    def _join(self, local: socket.socket, stream: Stream | PlainTunnel) -> None:
+        from simlease.client.pipe import Pipe
+
+        if self._browser_files is None:
+            Pipe(local, stream).run()
+            return
+        from simlease.client.cdp_stream import CdpStream
+
+        with closing(CdpStream(stream, self._browser_files)) as cdp:
+            Pipe(local, cdp).run()
+
+    def _find_browser_files(self) -> None:
+        """Files can be moved if the device is a browser that sees the lease's folder."""
+        with self._asking_for_folder:
+            if not self._may_move_files or self._browser_files:
+                return
+            from simlease.client.cdp_files import BrowserFiles
+            from simlease.client.files import LeaseFiles
+
+            files = LeaseFiles(self._client, self._lease_id, self._connections.policy)
+            if folder := files.folder_on_device():
+                self._browser_files = BrowserFiles(files, folder, self._connections.report)
+            else:
+                self._may_move_files = False
 
 
 @contextmanager

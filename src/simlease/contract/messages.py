@@ -123,6 +123,8 @@ class ByFile(ById, frozen=True):
 
 class PutFile(ByFile, frozen=True):
     executable: bool = False
+    modified_at: Annotated[int, Meta(ge=0, le=2**43)] | None = None
+    """The file's modification time, in milliseconds since 1970. By default, now."""
 
 
 class ReadEvents(Params, frozen=True):

@@ -314,3 +314,5 @@ class LeaseFile(Record, frozen=True):
     name: str
     size: int
     executable: bool | None = None
+    modified_at: int | None = None
+    """In the listing of a folder that the device shares, where a file may change by itself."""

@@ -15,12 +15,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from simlease.contract import limits
+from simlease.contract.cdp import PARTIAL_SUFFIX
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import Blob
 from simlease.contract.records import LeaseFile
 
 _CHUNK_BYTES = 256 << 10
 _ENTRIES_PER_STEP = 500
+_LIMITS_SECONDS = 1
 # Deleting a large folder takes seconds, and must not hold the threads that transfers share.
 _FOLDER_DELETIONS = ThreadPoolExecutor(2, "simlease-delete")
 
@@ -31,6 +33,8 @@ class LeaseFolder:
         self.on_device = on_device
         self._files = Path(on_device) if on_device else root / "files"
         self._incoming = root / "incoming"
+        self._discarded = root / "discarded"
+        self._removes_excess = False
         self._sizes: dict[str, int] | None = None
         self._measuring = asyncio.Lock()
         self._stored_bytes = 0
@@ -59,7 +63,20 @@ class LeaseFolder:
             files = await self._measure()
         return sorted(files, key=operator.attrgetter("name"))
 
-    async def put(self, name: str, body: Blob, *, executable: bool) -> LeaseFile:
+    async def enforce_limits(self) -> None:
+        """Until it is cancelled, remove what the device writes beyond the lease's limits."""
+        self._removes_excess, loop = True, asyncio.get_running_loop()
+        while True:
+            began = loop.time()
+            async with self._measuring:
+                await self._measure()
+            await asyncio.to_thread(_empty_files, self._discarded)
+            # A folder with many files is measured less often, so that it takes little of a core.
+            await asyncio.sleep(max(_LIMITS_SECONDS, 10 * (loop.time() - began)))
+
+    async def put(
+        self, name: str, body: Blob, *, executable: bool, modified_at: int | None = None
+    ) -> LeaseFile:
         """The file appears whole or not at all."""
         path = self.path(name)
         sizes = await self._known_sizes()
@@ -77,6 +94,8 @@ class LeaseFolder:
                         self._check_size(size, -replaced)
                         await asyncio.to_thread(file.write, chunk)
                 part.chmod(0o755 if executable else 0o644)
+                if modified_at is not None:
+                    os.utime(part, ns=(modified_at * 1_000_000,) * 2)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 part.replace(path)
         except OSError as error:
@@ -152,16 +171,55 @@ class LeaseFolder:
 
     async def _measure(self) -> list[LeaseFile]:
         files: list[LeaseFile] = []
-        walk = _walk(self._files)
+        walk = _walk(self._files, with_times=self.on_device is not None)
         # In short steps, so that other leases' work never waits long for a thread of the pool.
         while step := await asyncio.to_thread(list, itertools.islice(walk, _ENTRIES_PER_STEP)):
             files += filter(None, step)
+        if self._removes_excess and not _fits(files):
+            files = await asyncio.to_thread(self._remove_excess, files)
         self._sizes = {file.name: file.size for file in files}
         self._stored_bytes = sum(self._sizes.values())
         return files
 
+    def _remove_excess(self, files: list[LeaseFile]) -> list[LeaseFile]:
+        """Keeps the oldest files that fit, and returns them."""
+        kept: list[LeaseFile] = []
+        room = limits.LEASE_FILES_BYTES
+        for file in sorted(files, key=lambda file: file.modified_at or 0):
+            if file.size <= min(room, limits.FILE_BYTES) and len(kept) < limits.LEASE_FILES:
+                kept.append(file)
+                room -= file.size
+            else:
+                with contextlib.suppress(OSError, SimleaseError):
+                    self._discard(self.path(file.name))
+        return kept
 
-def _walk(root: Path) -> Iterator[LeaseFile | None]:
+    def _discard(self, path: Path) -> None:
+        """A browser goes on writing to a deleted file, so one in progress is kept to be emptied."""
+        if path.name.endswith(PARTIAL_SUFFIX):
+            with contextlib.suppress(OSError):
+                self._discarded.mkdir(parents=True, exist_ok=True)
+                path.rename(self._discarded / os.urandom(8).hex())
+        path.unlink(missing_ok=True)
+
+
+def _fits(files: list[LeaseFile]) -> bool:
+    sizes = [file.size for file in files]
+    return (
+        len(sizes) <= limits.LEASE_FILES
+        and sum(sizes) <= limits.LEASE_FILES_BYTES
+        and max(sizes, default=0) <= limits.FILE_BYTES
+    )
+
+
+def _empty_files(folder: Path) -> None:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False) and entry.stat().st_size:
+                os.truncate(entry, 0)
+
+
+def _walk(root: Path, *, with_times: bool) -> Iterator[LeaseFile | None]:
     """One item for each entry, which is None unless it is a regular file with a UTF-8 name."""
     folders = [""]
     while folders:
@@ -177,7 +235,8 @@ def _walk(root: Path) -> Iterator[LeaseFile | None]:
                         folders.append(f"{name}/")
                     elif stat.S_ISREG(status.st_mode):
                         executable = bool(status.st_mode & stat.S_IXUSR)
-                        file = LeaseFile(name, status.st_size, executable or None)
+                        modified_at = status.st_mtime_ns // 1_000_000 if with_times else None
+                        file = LeaseFile(name, status.st_size, executable or None, modified_at)
                 yield file
 
 

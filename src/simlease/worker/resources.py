@@ -40,8 +40,13 @@ class LeaseResources:
         self._refusal = refusal
         self._tasks = Tasks()
         self._tunnels = Tasks()
+        self._watchers = Tasks()
         self._callers: set[asyncio.Task[Any]] = set()
         self._caller_left: asyncio.Event | None = None
+
+    def enforce_file_limits(self) -> None:
+        """For a device that writes in the lease's folder by itself."""
+        self._watchers.start(self.folder.enforce_limits())
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Await `work`, unless the lease ends first. In the caller's task, which is quicker."""
@@ -74,6 +79,7 @@ class LeaseResources:
         await self.streams.close()
         await self._tasks.close()
         await self._tunnels.close()
+        await self._watchers.close()
         while self._callers and self._caller_left is not None:
             self._caller_left.clear()
             await self._caller_left.wait()
@@ -157,6 +163,8 @@ class ResourceTracker:
         if fence not in self._open:
             folder = LeaseFolder(self._directory / str(fence), device.files)
             self._open[fence] = LeaseResources(self._scope(fence), folder, refusal)
+            if device.files and device.setup.by_token:
+                self._open[fence].enforce_file_limits()
         return self._open[fence]
 
     def holder_called(self, fence: int) -> None:
