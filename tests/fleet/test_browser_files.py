@@ -206,7 +206,8 @@ def test_files_are_dragged_and_only_the_script_chooses_them(browser, folder):
         if path == "pipe":
             os.mkfifo(folder / path)
         error = page.error("DOM.setFileInputFiles", nodeId=1, files=[str(folder / path)])
-        assert f"Could not upload '{path}'" in error and cause in error
+        assert f"Could not upload '{path}'" in error
+        assert cause in error
         assert cause in browser.tunnel.stderr
 
     page.call("Input.setInterceptDrags", enabled=True)

@@ -33,6 +33,7 @@ from simlease.system.identity import ProcessId
 from simlease.system.ids import new_id
 from simlease.system.machine import host_name
 from simlease.worker import tunnels
+from simlease.worker.cdp_filter import CdpFilter, filtered
 from simlease.worker.commands import lease_variables, run_command, timed_out
 from simlease.worker.doctor import Doctor
 from simlease.worker.driver_results import as_failure, checked, checked_handle
@@ -190,7 +191,11 @@ class Worker(RequestService):
     async def tunnel(self, caller: Caller, params: m.ById, body: m.Blob) -> m.Blob:
         _, resources, device = await self._use(caller, params.id)
         host, port = tunnels.port_of(device.handle)
-        connection = retry_with_own_host(tunnels.connect, host, port, body.chunks)
+        connect = functools.partial(retry_with_own_host, tunnels.connect, host, port)
+        if device.handle.unconfined:
+            connection = filtered(connect, body.chunks, CdpFilter(device.handle.files))
+        else:
+            connection = connect(body.chunks)
         chunks = resources.relay(connection, tunnel=True)
         await anext(chunks)
         return m.Blob(chunks)
@@ -226,7 +231,9 @@ class Worker(RequestService):
     async def put_file(self, caller: Caller, params: m.PutFile, body: m.Blob) -> LeaseFile:
         _, resources, _ = await self._use(caller, params.id)
         return await resources.run(
-            resources.folder.put(params.name, body, executable=params.executable)
+            resources.folder.put(
+                params.name, body, executable=params.executable, modified_at=params.modified_at
+            )
         )
 
     async def get_file(self, caller: Caller, params: m.ByFile) -> m.Blob:
