@@ -5,9 +5,13 @@ from urllib.parse import urlsplit
 import pytest
 from support.api import ask, open_stream, take
 
-from simlease.contract.operations import DAEMON_OPERATIONS, SERVICE_OPERATIONS
+from simlease.contract.operations import (
+    AGENT_DEVICE_OPERATIONS,
+    DAEMON_OPERATIONS,
+    SERVICE_OPERATIONS,
+)
 
-OPERATIONS = SERVICE_OPERATIONS + DAEMON_OPERATIONS
+OPERATIONS = SERVICE_OPERATIONS + DAEMON_OPERATIONS + AGENT_DEVICE_OPERATIONS
 OPERATOR_ONLY = {"release_all", "add_device", "remove_device", "doctor", "cleanup", "nuke"}
 OPERATOR_ONLY |= {"create_token", "list_tokens", "revoke_token", "attach_process"}
 OPERATOR_ONLY |= {"drain", "undrain", "remove_worker"}

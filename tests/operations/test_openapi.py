@@ -20,7 +20,7 @@ CHECKS = [
     checks.response_headers_conformance,
     checks.response_schema_conformance,
 ]
-ENDLESS = {"watch_lease", "follow_events"}
+ENDLESS = {"watch_lease", "follow_events", "expose_to_agent_device"}
 EXAMPLES = 10
 REAL = {
     "request_lease": {"platform": "board"},

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple, get_args
 
 from aiohttp import web
@@ -74,13 +74,8 @@ class Api:
         self.app.router.add_get("/v1/readyz", self._readyz)
         mount_console(self.app, HEADERS)
         own = DaemonOperations(service, journal, self._tokens)
-        for target, operations in ((service, SERVICE_OPERATIONS), (own, DAEMON_OPERATIONS)):
-            for operation in operations:
-                path = operation.path.replace("{name}", "{name:.+}")
-                handler = functools.partial(
-                    self._call_operation, operation, getattr(target, operation.name)
-                )
-                self.add(Route(operation.method, path, operation.access, handler, operation.cost))
+        self.add_operations(service, SERVICE_OPERATIONS)
+        self.add_operations(own, DAEMON_OPERATIONS)
         # aiohttp tries this catch-all last. A middleware would do the same, but slow every call.
         self.app.router.add_route("*", r"/{path:[\s\S]*}", _unknown_route)
 
@@ -132,6 +127,15 @@ class Api:
         except SimleaseError as error:
             return error_reply(error, HEADERS)
         return json_reply(m.Ok(True), 200, HEADERS)
+
+    def add_operations(self, target: object, operations: Iterable[Operation]) -> None:
+        """Each is answered by `target`'s method of the same name."""
+        for operation in operations:
+            path = operation.path.replace("{name}", "{name:.+}")
+            handler = functools.partial(
+                self._call_operation, operation, getattr(target, operation.name)
+            )
+            self.add(Route(operation.method, path, operation.access, handler, operation.cost))
 
     def add(self, route: Route) -> None:
         name = str(route)

@@ -11,11 +11,17 @@ import msgspec
 from simlease._version import __version__
 from simlease.contract import messages as m
 from simlease.contract.errors import CODES
-from simlease.contract.operations import DAEMON_OPERATIONS, ROLES, SERVICE_OPERATIONS, Operation
+from simlease.contract.operations import (
+    AGENT_DEVICE_OPERATIONS,
+    DAEMON_OPERATIONS,
+    ROLES,
+    SERVICE_OPERATIONS,
+    Operation,
+)
 
 Json = dict[str, Any]
 
-_OPERATIONS = (*SERVICE_OPERATIONS, *DAEMON_OPERATIONS)
+_OPERATIONS = (*SERVICE_OPERATIONS, *DAEMON_OPERATIONS, *AGENT_DEVICE_OPERATIONS)
 _REF = "#/components/schemas/{name}"
 _ERROR: Json = {
     "type": "object",

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from simlease.cli import output
 from simlease.cli.invocation import Invocation, duration, usage
-from simlease.cli.progress import Progress
+from simlease.cli.progress import Progress, announce
 from simlease.client.calls import Json
 from simlease.client.ports import parse_ports, ports_on_wire
 from simlease.client.session import LeaseSession
@@ -132,6 +132,21 @@ def wait_for_grant(session: LeaseSession, owner_is_gone: Callable[[], bool]) -> 
     finally:
         output.erase_live_line()
     check_owner()
+
+
+def connect_device(session: LeaseSession, *steps: Callable[[], None]) -> bool:
+    """Run steps such as `session.expose`. Says so and returns False if the lease was lost."""
+    try:
+        for step in steps:
+            step()
+    except SimleaseError as error:
+        if (reason := session.client.end_reason(error)) is None:
+            raise
+        from simlease.client.renewer import loss_notice
+
+        announce(loss_notice(session.grant.lease, reason))
+        return False
+    return True
 
 
 def close(session: LeaseSession) -> str | None:

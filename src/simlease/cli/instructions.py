@@ -18,6 +18,9 @@ boot, shut down, erase or delete one yourself.
 - For several steps: `simlease lease --platform PLATFORM --detach --ttl 15m` prints JSON with your
   LEASE as `lease.id`. Run `simlease lease renew LEASE` before the TTL runs out, and
   `simlease release LEASE` as soon as you are done, also after a failure.
+- The device may be on another machine. For it to open your dev server as `localhost:3000`, add
+  `--expose 3000` to `run`, or `expose: [3000]` to `lease_simulator`. For a detached lease, keep
+  `simlease expose 3000 --lease LEASE` running.
 - Act on your device with `simlease adb --lease LEASE ARGS`, `simlease simctl --lease LEASE ARGS`
   and `simlease screenshot LEASE --output screen.png`. Leave the device out of ARGS.
 - `simlease catalog` lists the platforms and models. `simlease status` shows who holds what.

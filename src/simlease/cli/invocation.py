@@ -143,6 +143,11 @@ class Invocation:
             return Client(endpoint)
         return Client(endpoint, on_version=self.check_version)
 
+    def client_at(self, url: str, token: str, *, ca_file: str | None) -> Client:
+        """For a daemon that a file names, in place of the flags and the environment."""
+        pin, plain_http = self._args.pin, self._args.plain_http
+        return Client(choose_endpoint(url, token, pin=pin, plain_http=plain_http, ca_file=ca_file))
+
     def home(self) -> str:
         """This machine's home, for a command that ignores SIMLEASE_URL."""
         if self._args.url is not None:

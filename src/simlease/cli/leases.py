@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
 from collections.abc import Callable
 
 from simlease.cli import acquire, output
@@ -26,12 +27,17 @@ def lease(call: Invocation) -> int:
     session = LeaseSession(call.client, body, output.notice, is_detached=args.detach)
     try:
         acquire.wait_for_grant(session, owner_is_gone)
+        if not acquire.connect_device(session, session.expose):
+            return EXIT_LEASE_LOST
         if args.export_env:
             output.text(_exports(session.variables()))
         else:
             role = "admin" if call.client.role == "operator" else "agent"
-            output.result({**session.grant._asdict(), "role": role})
+            environment = session.grant.environment | session.port_variables
+            output.result({**session.grant._asdict(), "environment": environment, "role": role})
         if args.detach:
+            if args.expose and not call.client.endpoint.is_local:
+                _say_how_to_serve(args, session.lease_id)
             return 0
         if _hold(session, owner_is_gone):
             return EXIT_LEASE_LOST
@@ -84,6 +90,16 @@ def report_sweep(reply: Json) -> None:
             hint="Try again when `simlease --gateway worker list` shows it connected.",
             leaseIds=missed,
         )
+
+
+def _say_how_to_serve(args: Namespace, lease_id: str) -> None:
+    from shlex import join
+
+    daemon = ["--gateway"] if args.gateway else []
+    command = join(["simlease", *daemon, "expose", *args.expose, "--lease", lease_id])
+    # A token does not belong in a log, so the flags are named and not repeated.
+    flags = " with the same --url and --token" if args.url or args.token else ""
+    output.notice(f"The device reaches your ports only while `{command}` runs{flags}.")
 
 
 def _hold(session: LeaseSession, owner_is_gone: Callable[[], bool]) -> bool:

@@ -28,6 +28,7 @@ COMMANDS = {
     "devicectl": ("device", "vendor_tool", "Run devicectl on your leased iPhone or iPad"),
     "screenshot": ("device", "screenshot", "Save a PNG of a leased device's screen"),
     "tunnel": ("tunnel", "tunnel", "Forward a local port to a leased device"),
+    "expose": ("expose", "expose", "Let a leased device reach ports of this machine"),
     "files put": ("files", "put", "Upload files to a lease's folder on the worker"),
     "files get": ("files", "get", "Download files from a lease's folder"),
     "files list": ("files", "listing", "List the files in a lease's folder"),

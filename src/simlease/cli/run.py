@@ -31,13 +31,7 @@ def run(call: Invocation) -> int:
     session = LeaseSession(call.client, body, output.notice)
     try:
         acquire.wait_for_grant(session, owner_is_gone)
-        try:
-            session.expose()
-            session.open_tunnel()
-        except SimleaseError as error:
-            if (reason := call.client.end_reason(error)) is None:
-                raise
-            announce(loss_notice(session.grant.lease, reason))
+        if not acquire.connect_device(session, session.expose, session.open_tunnel):
             return EXIT_LEASE_LOST
         command = Command(args.tail, _environment(session))  # It forks, so no thread may run yet.
         try:

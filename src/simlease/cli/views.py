@@ -142,7 +142,7 @@ def requests(rows: list[Json]) -> None:
 def catalog(reply: Json) -> None:
     _list(
         "There is nothing to lease. `simlease doctor` says why.",
-        ("PLATFORM", "MODEL", "CLASS", "OS", "IMAGE TAGS", "TOOLS"),
+        ("PLATFORM", "MODEL", "CLASS", "OS", "IMAGE TAGS", "TOOLS", "ABILITIES"),
         [
             (
                 Styled(p["platform"], "cyan"),
@@ -151,6 +151,7 @@ def catalog(reply: Json) -> None:
                 ", ".join(filter(None, p["modelRuntimes"].get(model, ()))),
                 ", ".join(sorted({image["tag"] for image in p.get("images", ())})),
                 ", ".join(p.get("tools", ())),
+                ", ".join(p.get("abilities", ())),
             )
             for p in reply["platforms"]
             for model in p["models"]

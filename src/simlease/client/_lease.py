@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 from simlease.client._device import AsyncDevice, Device
@@ -9,6 +10,7 @@ from simlease.client._python_session import LeaseLost, PythonSession
 from simlease.client._threads import in_thread
 from simlease.client.calls import Client, Json, do_nothing
 from simlease.client.choose import choose_endpoint, unique_requester
+from simlease.client.ports import as_list, parse_ports, ports_on_wire
 from simlease.contract.durations import format_duration, parse_duration
 from simlease.contract.errors import SimleaseError
 from simlease.contract.limits import DURATION_MS
@@ -26,6 +28,7 @@ def lease(
     timeout: float | timedelta | str | None = None,
     wait: bool = True,
     label: str | None = None,
+    expose: int | str | Sequence[int | str] | None = None,
     url: str | None = None,
     token: str | None = None,
     pin: str | None = None,
@@ -35,6 +38,9 @@ def lease(
     Durations are seconds, a `timedelta`, or text such as "90s". `ttl` is 60 s unless given, and
     `timeout` limits the wait for a device. Leaving the block raises `LeaseLost` if the lease did
     not last; if the block raised, its exception gets that as a note.
+
+    With `expose=3000`, the device reaches this machine's port 3000 as `localhost:3000`. With
+    `expose="3000:5173"`, that address leads to port 5173. A list names several ports.
     """
     if model is not None and device_class is not None:
         raise _usage("model and device_class cannot go together.", "Pass one of them.")
@@ -54,6 +60,7 @@ def lease(
         "timeoutMs": _milliseconds("timeout", timeout),
         "noWait": not wait or None,
         "label": label,
+        "expose": ports_on_wire(parse_ports(as_list(expose))) or None,
     }
     client = Client(choose_endpoint(url, token, pin=pin))
     return LeaseBlock(client, {key: value for key, value in body.items() if value is not None})

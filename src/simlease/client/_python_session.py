@@ -49,9 +49,9 @@ class PythonSession:
         self._session.acquire(_log_progress, tick)
         self.grant = self._session.grant
         self._session.start(self._on_notice)
-        if not self._client.endpoint.is_local:
-            with self._using(tick) as policy:
-                self._session.open_tunnel(policy.tick)
+        with self._using(tick) as policy:
+            self._session.expose(policy.tick)
+            self._session.open_tunnel(policy.tick)
         self.variables = self._session.variables()
 
     def close(self) -> None:

@@ -23,6 +23,7 @@ def choose_endpoint(
     gateway: bool = False,
     pin: str | None = None,
     plain_http: bool = False,
+    ca_file: str | None = None,
 ) -> Endpoint:
     if url is None and not (local or gateway):
         url = _variable("URL")
@@ -38,6 +39,7 @@ def choose_endpoint(
         _variable("TOKEN") if token is None else token,
         (os.environ.get("SIMLEASE_PIN") or None) if pin is None else pin,
         plain_http=plain_http or os.environ.get("SIMLEASE_PLAIN_HTTP") == "1",
+        ca_file=ca_file,
     )
 
 

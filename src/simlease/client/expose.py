@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from simlease.client.calls import Client, Json, RetryPolicy, route
 from simlease.client.connections import Connections
-from simlease.client.ports import ports_on_wire
+from simlease.client.ports import ports_on_wire, too_old_to_expose
 from simlease.contract.errors import SimleaseError
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ _WAITING_STREAMS = 4
 """Opened ahead, so that a device's connection does not wait for a TLS handshake."""
 _CONNECT_SECONDS = 10
 _RETRY_SECONDS = 1
+_FINAL = ("LEASE_ENDED", "CAPABILITY_MISSING", "UNKNOWN_REQUEST", "BAD_REQUEST", "FORBIDDEN")
+"""Errors after which no later stream for the lease would be accepted."""
 
 
 def expose_ports(client: Client, lease_id: str, ports: Ports, policy: RetryPolicy) -> Json:
@@ -33,11 +35,7 @@ def expose_ports(client: Client, lease_id: str, ports: Ports, policy: RetryPolic
     except SimleaseError as error:
         if error.code != "UNKNOWN_REQUEST":
             raise
-        raise SimleaseError(
-            "CAPABILITY_MISSING",
-            "This lease's gateway or worker is too old to expose ports.",
-            hint="Upgrade both to simlease 0.2.0 or later.",
-        ) from None
+        raise too_old_to_expose() from None
 
 
 class PortServer:
@@ -56,6 +54,7 @@ class PortServer:
         self._may_wait = threading.Semaphore(_WAITING_STREAMS)
         self._reported: dict[int | None, str] = {}
         """The last error of each port, and under None of the streams, so that it is said once."""
+        self._reporting = threading.Lock()
 
     def start(self) -> None:
         threading.Thread(target=self._keep_streams_waiting, daemon=True).start()
@@ -89,11 +88,12 @@ class PortServer:
                     self._reported.pop(None, None)
                     return first
         except SimleaseError as error:
-            if error.code == "LEASE_ENDED":
-                self.close()
-            elif error.code == "STREAM_CLOSED":
+            if error.code == "STREAM_CLOSED":
                 return None  # The worker has restarted, and a new stream will do.
-            self._report_once(None, error)
+            is_too_old = error.code == "UNKNOWN_REQUEST"
+            self._report_once(None, too_old_to_expose() if is_too_old else error)
+            if error.code in _FINAL:
+                self.close()
         self._connections.closed.wait(_RETRY_SECONDS)
         return None
 
@@ -118,9 +118,10 @@ class PortServer:
                     raise
 
     def _report_once(self, port: int | None, error: SimleaseError) -> None:
-        if self._reported.get(port) != error.code:
-            self._reported[port] = error.code
-            self._connections.report(error)
+        with self._reporting:  # A page opens several connections at once.
+            if self._reported.get(port) != error.code:
+                self._reported[port] = error.code
+                self._connections.report(error)
 
 
 def _connect(port: int) -> socket.socket:
@@ -140,5 +141,5 @@ def _nobody_listens(port: int, to: int, error: OSError) -> SimleaseError:
     return SimleaseError(
         "TOOL_FAILED",
         f"The device asked for localhost:{port}, but {cause} port {to} of this machine.",
-        hint=f"Start the server, or name its port as in --expose {port}:PORT.",
+        hint=f"Start the server. If it has another port, expose {port}:PORT.",
     )

@@ -29,6 +29,21 @@ def parse_ports(texts: Iterable[object]) -> dict[int, int]:
     return ports
 
 
+def as_list(ports: object) -> list[object]:
+    """The Python API takes one port, several or None."""
+    if isinstance(ports, list | tuple | set | frozenset):
+        return list(ports)
+    return [] if ports is None else [ports]
+
+
+def too_old_to_expose() -> SimleaseError:
+    return SimleaseError(
+        "CAPABILITY_MISSING",
+        "The daemon, gateway or worker is too old to expose ports.",
+        hint="Upgrade each to simlease 0.2.0 or later, and restart it.",
+    )
+
+
 def ports_on_wire(ports: dict[int, int]) -> list[dict[str, int]]:
     return [{"port": port, "to": to} for port, to in ports.items()]
 

@@ -22,9 +22,18 @@ class RemoteEndpoint:
     is_local = is_socket = False
 
     def __init__(
-        self, url: str, token: str | None, pin: str | None = None, *, plain_http: bool = False
+        self,
+        url: str,
+        token: str | None,
+        pin: str | None = None,
+        *,
+        plain_http: bool = False,
+        ca_file: str | None = None,
     ) -> None:
-        """`url` and `pin` may be lists, separated by commas."""
+        """`url` and `pin` may be lists, separated by commas.
+
+        Without a pin, the certificates in `ca_file` are trusted besides the system's.
+        """
         pins = [] if pin is None else split_list(pin.lower())
         if not all(map(is_pin, pins)):
             raise SimleaseError(
@@ -34,7 +43,7 @@ class RemoteEndpoint:
         self.url = ",".join(map(str, urls))
         token = _checked_token(token, self.url)
         seconds = _CONNECT_SECONDS if len(urls) == 1 else _CONNECT_TO_ONE_OF_MANY_SECONDS
-        self._addresses = [_UrlAddress(each, token, pins, seconds) for each in urls]
+        self._addresses = [_UrlAddress(each, token, pins, seconds, ca_file) for each in urls]
         self.variables = {"SIMLEASE_URL": self.url, "SIMLEASE_TOKEN": token}
         if pins:
             self.variables["SIMLEASE_PIN"] = ",".join(pins)
@@ -69,7 +78,10 @@ class RemoteEndpoint:
 
 
 class _UrlAddress:
-    def __init__(self, url: Url, token: str, pins: Sequence[str], seconds: float) -> None:
+    def __init__(
+        self, url: Url, token: str, pins: Sequence[str], seconds: float, ca_file: str | None
+    ) -> None:
+        self._ca_file = ca_file
         self._url = url
         self._seconds = seconds
         self._pins = pins
@@ -138,6 +150,8 @@ class _UrlAddress:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         else:
             context = ssl.create_default_context()
+            if self._ca_file:
+                context.load_verify_locations(self._ca_file)
         try:
             secured = context.wrap_socket(connection, server_hostname=self._url.host)
         except ssl.SSLCertVerificationError as error:

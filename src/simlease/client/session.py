@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from simlease.client.calls import Client, Json, RetryPolicy, Tick, do_nothing
 from simlease.client.inherited import describe_differences
+from simlease.client.ports import too_old_to_expose
 from simlease.client.request import UNREACHABLE, Grant, LeaseRequest
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import elapsed_ms
@@ -51,7 +52,8 @@ class LeaseSession:
         self._platform = body["platform"]
         self._warn = warn
         self._ports = {each["port"]: each["to"] for each in body.get("expose", ())}
-        self._port_variables: dict[str, str] = {}
+        self.port_variables: dict[str, str] = {}
+        """Where the device finds the exposed ports, if that is not at `localhost`."""
         self._port_server: PortServer | None = None
         self._tunnel: Tunnel | None = None
 
@@ -68,6 +70,11 @@ class LeaseSession:
         try:
             self.grant = self._request.wait(on_progress, tick)
             self._granted_at = elapsed_ms()
+        except SimleaseError as error:
+            # Release 0.1.0 says this of every field that it does not know.
+            if error.code == "BAD_REQUEST" and error.message.startswith("`expose` is not a field"):
+                raise too_old_to_expose() from None
+            raise
         finally:
             # Afterwards, since the request may have started the daemon.
             if differences := describe_differences(self.client.endpoint, self._platform):
@@ -83,7 +90,7 @@ class LeaseSession:
 
         policy = RetryPolicy(outage_ms=self.grant.lease["ttlMs"], tick=tick, is_holder=True)
         exposed = expose_ports(self.client, self.lease_id, self._ports, policy)
-        self._port_variables = exposed["environment"]
+        self.port_variables = exposed["environment"]
         if not self.client.endpoint.is_local:
             on_error = on_error or (lambda error: self._warn(str(error)))
             self._port_server = PortServer(self.client, self.grant.lease, self._ports, on_error)
@@ -152,13 +159,13 @@ class LeaseSession:
     def variables(self) -> dict[str, str]:
         """The grant's variables that are of use on this machine, pointing at the tunnel if any."""
         if self.client.endpoint.is_local:
-            return self.grant.variables() | self._port_variables
+            return self.grant.variables() | self.port_variables
         from simlease.client.remote_env import remote_variables
 
         variables = remote_variables(self.grant, self._tunnel.port if self._tunnel else None)
         return {
             name: value for name, value in variables.items() if value is not None
-        } | self._port_variables
+        } | self.port_variables
 
     def with_local_address(self, record: Json) -> Json:
         """`record`, with the address at which the device is reached from this machine."""

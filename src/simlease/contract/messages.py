@@ -95,6 +95,10 @@ class Expose(ById, frozen=True):
     ports: ExposedPorts
 
 
+class ExposeToAgentDevice(Params, frozen=True):
+    ports: ExposedPorts
+
+
 class AttachStream(ById, frozen=True):
     """Resumes the lease's stream `name`, which its holder chose."""
 
@@ -234,6 +238,10 @@ class Exposed(Record, frozen=True):
     """All of the lease's."""
     environment: dict[str, str]
     """Variables that say where a device finds them, if that is not at `localhost`."""
+
+
+class LeaseIds(Record, frozen=True):
+    lease_ids: list[str]
 
 
 class StreamHead(Record, frozen=True):

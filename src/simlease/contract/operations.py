@@ -169,4 +169,10 @@ DAEMON_OPERATIONS = (
             events={"*": Event}),
 )
 """Answered by the API itself, in the same way whatever service is behind it."""
+
+AGENT_DEVICE_OPERATIONS = (
+    _stream("expose_to_agent_device", "POST /agent-device-ports", "hold", m.ExposeToAgentDevice,
+            m.Frame, errors=[409, 422], events={"leases": m.LeaseIds}),
+)
+"""Answered by the agent-device front. Its other routes speak agent-device's protocol."""
 # fmt: on

@@ -17,6 +17,7 @@ from simlease.authority import Ending, open_store
 from simlease.config.settings import Settings
 from simlease.contract.events import PendingEvent
 from simlease.contract.journal import Journal
+from simlease.contract.operations import AGENT_DEVICE_OPERATIONS
 from simlease.daemon import tcp, tls
 from simlease.daemon.fences import count_fences
 from simlease.daemon.garbage_collection import collection_paused
@@ -122,6 +123,7 @@ class Daemon:
             api.add(route)
         front = Front(running.service, running.host_link, api, self._settings)
         front.mount(api.app)
+        api.add_operations(front, AGENT_DEVICE_OPERATIONS)
         await self._answer_with(api.app)
         gc.freeze()  # What is loaded by now stays, so no collection need look at it again.
         _log.info("serving on %s, epoch %d", self._addresses(), self._report.epoch)

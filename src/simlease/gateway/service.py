@@ -25,6 +25,7 @@ class Gateway(RequestService):
     """The methods for calls on one lease come from the table of operations."""
 
     renew: Callable[[Caller, m.Renew], Coroutine[Any, Any, m.Renewed]]
+    expose: Callable[[Caller, m.Expose], Coroutine[Any, Any, m.Exposed]]
     release: Callable[[Caller, m.ById], Coroutine[Any, Any, m.Released]]
 
     def __init__(

@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import UNSET, Meta, UnsetType, field
 
+from simlease.client.ports import parse_ports, ports_on_wire
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import DeviceClass
@@ -56,6 +57,14 @@ class LeaseSimulator(Input, frozen=True):
         ]
         | UnsetType
     ) = UNSET
+    expose: Annotated[
+        list[int | str],
+        Meta(
+            description="Ports of this machine for the device to reach, such as your dev server's. "
+            'With [3000], localhost:3000 on the device is your port 3000. With ["3000:5173"] it is '
+            "your port 5173."
+        ),
+    ] = []
     lease_id: Annotated[str, _name("Choose the lease's id. Rarely needed.")] | UnsetType = UNSET
     idempotency_key: (
         Annotated[
@@ -74,6 +83,11 @@ class LeaseSimulator(Input, frozen=True):
             raise _bad("idempotencyKey ends with a line break.", "Leave that out.")
         names = {"model": "device", "osVersion": "os"}
         fields = msgspec.to_builtins(self)
+        try:
+            if ports := parse_ports(fields.pop("expose")):
+                fields["expose"] = ports_on_wire(ports)
+        except SimleaseError as error:
+            raise SimleaseError("BAD_REQUEST", error.message, hint=error.hint) from None
         return {names.get(k, k): v for k, v in fields.items() if k != "idempotencyKey"}
 
 

@@ -37,6 +37,7 @@ _LEVELS = get_args(types.LoggingLevel)
 _ADVICE = {
     "device_unhealthy": "The device has stopped and is being restarted. It is still yours.",
     "device_recovered": "The device is running again. Start your app again if you need it.",
+    "exposed_port_failed": "The device could not reach an exposed port. `cause` says why.",
     "lease_lost": "The device is no longer yours. Stop using it, and call lease_simulator again.",
     "renewal_refused": "A proxy refuses renewals. Unless that is fixed, the lease will expire.",
     "tunnel_failed": "A connection to the device's address failed. Try it again.",

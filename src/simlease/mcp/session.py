@@ -58,6 +58,7 @@ class McpSession:
                     call.cancel()
                 call.tick()
                 new.acquire(call.report, call.tick)
+                new.expose(call.tick, partial(self._on_port_error, new))
                 new.open_tunnel(call.tick, partial(self._on_tunnel_error, new))
                 new.start(partial(self._on_lease_notice, new))
                 self._lease, self._wanted = new, wanted
@@ -141,6 +142,10 @@ class McpSession:
         notice = {"event": "tunnel_failed", "leaseId": lease.lease_id, "cause": error.message}
         self._on_notice(notice)
 
+    def _on_port_error(self, lease: LeaseSession, error: SimleaseError) -> None:
+        notice = {"event": "exposed_port_failed", "leaseId": lease.lease_id, "cause": str(error)}
+        self._on_notice(notice)
+
     @contextmanager
     def _locked(self, call: Call) -> Iterator[None]:
         while not self._lock.acquire(timeout=SLICE_SECONDS):
@@ -168,4 +173,4 @@ def _describe_grant(lease: LeaseSession) -> Json:
                 k: v for k, v in lease.variables().items() if v and k in grant.environment
             },
         )
-    return grant._asdict()
+    return grant._replace(environment=grant.environment | lease.port_variables)._asdict()

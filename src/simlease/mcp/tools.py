@@ -67,8 +67,9 @@ TOOLS = {
         "before using any device, and name only what matters: `platform` is enough. It waits in "
         "the queue and while the device boots, which may take minutes. Returns `lease.id`, "
         "`device.driverDeviceId` (the UDID or serial), `device.address` if it has one (a browser's "
-        "DevTools URL), and the `environment` that your own commands need. You hold one device at "
-        "a time. It is renewed for you until you call release_simulator or this server exits.",
+        "DevTools URL), and the `environment` that your own commands need. If the device must "
+        "open your dev server, name its port in `expose`. You hold one device at a time. It is "
+        "renewed for you until you call release_simulator or this server exits.",
     ),
     "lease_status": Tool(
         inputs.Input,

@@ -8,6 +8,7 @@ import msgspec
 
 from simlease.agent_device.front import errors, rules
 from simlease.agent_device.front.entries import Entry
+from simlease.agent_device.front.exposed_ports import TokenPorts
 from simlease.agent_device.front.leases import Leases
 from simlease.agent_device.front.replies import read_whole
 from simlease.agent_device.front.rpc import Json, Rpc, dig, lease_id_of, parsed
@@ -25,7 +26,7 @@ _CLASSES = {"mobile": "phone", "tv": "tv", "desktop": "desktop"}
 _RequestTask = asyncio.Task[m.OneRequest]
 
 
-async def allocate(leases: Leases, caller: Caller, rpc: Rpc) -> tuple[int, Json]:
+async def allocate(leases: Leases, ports: TokenPorts, caller: Caller, rpc: Rpc) -> tuple[int, Json]:
     """The reply's status and body."""
     if rpc.params.get("leaseId") is None:
         raise errors.too_old()
@@ -45,12 +46,13 @@ async def allocate(leases: Leases, caller: Caller, rpc: Rpc) -> tuple[int, Json]
         return await _reuse(leases, await leases.find(caller, lease_id), rpc)
     # A gateway that has just started reports every unknown id as unreachable, so ask anyway.
     ask = _lease_request(lease_id, rpc.params, leases.ttl(rpc.params.get("ttlMs")))
+    ask = msgspec.structs.replace(ask, expose=ports.of(caller))
     leases.allocating[key] = asyncio.Event()
     # In a task, so that a hang-up cannot lose the request's id.
     requesting = leases.tasks.start(leases.service.request_lease(caller, ask), awaited=True)
     answered = False
     try:
-        status, reply = await _grant(leases, caller, rpc, ask, requesting)
+        status, reply = await _grant(leases, ports, caller, rpc, ask, requesting)
         answered = "result" in reply
         return status, reply
     except SimleaseError as error:
@@ -102,7 +104,12 @@ def _lease_request(lease_id: str, params: Json, ttl_ms: int | None) -> AskForHos
 
 
 async def _grant(
-    leases: Leases, caller: Caller, rpc: Rpc, ask: AskForHostedLease, requesting: _RequestTask
+    leases: Leases,
+    ports: TokenPorts,
+    caller: Caller,
+    rpc: Rpc,
+    ask: AskForHostedLease,
+    requesting: _RequestTask,
 ) -> tuple[int, Json]:
     request = await _wait_for_answer(leases, caller, requesting)
     if request.error is not None:
@@ -122,6 +129,7 @@ async def _grant(
             f"{granted.lease.device} is a {entry.target} device", "Leave out --target."
         )
     with leases.in_use(entry):
+        await ports.expose(caller, lease_id)
         status, reply = await _allocate_on_daemon(leases, entry, rpc)
     if "result" in reply:
         await leases.link.confirm(caller, lease_id, retained=entry.retained)

@@ -9,6 +9,7 @@ from aiohttp import web
 from simlease.agent_device.front import errors, rules
 from simlease.agent_device.front.allocate import allocate
 from simlease.agent_device.front.entries import Entry
+from simlease.agent_device.front.exposed_ports import TokenPorts
 from simlease.agent_device.front.keepalive import KeptAliveReply
 from simlease.agent_device.front.leases import Leases
 from simlease.agent_device.front.replies import forward_reply
@@ -26,6 +27,8 @@ from simlease.agent_device.front.transfers import PREFIX, transfer
 from simlease.api.replies import json_reply
 from simlease.config.settings import Settings
 from simlease.config.urls import parse_url
+from simlease.contract import messages as m
+from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import HostLink
 from simlease.contract.records import Caller
 from simlease.contract.service import LeaseService
@@ -63,6 +66,7 @@ class Front:
             hold_ms=settings.agent_device.hold_ms,
             max_ttl_ms=settings.lease.max_ttl_ms,
         )
+        self._ports = TokenPorts(service, link)
         self._auth = auth
         self._enabled = settings.agent_device.enabled
         public_url = settings.http.public_url
@@ -76,6 +80,13 @@ class Front:
 
     async def stop(self) -> None:
         await self._leases.stop()
+
+    def expose_to_agent_device(self, caller: Caller, params: m.ExposeToAgentDevice) -> m.Frames:
+        """While the stream is open, each new agent-device lease of the token exposes the ports."""
+        if not self._enabled:
+            refusal = errors.switched_off()
+            raise SimleaseError("CAPABILITY_MISSING", f"{refusal.message}.", hint=refusal.hint)
+        return self._ports.register(caller, params.ports)
 
     async def _health(self, request: web.Request) -> web.Response:
         """Always 200: on anything else the CLI hides the reason, and sends nothing more."""
@@ -99,7 +110,7 @@ class Front:
                 if kind == "release":
                     released = await self._release(caller, rpc)
                     return await reply.end_with(rpc.answer({"released": released}))
-                status, answer = await allocate(self._leases, caller, rpc)
+                status, answer = await allocate(self._leases, self._ports, caller, rpc)
                 return await reply.end_with(answer, status)
         except Exception as failure:
             if reply.started and isinstance(failure, ConnectionError):
