@@ -20,6 +20,8 @@ from mcp import Client, StdioServerParameters
 from release import source
 from release.surface import RELEASE
 from support import xcode
+from support.agent_device_stand_in import StandIn
+from support.agent_device_wire import Session
 from support.fleet import Fleet, lease_ids, pool
 from support.lab import SIMLEASE, json_lines
 from support.waiting import until
@@ -53,6 +55,7 @@ def shared():
         shutil.copy(RELEASE / "simlease_cabinet.py", metadata.parent)
         worker.env |= xcode.install(worker.root / "xcode") | {"PYTHONPATH": str(metadata.parent)}
         drivers = "[ios]\nmaxDevices = 1\n[drivers.cabinet]\ndrawers = 1\n"
+        drivers += StandIn(worker.root / "agent-device").config
         capacity = "[capacity]\nmaxRunning = 3\nmemoryBytes = '1000GiB'\n"
         worker.configure(pool("board", more="reset = 'true'") + drivers + capacity + worker.joining)
         worker.start()
@@ -99,6 +102,13 @@ def assert_reaches(server, environment, variable=VARIABLE):
 def assert_fails(environment):
     with pytest.raises(ConnectionResetError), connect(environment) as device:
         device.recv(1)
+
+
+def write_profile(lab):
+    base = f"{lab.env['SIMLEASE_URL']}/v1/agent-device"
+    profile = {"daemonBaseUrl": base, "daemonAuthToken": lab.secret}
+    (lab.root / "agent.json").write_text(json.dumps(profile))
+    return "agent.json"
 
 
 def notices(stderr):
@@ -238,6 +248,38 @@ def test_a_failure_to_expose_releases_the_lease(boards, server):
     assert lease_ids(boards.bench) == []
 
 
+def test_a_profiles_ports_count_for_its_token_and_only_while_expose_runs(boards, server):
+    """The port is in use on the worker, so an allocate fails exactly if it tries to expose it."""
+    lab, taken = boards.agent(), server.getsockname()[1]
+    command = ["expose", taken, "--profile", write_profile(lab)]
+
+    def allocate(token):
+        session = Session(boards.url, token, platform="ios")
+        answer = session.allocate()
+        if "error" in answer.json:
+            return answer.reason
+        assert session.release().data["released"]
+        return "granted"
+
+    serving = lab.spawn(*command)
+    serving.first_json()
+    second = lab.cli("expose", f"{taken}:1", "--profile", "agent.json")
+    assert (second.code, second.error["code"]) == (13, "PORT_IN_USE")
+    assert allocate(lab.secret) == "PORT_IN_USE"
+    until(lambda: not lease_ids(boards.bench))
+    assert allocate(boards.client.secret) == "granted"
+
+    serving.send(signal.SIGKILL)
+    serving.wait()
+    assert allocate(lab.secret) == "granted"
+
+    serving = lab.spawn(*command)
+    serving.first_json()
+    token_id = lab.cli("whoami", "--json").json["principal"]
+    assert boards.gateway.http("DELETE", f"/v1/tokens/{token_id}").json["revoked"]
+    assert serving.wait().error["code"] == "UNAUTHENTICATED"
+
+
 def test_a_daemon_gateway_or_worker_of_the_first_release_is_named_as_too_old(
     shared, fleet, tmp_path
 ):
@@ -262,6 +304,4 @@ def test_a_daemon_gateway_or_worker_of_the_first_release_is_named_as_too_old(
     fleet.gateway.env |= released
     agent = fleet.start().agent()
     assert_too_old(agent, "run", "--platform", "board", "--expose", 3000, "true")
-    profile = {"daemonBaseUrl": f"{fleet.url}/v1/agent-device", "daemonAuthToken": agent.secret}
-    (agent.root / "agent.json").write_text(json.dumps(profile))
-    assert_too_old(agent, "expose", 3000, "--profile", "agent.json")
+    assert_too_old(agent, "expose", 3000, "--profile", write_profile(agent))
