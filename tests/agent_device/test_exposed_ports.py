@@ -8,7 +8,6 @@ import pytest
 from support import real_agent_device
 from support.fleet import lease_ids
 from support.isolated_fleet import IsolatedFleet
-from support.lab import OFFLINE_BROWSER
 from support.real_agent_device import Agent
 
 
@@ -74,8 +73,11 @@ def test_through_a_gateway_old_and_new_leases_reach_the_dev_server_after_a_resta
 
 
 def test_on_a_worker_the_first_open_reaches_the_dev_server(lab, dev_server):
+    # With a rule of the operator's for localhost, a browser gets its ports only as it starts. So
+    # this passes only if they were in the request.
+    web = "[web]\nargs = ['--host-resolver-rules=MAP app.localhost 127.0.0.1, MAP * ~NOTFOUND']"
     capacity = "[capacity]\nmemoryBytes = '4GiB'\n"
-    lab.configure(f"{real_agent_device.config()}{capacity}[web]\n{OFFLINE_BROWSER}")
+    lab.configure(f"{real_agent_device.config()}{capacity}{web}")
     agent = connect_with_profile(lab.start(), lab)
     assert expose(lab, dev_server).first_json()["leaseIds"] == []
     assert_opens(agent, dev_server, "http://localhost:3000/first")

@@ -160,7 +160,7 @@ def test_expose_serves_a_lease_that_exists_until_it_ends(boards, server, where):
     assert lab.cli(*command).error["code"] == "LEASE_ENDED"
 
 
-async def test_python_and_the_pytest_marker_serve_their_ports(boards, server, tmp_path, caplog):
+async def test_python_serves_its_ports_and_logs_that_nothing_listens(boards, server, caplog):
     daemon, port = {"url": boards.url, "token": boards.client.secret}, server.getsockname()[1]
     with simlease.lease("board", expose=port, **daemon) as device:
         assert_reaches(server, device.environment, f"SIMLEASE_EXPOSED_{port}")
@@ -169,7 +169,9 @@ async def test_python_and_the_pytest_marker_serve_their_ports(boards, server, tm
         assert_fails(device.environment)
     assert "nothing listens on port" in caplog.text
 
-    (tmp_path / "test_it.py").write_text(MARKED.format(port=port))
+
+def test_the_pytest_marker_serves_its_ports(boards, server, tmp_path):
+    (tmp_path / "test_it.py").write_text(MARKED.format(port=server.getsockname()[1]))
     env = boards.client.env | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     argv = [sys.executable, "-m", "pytest", "-p", "simlease"]
     with subprocess.Popen(argv, env=env, cwd=tmp_path) as suite, server.accept()[0] as holder:
