@@ -5,6 +5,7 @@ The worker is on this machine, so the test connects to the device's address as t
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import socketserver
@@ -13,6 +14,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.api import expose
 from support.fleet import Fleet, pool
 from support.waiting import until
 
@@ -150,12 +152,26 @@ def test_a_connection_carries_all_its_bytes_and_the_way_that_it_ends(boards, hol
             assert b"".join(connection.recv(1) for _ in expected) == expected
 
 
+def test_a_holder_serves_only_the_ports_that_it_named(boards, hold):
+    holder = hold(boards.agent())
+    with socket.create_server(("127.0.0.1", 0)) as private:
+        port = private.getsockname()[1]
+        lease = {"id": holder.lease_id}
+        exposed = expose(boards.gateway, lease, 4000, port, holder.lab.secret).json["environment"]
+        host, here = exposed["SIMLEASE_EXPOSED_4000"].split(":")
+        with socket.create_connection((host, int(here)), 30):
+            assert holder.echo(b"named") == b"namedbye"
+            assert select.select([private], [], [], 0)[0] == []
+
+
 def test_each_holder_has_its_own_port_3000_until_its_lease_ends(boards, hold):
     first, second = hold(boards.agent()), hold(boards.agent())
     assert first.address != second.address
     for holder in (first, second):
         assert holder.echo(b"mine") == b"minebye"
         assert holder.tool_variables() == [f"SIMLEASE_EXPOSED_3000={holder.address}"]
+    stolen = expose(boards.gateway, {"id": first.lease_id}, 3001, 3001, second.lab.secret)
+    assert stolen.status == 403
     boards.bench.http("GET", f"/v1/leases/{first.lease_id}/screenshot")
     assert f"SIMLEASE_EXPOSED_3000={first.address}" in boards.bench.lines("hook.env")
 
