@@ -148,6 +148,12 @@ def test_a_script_uploads_files_and_a_folder_and_downloads(isolated_fleet, folde
 
 
 def test_downloads_arrive_as_from_a_local_browser_and_end_with_the_lease(browser, folder):
+    browser.page.evaluate(download_script("default.txt", "'zero'"))
+    until(lambda: "default.txt" in browser.names())
+    browser.save_in("/tmp/\udcff")  # This tunnel passes on a path that it cannot use.
+    browser.download("redirected.txt", "'zero'")
+    assert browser.names() == ["default.txt", "redirected.txt"]
+
     saved = folder / "new/saved"
     browser.save_in(saved)
     event = browser.download("report.txt", "'one'")
@@ -234,3 +240,7 @@ def test_a_large_download_outlives_an_outage_and_meets_the_limits(browser, folde
     assert browser.download("last.txt", "'more than ten bytes'")["state"] == "canceled"
     until(lambda: "at most 50000 files and 4 GiB" in browser.tunnel.stderr)
     assert [Path(name).name for name in browser.names()] == ["1", "2", "large.bin"]
+
+    assert browser.fleet.worker.cli("nuke", "--yes").code == 0
+    home = browser.fleet.worker.home
+    until(lambda: not any("large.bin" in names for _, _, names in os.walk(home)))

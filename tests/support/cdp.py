@@ -9,6 +9,10 @@ from urllib.parse import urlsplit
 from support.waiting import until
 from wsproto import ConnectionType, WSConnection, events
 from wsproto.extensions import PerMessageDeflate
+from wsproto.frame_protocol import FrameProtocol, Opcode
+
+UPGRADE = b"GET /devtools HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+ACCEPTED = b"HTTP/1.1 101 WebSocket Protocol Handshake\r\nUpgrade: WebSocket\r\n\r\n"
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -94,3 +98,31 @@ class Cdp(Session):
         while (event := next(self._websocket.events(), None)) is None:
             self._websocket.receive_data(self._socket.recv(1 << 16) or None)
         return event
+
+
+def opened(connection):
+    """A `CdpConnection` whose WebSocket is open, and which has no output yet."""
+    connection.from_script(UPGRADE)
+    connection.from_browser(ACCEPTED)
+    connection.to_browser.clear()
+    connection.to_script.clear()
+    return connection
+
+
+def frames(message, *, from_script=True):
+    data = json.dumps(message) if isinstance(message, dict) else message
+    return bytes(FrameProtocol(client=from_script, extensions=[]).send_data(data))
+
+
+def messages(data, decode=json.loads):
+    """The text messages in the frames of either direction."""
+    reader = FrameProtocol(client=not (data and data[1] & 0x80), extensions=[])
+    reader.receive_bytes(bytes(data))
+    found, text = [], ""
+    for frame in reader.received_frames():
+        if frame.opcode == Opcode.TEXT:
+            text += frame.payload
+            if frame.message_finished:
+                found.append(decode(text))
+                text = ""
+    return found

@@ -131,7 +131,10 @@ class Downloads:
                     waiter.on_done(False)
                 continue
             has_failed = False
-            is_downloading = any(file["name"].endswith(PARTIAL_SUFFIX) for file in listing)
+            is_downloading = any(
+                file["name"].endswith(PARTIAL_SUFFIX) and self._is_for_script(file["name"])
+                for file in listing
+            )
             for waiter in waiters:
                 self._answer(waiter, listing)
 
@@ -139,7 +142,7 @@ class Downloads:
         copies = {}
         for file in listing:
             name, version = file["name"], (file.get("modifiedAt", 0), file["size"])
-            if name.rpartition("/")[0] not in self._folders or name.endswith(PARTIAL_SUFFIX):
+            if not self._is_for_script(name) or name.endswith(PARTIAL_SUFFIX):
                 continue
             copy = self._copies.get(name)
             if copy is None or copy[:2] != version:
@@ -168,7 +171,7 @@ class Downloads:
                 lambda: waiter.on_done(not newest.cancelled() and newest.result()),
             )
             return
-        cause = _excess(size, listing) if isinstance(size, int) else None
+        cause = _excess(size, listing)
         if cause is None and name:
             cause = SimleaseError("UNKNOWN_FILE", "It is no longer in the lease's folder.")
         if cause:
@@ -176,9 +179,12 @@ class Downloads:
         waiter.on_done(cause is None)
 
     def _name_of(self, path_on_worker: object) -> str | None:
-        """Its name in the lease's folder, if it is in the counterpart of a script's folder."""
+        """Its name in the lease's folder, if it is for a script."""
         name = str(path_on_worker).removeprefix(f"{self._lease_folder}/")
-        return name if name.rpartition("/")[0] in self._folders else None
+        return name if self._is_for_script(name) else None
+
+    def _is_for_script(self, name: str) -> bool:
+        return name.rpartition("/")[0] in self._folders
 
     def _destination(self, name: str) -> str | None:
         """None if a browser on this machine would never choose that name."""
@@ -229,8 +235,10 @@ def _after_all(futures: list[Future[bool]], then: Callable[[], None]) -> None:
         then()
 
 
-def _excess(size: int, listing: list[Json]) -> SimleaseError | None:
+def _excess(size: object, listing: list[Json]) -> SimleaseError | None:
     """The limit for which the worker has removed a download of that size, if there is one."""
+    if not isinstance(size, int) or any(file["size"] == size for file in listing):
+        return None
     total = size + sum(file["size"] for file in listing)
     if size > limits.FILE_BYTES:
         message = f"A file may have at most {limits.FILE_BYTES >> 30} GiB."

@@ -1,4 +1,4 @@
-"""Checks what a holder sends to a browser that no sandbox keeps from the worker's files."""
+"""Checks what a holder sends through the tunnel to a browser, whatever client it uses."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,7 @@ from simlease.contract.cdp import (
     files_of,
     is_within,
 )
+from simlease.contract.driver import Handle, Offer
 from simlease.contract.websocket import Unreadable
 from simlease.system.tasks import Tasks
 
@@ -55,7 +56,31 @@ class _Refused(Exception):
     """The text names what was asked for."""
 
 
+def filter_for(device: Handle, offer: Offer | None) -> CdpConnection | None:
+    if device.unconfined:
+        return CdpFilter(device.files)
+    if device.files and device.setup.by_token and offer and "confined" in offer.abilities:
+        return DownloadRedirect(device.files)
+    return None
+
+
+class DownloadRedirect(CdpConnection):
+    """For a confined browser: it saves only in the lease's folder, where the limits apply."""
+
+    commands = DOWNLOAD_COMMANDS
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(strict=False)
+        self._folder = folder
+
+    def on_command(self, command: Message) -> None:
+        _redirect_downloads(command["params"], self._folder)
+        self.send_to_browser(command)
+
+
 class CdpFilter(CdpConnection):
+    """For a browser that no sandbox keeps from the worker's files."""
+
     commands = frozenset(
         {*DOWNLOAD_COMMANDS, *UPLOAD_COMMANDS, *_URL_PARAMETERS, *_ALWAYS_REFUSED, _NESTING}
     )
@@ -87,28 +112,16 @@ class CdpFilter(CdpConnection):
         elif method == "Input.dispatchDragEvent":
             _check_drag(command)
         elif method in UPLOAD_COMMANDS:
-            if not all(map(self._is_lease_file, files_of(command))):
+            if not all(_is_in(self._folder, path) for path in files_of(command)):
                 raise _Refused("files outside the lease's folder")
         elif method in DOWNLOAD_COMMANDS:
-            if "downloadPath" in params and not self._is_lease_file(params["downloadPath"]):
-                if self._folder is None:
-                    raise _Refused("a download folder")
-                # Not refused: Playwright names one as it connects, and a 0.1.0 client keeps it.
-                params["downloadPath"] = f"{self._folder}/downloads"
+            _redirect_downloads(params, self._folder)
         elif method == _NESTING:
             text = params.get("message")
             if not (levels_left and isinstance(text, str) and (inner := decode(text))):
                 raise _Refused("a nested message that it cannot read")
             self._check(inner, levels_left - 1)
             params["message"] = encode(inner)
-
-    def _is_lease_file(self, path: object) -> bool:
-        if self._folder is None or not is_within(path, self._folder):
-            return False
-        try:
-            return is_within(os.path.realpath(str(path)), os.path.realpath(self._folder))
-        except ValueError:  # It cannot be encoded.
-            return False
 
 
 async def filtered(
@@ -162,6 +175,23 @@ def _take(buffer: bytearray) -> bytes:
     data = bytes(buffer)
     buffer.clear()
     return data
+
+
+def _is_in(folder: str | None, path: object) -> bool:
+    if folder is None or not is_within(path, folder):
+        return False
+    try:
+        return is_within(os.path.realpath(str(path)), os.path.realpath(folder))
+    except ValueError:  # It cannot be encoded.
+        return False
+
+
+def _redirect_downloads(params: Message, folder: str | None) -> None:
+    """Refusing would shut out 0.1.0 clients: Playwright names its own folder as it connects."""
+    if "downloadPath" in params and not _is_in(folder, params["downloadPath"]):
+        if folder is None:
+            raise _Refused("a download folder")
+        params["downloadPath"] = folder
 
 
 def _check_url(url: object) -> None:

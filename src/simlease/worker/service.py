@@ -33,7 +33,7 @@ from simlease.system.identity import ProcessId
 from simlease.system.ids import new_id
 from simlease.system.machine import host_name
 from simlease.worker import tunnels
-from simlease.worker.cdp_filter import CdpFilter, filtered
+from simlease.worker.cdp_filter import filter_for, filtered
 from simlease.worker.commands import lease_variables, run_command, timed_out
 from simlease.worker.doctor import Doctor
 from simlease.worker.driver_results import as_failure, checked, checked_handle
@@ -192,10 +192,8 @@ class Worker(RequestService):
         _, resources, device = await self._use(caller, params.id)
         host, port = tunnels.port_of(device.handle)
         connect = functools.partial(retry_with_own_host, tunnels.connect, host, port)
-        if device.handle.unconfined:
-            connection = filtered(connect, body.chunks, CdpFilter(device.handle.files))
-        else:
-            connection = connect(body.chunks)
+        cdp = filter_for(device.handle, self._pool.offer(device.driver))
+        connection = filtered(connect, body.chunks, cdp) if cdp else connect(body.chunks)
         chunks = resources.relay(connection, tunnel=True)
         await anext(chunks)
         return m.Blob(chunks)

@@ -61,8 +61,14 @@ class Profile:
         """Get ready for a launch, with no browser running. Returns a new, short TMPDIR."""
         self.remove_temp()
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.user_data, self.home / "Downloads"):
+        downloads = self.home / "Downloads"
+        for folder in (self.user_data, downloads):
             folder.mkdir(parents=True, exist_ok=True)
+        if self.read_launch().setup.by_token:
+            # Its holder can then fetch what the browser saves when no script names a folder.
+            with contextlib.suppress(OSError):  # It is a link already.
+                downloads.rmdir()
+                downloads.symlink_to(self.files)
         # After a reboot or a change of host name, Chromium may take its old lock for a live one.
         for stale in (self.log, *self.user_data.glob("Singleton*")):
             stale.unlink(missing_ok=True)
