@@ -182,6 +182,8 @@ class Stream:
                 self._connect()
                 return
             except SimleaseError as refusal:
+                if refusal.code == "UNKNOWN_REQUEST":  # A 0.1.0 gateway has taken over.
+                    raise error from None
                 error = refusal
             if error.code == "STREAM_CLOSED" and self._state.at_end:
                 self._is_over = True
