@@ -24,12 +24,11 @@ _UNDER_FAULTS = {
     "LEASE_ENDED",
 }
 _DISK_OR_TOOL = {"TOOL_FAILED", "INSUFFICIENT_DISK_SPACE"}
-# A 0.1.0 gateway that has taken over does not know the request that resumes a stream.
-_CUTS = {"LEASE_LOST", "STREAM_CLOSED", "CONNECTION_LOST", "UNKNOWN_REQUEST"}
+_CUTS = {"LEASE_LOST", "STREAM_CLOSED", "CONNECTION_LOST"}
 _EXCUSED = {
     None: _UNDER_FAULTS,
     "ask": _UNDER_FAULTS | {"QUEUE_TIMEOUT", "PROVISION_FAILED"},
-    "exec": _UNDER_FAULTS | _DISK_OR_TOOL,
+    "exec": _UNDER_FAULTS | _DISK_OR_TOOL | {"STREAM_CLOSED"},
     "stream": _UNDER_FAULTS | _DISK_OR_TOOL | _CUTS | {WRONG_BYTES},  # They have their own checks.
 }
 
@@ -217,8 +216,9 @@ def wrong_bytes(history):
 def cut_streams(history):
     """A stream failed though its lease went on and its worker did not restart."""
     starts = [note for note in history.notes if note.kind == "started"]
+    closed = [n for n in history.notes if n.kind == "exec" and n.error == "STREAM_CLOSED"]
     found = []
-    for note in history.streams:
+    for note in history.streams + closed:
         if note.error in (None, WRONG_BYTES, "LEASE_LOST", *_DISK_OR_TOOL):
             continue
         held = history.leases[note.lease]

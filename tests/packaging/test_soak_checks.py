@@ -108,6 +108,7 @@ DOCTORED = {
     checks.cut_streams: {
         "reset under a live lease": history(changed=CUT),
         "gave up early": history(changed={"bo's transfer": {"at": 20}}),
+        "a short exec": history(changed={"ana's exec": {"error": "STREAM_CLOSED"}}),
         "another worker restarted": history(Note("w2", "started", 12), changed=CUT),
         "its worker had restarted before": history(Note("d", "started", 11), changed=CUT),
     },
