@@ -200,7 +200,7 @@ class Api:
     def add_get(self, *_):
         pass
 
-    add_route = add_get
+    add_route = add_operations = add_get
 
     def caller(self, request):
         return request.caller
