@@ -24,6 +24,7 @@ _SYSTEM = """
     /Library/Preferences /Library/ColorSync /private/var/db/timezone /private/var/db/mds
     /private/var/db/dyld /Library/Keychains/System.keychain
 """
+_KEY_FOLDERS = ("/etc/ssl/private", "/etc/pki/tls/private")
 _PATH_VARIABLES = re.compile(r"LD_LIBRARY_PATH|FONTCONFIG_(?:FILE|PATH)|SSL_CERT_(?:FILE|DIR)")
 _FONT_CONFIGS = ("fonts.conf", "local.conf", "conf.d/*.conf")
 _FONT_PATH = re.compile(r"<(?:dir|include)\b[^>]*>\s*(/[^<]*?)\s*<")
@@ -41,7 +42,7 @@ class Readable(NamedTuple):
 
 def readable(executable: Path, args: Sequence[str], env: Mapping[str, str], home: Path) -> Readable:
     """The system's files, the browser's own, and those that `args` and `env` name."""
-    private = (home, os.path.expanduser("~"), temp_folder(), "/tmp")
+    private = (home, os.path.expanduser("~"), temp_folder(), "/tmp", *_KEY_FOLDERS)
     hidden = {os.path.realpath(folder) for folder in private} - {"/"}
     named = [*_SYSTEM.split(), *_installation(executable), *_in_args(args), *_in_environment(env)]
     existing = {os.path.normpath(n) for n in named if n.startswith("/") and os.path.exists(n)}

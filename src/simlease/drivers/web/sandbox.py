@@ -38,7 +38,7 @@ class Bubblewrap:
     name = "bubblewrap"
     hint = (
         "Install bubblewrap (`apt install bubblewrap`), and allow the daemon's user to make user, "
-        "mount and process namespaces."
+        "mount and process namespaces. If web.executable is a script, name the browser itself."
     )
     browser_flags: Sequence[str] = ()
 
