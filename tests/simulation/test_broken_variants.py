@@ -15,9 +15,7 @@ from support.simulation.world import simulate, until
 from simlease.authority import Gate, NodeLease
 from simlease.authority._cell_log import CellLog
 from simlease.contract import messages as m
-from simlease.contract import streams
 from simlease.contract.errors import SimleaseError, lease_ended
-from simlease.contract.streams import ResumableStream
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.forwarding import Forwarder
 from simlease.runtime.engine import Engine
@@ -90,9 +88,9 @@ def grant_a_ready_device_whatever_its_setup(self, *args, answering, setup=None, 
     return real(self, *args, answering=answering)
 
 
-def take_resent_bytes_for_new_ones(self, kind, offset, payload, real=ResumableStream._handle):
-    is_data = kind == streams._DATA
-    real(self, kind, self._taken + len(self._unread) if is_data else offset, payload)
+async def drop_what_the_window_has_no_room_for(self, data):
+    self.state.write(data)
+    self.notify()
 
 
 def give_a_stream_up_at_its_holders_next_call(self):
@@ -119,7 +117,7 @@ VARIANTS = [
     ("reach", ResourceTracker, "end", reset_without_waiting_for_the_holder_to_be_gone),
     ("reach", LeaseResources, "close", leave_streams_running_after_the_lease),
     ("setup", Plan, "_ready", grant_a_ready_device_whatever_its_setup),
-    ("bytes", ResumableStream, "_handle", take_resent_bytes_for_new_ones),
+    ("bytes", Stream, "write", drop_what_the_window_has_no_room_for),
     ("resume", Streams, "holder_called", give_a_stream_up_at_its_holders_next_call),
     ("window", Stream, "write", write_without_waiting_for_room),
     ("served", Fleet, "_lost", forget_a_request_whose_dispatch_was_lost),
