@@ -273,7 +273,9 @@ class DevicePlacement:
         for device, destroy in action.evictions:
             self._lifecycle.evict(device, now, destroy=destroy)
         if action.device and action.begin:
-            device = replace(action.device, handle=replace(action.device.handle, setup=setup))
+            device = action.device
+            if device.handle.setup != setup:
+                device = replace(device, handle=replace(device.handle, setup=setup))
             self._lifecycle.boot(device, action.begin, now)
 
     def _keep_warm(self, target: WarmTarget, now: Moment) -> Iterable[str]:
