@@ -135,10 +135,12 @@ async def test_a_screenshot_shows_the_holders_page(driver, device, site):
 async def test_a_crash_is_reported_and_mended_in_place(driver, device, host, alerts):
     kept = host.folder("web") / "dev_1/current/user-data/kept"
     kept.touch()
+    Path(device.files).rmdir()  # As under a lease from 0.1.0, whose folder is elsewhere.
     main_process(host).send(signal.SIGKILL)
     assert await asyncio.wait_for(alerts.get(), 30) == "dev_1"
     assert (await driver.check(device)).state == "stopped"
-    assert (await driver.start(device)).address == device.address
+    restarted = await driver.start(device)
+    assert (restarted.address, restarted.files) == (device.address, None)
     assert kept.exists()
 
     process = main_process(host)

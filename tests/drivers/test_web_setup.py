@@ -21,6 +21,7 @@ from simlease.drivers.web.confinement import Confinement
 from simlease.drivers.web.driver import WebDriver
 from simlease.drivers.web.loopback import LoopbackProxy
 from simlease.drivers.web.ports import free_port
+from simlease.drivers.web.profile import Profile
 from simlease.drivers.web.readable import readable
 
 OFFLINE = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
@@ -148,6 +149,9 @@ async def test_without_a_sandbox_a_browser_runs_and_is_reported_as_unconfined(
     await driver.close()
     turned_off = WebDriver(Web(args=(OFFLINE,), confine=False), host)
     stack.push_async_callback(turned_off.close)
+    socks_port = Profile(Path(device.files).parent).read_launch().socks_port
+    with socket.create_server(("127.0.0.1", socks_port)):
+        assert "another program took the port" in (await turned_off.check(device)).reason
     clean = await turned_off.reset(device)
     assert (clean.unconfined, os.listdir(clean.files)) == (False, [])
 

@@ -10,11 +10,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import pytest
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 from support import browser_clients
 from support.isolated_lab import DECOY_TEXT
 from support.lab import OFFLINE_BROWSER
+from support.waiting import until
+
+from simlease.system.identity import identify
+from simlease.system.ledger import Ledger
 
 WORKER_TOML = f"[web]\n{OFFLINE_BROWSER}"
 HOLD = """printf '{"address": "%s"}\\n' "$SIMLEASE_DEVICE_ADDRESS"; exec sleep 600"""
@@ -176,11 +181,21 @@ def test_a_page_cannot_reach_another_browsers_ports_even_with_a_proxy_of_its_own
         assert errors_at(context, "http://localhost:3000") == ["net::ERR_PROXY_CONNECTION_FAILED"]
 
 
-def test_ports_are_still_exposed_after_the_workers_daemon_is_killed(fleet, holders):
-    ana = holders[0]
+def test_ports_are_still_exposed_after_the_daemon_or_the_browser_is_killed(fleet, holders):
+    ana, bo = holders
     fleet.restart_worker(kill=True)
     chrome = ana.chrome.browser_type.connect_over_cdp(ana.address)
     assert (
         text_at(chrome.contexts[0].new_page(), "http://localhost:3000") == "ana as localhost:3000"
     )
     assert fleet.worker.events("device.recovered") == []
+
+    ledger = Ledger(fleet.worker.home / "processes")
+    (spawned,) = ledger.scope(bo.folder.parents[1].name).spawned()
+    sandbox = psutil.Process(spawned.pid)
+    orphans = sandbox.children(recursive=True)
+    sandbox.kill()
+    until(lambda: fleet.worker.events("device.recovered"))
+    assert not any(identify(process.pid) for process in orphans)
+    chrome = bo.chrome.browser_type.connect_over_cdp(bo.address)
+    assert text_at(chrome.contexts[0].new_page(), "http://localhost:3000") == "bo as localhost:3000"
