@@ -139,7 +139,12 @@ class Connections:
         if connection in self._all:
             self._all.remove(connection)
             self._unassign(connection)
-            self._head_bytes -= connection.head_bytes
+            # Not at once: a dropped connection keeps its headers until the loop's next pass, and
+            # every other connection may be read before then.
+            self._loop.call_soon(self._uncount_head, connection.head_bytes)
+
+    def _uncount_head(self, size: int) -> None:
+        self._head_bytes -= size
 
     def count_head(self, connection: Connection, size: int) -> None:
         """aiohttp allows each request 1 MiB of headers, which is too much for thousands."""
