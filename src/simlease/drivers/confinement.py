@@ -30,22 +30,25 @@ def confine_arguments(args: Sequence[str], folder: Path | None) -> None:
     parts = 0
     for arg in args:
         if _FILE_URL.search(arg):
-            raise _refusal(arg)
+            raise _outside(arg)
         for part in _possible_paths(arg):
             if (parts := parts + 1) > _MAX_PARTS:
-                raise SimleaseError(
-                    "PASSTHROUGH_REFUSED",
+                raise refusal(
                     f"The arguments have more than {_MAX_PARTS} words to check for host paths.",
                     hint="Upload the text to the lease's folder, and pass the file's name.",
                 )
             if not _is_inside(part, root):
-                raise _refusal(arg)
+                raise _outside(arg)
 
 
 def confine_path(path: str, folder: Path | None) -> None:
     """`confine_arguments` for an argument that is known to be one host path."""
     if folder is not None and not _is_inside(path, os.path.realpath(folder)):
-        raise _refusal(path)
+        raise _outside(path)
+
+
+def refusal(message: str, hint: str) -> SimleaseError:
+    return SimleaseError("PASSTHROUGH_REFUSED", message, hint=hint)
 
 
 def _possible_paths(arg: str) -> Iterator[str]:
@@ -70,9 +73,8 @@ def _is_inside(path: str, root: str) -> bool:
     return os.path.commonpath([root, joined]) == root
 
 
-def _refusal(arg: str) -> SimleaseError:
-    return SimleaseError(
-        "PASSTHROUGH_REFUSED",
+def _outside(arg: str) -> SimleaseError:
+    return refusal(
         f"The argument {arg[:200]!r} could name a path outside the lease's folder.",
         hint="Upload the file to the lease, and pass its relative name as an argument of its own.",
     )

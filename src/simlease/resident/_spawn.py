@@ -6,7 +6,7 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from simlease.system.clocks import ListeningClock
 
@@ -31,13 +31,10 @@ _POLL_SECONDS = 0.025
 _LOG_TAIL_BYTES = 4096
 
 
-def start_and_connect(
-    home: Home, command: Sequence[str], env: Mapping[str, str], timeout: float
-) -> socket.socket:
-    home.prepare()
+@contextlib.contextmanager
+def _as_unusable_home(home: Home) -> Iterator[None]:
     try:
-        with contextlib.ExitStack() as stack:
-            return _start_and_connect(stack, home, command, env, timeout)
+        yield
     except OSError as error:
         raise UnusableHome(
             f"cannot start the server in {home.directory}: {error}",
@@ -45,50 +42,48 @@ def start_and_connect(
         ) from error
 
 
-def _start_and_connect(
-    stack: contextlib.ExitStack,
-    home: Home,
-    command: Sequence[str],
-    env: Mapping[str, str],
-    timeout: float,
+def start_and_connect(
+    home: Home, command: Sequence[str], env: Mapping[str, str], timeout: float
 ) -> socket.socket:
+    home.prepare()
     # A laptop that sleeps in the middle of a start has not run out of time.
     clock = ListeningClock(max_gap_ms=5_000)
-    lock = stack.enter_context(contextlib.closing(_SpawnLock(home)))
-    child: _Child | None = None
-    attempts = 0
-    cause = None
-    spawn_at = 0
-    respawn_until = _RESPAWN_WITHIN_MS
-    while (now := clock.now()) < timeout * 1000:
-        # Lock before the hello, because the last owner unlocks only once the server answers.
-        has_lock = lock.take(now)
-        if hello(home) == "serving":
-            with contextlib.suppress(OSError):
-                return connect_socket(home.socket)
-        if failure := lock.new_failure():
-            raise failure
-        if child is not None:
-            if cause := child.cause_of_exit():
-                child, spawn_at = None, clock.now() + _GRACE_MS
-        elif has_lock and now >= spawn_at:
-            if attempts and is_held(home):
-                # Our server lost the claim to one that is still starting, so keep waiting.
-                cause, spawn_at = None, now + _GRACE_MS
-                respawn_until = now + _RESPAWN_WITHIN_MS
-            elif attempts == _ATTEMPTS or (attempts and now >= respawn_until):
-                break
-            else:
-                attempts, cause = attempts + 1, None
-                child = _Child(home, command, {**env, ATTEMPT_VARIABLE: str(attempts)})
-                stack.callback(child.disown)
-        time.sleep(_POLL_WITH_LOCK_SECONDS if has_lock else _POLL_SECONDS)
-    if cause is None:
-        raise StartFailed(f"no server answered within {now / 1000:.0f} s", log=home.log)
-    cause = f"the server did not start; attempt {attempts} {cause}"
-    # Otherwise each client that waits for the lock would make three attempts of its own.
-    report_failure(home, StartFailed.code, cause)
-    raise StartFailed(cause, log=home.log)
+    with _as_unusable_home(home), contextlib.ExitStack() as stack:
+        lock = stack.enter_context(contextlib.closing(_SpawnLock(home)))
+        child: _Child | None = None
+        attempts = 0
+        cause = None
+        spawn_at = 0
+        respawn_until = _RESPAWN_WITHIN_MS
+        while (now := clock.now()) < timeout * 1000:
+            # Lock before the hello, because the last owner unlocks only once the server answers.
+            has_lock = lock.take(now)
+            if hello(home) == "serving":
+                with contextlib.suppress(OSError):
+                    return connect_socket(home.socket)
+            if failure := lock.new_failure():
+                raise failure
+            if child is not None:
+                if cause := child.cause_of_exit():
+                    child, spawn_at = None, clock.now() + _GRACE_MS
+            elif has_lock and now >= spawn_at:
+                if attempts and is_held(home):
+                    # Our server lost the claim to one that is still starting, so keep waiting.
+                    cause, spawn_at = None, now + _GRACE_MS
+                    respawn_until = now + _RESPAWN_WITHIN_MS
+                elif attempts == _ATTEMPTS or (attempts and now >= respawn_until):
+                    break
+                else:
+                    attempts, cause = attempts + 1, None
+                    child = _Child(home, command, {**env, ATTEMPT_VARIABLE: str(attempts)})
+                    stack.callback(child.disown)
+            time.sleep(_POLL_WITH_LOCK_SECONDS if has_lock else _POLL_SECONDS)
+        if cause is None:
+            raise StartFailed(f"no server answered within {now / 1000:.0f} s", log=home.log)
+        cause = f"the server did not start; attempt {attempts} {cause}"
+        # Otherwise each client that waits for the lock would make three attempts too.
+        report_failure(home, StartFailed.code, cause)
+        raise StartFailed(cause, log=home.log)
 
 
 class _SpawnLock:

@@ -9,7 +9,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.text import is_one_line
 from simlease.drivers.android.adb import Adb
 from simlease.drivers.android.sdk import tool_environment
-from simlease.drivers.confinement import confine_path
+from simlease.drivers.confinement import confine_path, refusal
 
 # Their arguments go to the device, and name nothing on the host.
 _ON_DEVICE = frozenset(
@@ -151,4 +151,4 @@ def _not_for_tokens(what: str) -> SimleaseError:
 
 def _refusal(what: str, why: str, hint: str) -> SimleaseError:
     shown = f"adb {what[:100]}".strip()
-    return SimleaseError("PASSTHROUGH_REFUSED", f"{shown!r} {why}.", hint=hint)
+    return refusal(f"{shown!r} {why}.", hint)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from simlease.contract.errors import SimleaseError
-from simlease.drivers.confinement import confine_arguments
+from simlease.drivers.confinement import confine_arguments, refusal
 from simlease.drivers.ios.simctl_output import is_udid
 
 
@@ -73,17 +73,17 @@ def simctl_arguments(args: Sequence[str], udid: str, confine_to: Path | None) ->
     if verb in ("help", "list") or [verb, *rest[:1]] == ["runtime", "list"]:
         return [verb, *rest]
     if verb.startswith("-"):
-        raise _refusal(
+        raise refusal(
             f"The option {verb[:200]!r} before the verb could redirect simctl.",
             "Begin with the verb; simlease supplies the device set.",
         )
     if verb in _LIFE_CYCLE:
-        raise _refusal(
+        raise refusal(
             f"`simctl {verb}` changes a simulator's life cycle, which simlease manages.",
             "For a clean simulator, release this lease and take another.",
         )
     if verb not in _DEVICE_VERBS:
-        raise _refusal(
+        raise refusal(
             f"simctl's {verb[:200]!r} is not one of the verbs that act on a leased simulator.",
             f"Allowed: help, list, runtime list, {', '.join(sorted(_DEVICE_VERBS))}.",
         )
@@ -105,12 +105,12 @@ def _take_leading(verb: str, rest: list[str]) -> list[str]:
         if option.partition("=")[0] not in _LEADING[verb]:
             known = ", ".join(sorted(_LEADING[verb]))
             message = f"{option[:200]!r} is not a known option of `simctl {verb}`."
-            raise _refusal(message, f"Known: {known}.")
+            raise refusal(message, f"Known: {known}.")
         options.append(option)
         if option in _VALUED:
             if not rest:
                 # It would swallow the UDID.
-                raise _refusal(f"{option} has no value.", "Put one after it.")
+                raise refusal(f"{option} has no value.", "Put one after it.")
             options.append(rest.pop(0))
     return options
 
@@ -121,16 +121,16 @@ def _confine(verb: str, options: Sequence[str], rest: Sequence[str], folder: Pat
     elif verb == "launch":
         # The simulator opens these files, and not from the lease's folder.
         if any(arg.startswith(("--stdout", "--stderr")) for arg in (*options, *rest)):
-            raise _refusal("A token cannot send an app's output to a file.", "Use --console.")
+            raise refusal("A token cannot send an app's output to a file.", "Use --console.")
     elif verb == "openurl":
         for url in rest:
             if not (scheme := _URL.match(url)) or scheme[1].lower() == "file":
                 message = f"{url[:200]!r} could name a file on the worker."
-                raise _refusal(message, "Give a URL with a scheme other than file.")
+                raise refusal(message, "Give a URL with a scheme other than file.")
     elif verb == "spawn":
         if len(rest) < 2 or rest[1] not in _SPAWNED_FOR_TOKENS.get(rest[0], ()):
             allowed = (f"{p} {'|'.join(sorted(v))}" for p, v in _SPAWNED_FOR_TOKENS.items())
-            raise _refusal(
+            raise refusal(
                 "`simctl spawn` runs a program on the worker itself, which a token may not do.",
                 f"A token may spawn only: {', '.join(allowed)}.",
             )
@@ -142,13 +142,13 @@ def _confine_files(args: Sequence[str], folder: Path) -> None:
         # In place of a file the tools take a URL, which they would fetch from the worker.
         if _URL.match(arg):
             message = f"The argument {arg[:200]!r} could be taken for a URL."
-            raise _refusal(message, "Name a file in the lease's folder, as ./NAME.")
+            raise refusal(message, "Name a file in the lease's folder, as ./NAME.")
     confine_arguments(args, folder)
 
 
 def devicectl_arguments(args: Sequence[str], udid: str, confine_to: Path | None) -> list[str]:
     if list(args[:1]) != ["device"] or (verb := " ".join(args[1:3])) not in _PHONE_VERBS:
-        raise _refusal(
+        raise refusal(
             f"`devicectl {' '.join(args[:3])[:200]}` is not allowed on a leased phone.",
             f"Begin with `device`, then one of: {', '.join(_PHONE_VERBS)}.",
         )
@@ -164,10 +164,10 @@ def devicectl_arguments(args: Sequence[str], udid: str, confine_to: Path | None)
                 raise _other_device(named)
         elif option in ("--json-output", "-j"):
             if (value if equals else next(rest, "")) != "-":
-                raise _refusal(f"{option} writes a file on the worker.", "Use `--json-output -`.")
+                raise refusal(f"{option} writes a file on the worker.", "Use `--json-output -`.")
             kept += ["--json-output", "-"]
         elif arg.startswith("-") and option not in _PHONE_OPTIONS:
-            raise _refusal(
+            raise refusal(
                 f"The devicectl option {option[:200]!r} is not allowed on a leased phone.",
                 "An app's own arguments go after `--`.",
             )
@@ -179,11 +179,7 @@ def devicectl_arguments(args: Sequence[str], udid: str, confine_to: Path | None)
 
 
 def _other_device(named: str) -> SimleaseError:
-    return _refusal(
+    return refusal(
         f"{named[:200]!r} could name a device other than the leased one.",
         "Leave the device out; simlease fills it in.",
     )
-
-
-def _refusal(message: str, hint: str) -> SimleaseError:
-    return SimleaseError("PASSTHROUGH_REFUSED", message, hint=hint)
