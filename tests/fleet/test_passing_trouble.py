@@ -21,7 +21,7 @@ def test_a_waiter_outlasts_a_worker_that_could_not_store_its_dispatch():
     machine = world.add("wrk_a", web=created("web"))
     asker = world.ask("web")
     [dispatch] = world.fleet._dispatches.by_id
-    with world.turn() as now:
+    with world.transaction() as now:
         world.fleet.refused(dispatch, SimleaseError("STORE_FAILED", "The disk is full."), now)
     world.cut(machine)
     machine.restart()
