@@ -19,21 +19,14 @@ class DaemonOperations:
     def __init__(self, service: LeaseService, journal: Journal, tokens: Tokens) -> None:
         self._service = service
         self._journal = journal
-        self._tokens = tokens
+        self.create_token = tokens.create
+        self.list_tokens = tokens.listing
+        self.revoke_token = tokens.revoke
 
     async def identity(self, caller: Caller, params: m.Params) -> Caller:
         # This fails if another daemon has taken over, which may have revoked the token since.
         await self._journal.settled()
         return caller
-
-    async def create_token(self, caller: Caller, params: m.CreateToken) -> m.NewToken:
-        return await self._tokens.create(params)
-
-    async def list_tokens(self, caller: Caller, params: m.Params) -> m.Tokens:
-        return await self._tokens.listing()
-
-    async def revoke_token(self, caller: Caller, params: m.ById) -> m.Revoked:
-        return await self._tokens.revoke(params.id)
 
     async def stats(self, caller: Caller, params: m.ReadStats) -> m.Stats:
         now = wall_ms()

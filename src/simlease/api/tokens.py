@@ -62,7 +62,7 @@ class Tokens:
         calls = self._calls.setdefault(caller.principal, set())
         return _Revocable(calls, self._expiries.get(caller.principal))
 
-    async def create(self, params: m.CreateToken) -> m.NewToken:
+    async def create(self, caller: Caller, params: m.CreateToken) -> m.NewToken:
         self._journal.admit()
         secret = f"slk_{secrets.token_hex(24)}"
         self._forget_expired()
@@ -83,21 +83,21 @@ class Tokens:
         await self._journal.settled()
         return m.NewToken(secret, token)
 
-    async def listing(self) -> m.Tokens:
+    async def listing(self, caller: Caller, params: m.Params) -> m.Tokens:
         self._forget_expired()
         tokens = sorted(self._by_digest.values(), key=lambda token: token.created_at)
         await self._journal.settled()
         return m.Tokens(tokens)
 
-    async def revoke(self, token_id: str) -> m.Revoked:
+    async def revoke(self, caller: Caller, params: m.ById) -> m.Revoked:
         self._journal.admit()
-        digest = next((d for d, token in self._by_digest.items() if token.id == token_id), None)
+        digest = next((d for d, token in self._by_digest.items() if token.id == params.id), None)
         if digest is not None:
             del self._by_digest[digest]
-            self._expiries.pop(token_id, None)
-            event = PendingEvent("token.revoked", {"tokenId": token_id})
-            self._journal.commit([Change("token", token_id, None)], [event])
-            for task in self._calls.pop(token_id, set()) - {asyncio.current_task()}:
+            self._expiries.pop(params.id, None)
+            event = PendingEvent("token.revoked", {"tokenId": params.id})
+            self._journal.commit([Change("token", params.id, None)], [event])
+            for task in self._calls.pop(params.id, set()) - {asyncio.current_task()}:
                 task.cancel()
         await self._journal.settled()
         return m.Revoked(digest is not None)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
+from simlease.contract.journal import Journal
 from simlease.contract.records import Caller, Device, Finding
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.fleet.leases import FleetLease
@@ -22,9 +23,10 @@ _AWAY = "It is not connected."
 
 
 class FleetAdmin:
-    def __init__(self, fleet: Fleet, uplinks: Uplinks) -> None:
+    def __init__(self, fleet: Fleet, uplinks: Uplinks, journal: Journal) -> None:
         self._fleet = fleet
         self._uplinks = uplinks
+        self._journal = journal
 
     async def release_all(self) -> m.ReleasedAll:
         """Only the gateway's own leases: those of a worker's local callers are left alone."""
@@ -33,6 +35,7 @@ class FleetAdmin:
             worker = self._fleet.views.find_worker(lease.worker_id)
             await self._uplinks.remote(worker).tell("release", GATEWAY, m.ById(lease.id))
 
+        self._journal.admit()
         results = await _each(self._fleet.leases.values(), release)
         return m.ReleasedAll(
             [lease.id for lease, error in results if error is None],
@@ -52,7 +55,7 @@ class FleetAdmin:
             findings += [replace(finding, worker_id=worker.id) for finding in found]
         return findings
 
-    async def clean_up(self, caller: Caller, params: m.CleanUp) -> m.CleanedUp:
+    async def cleanup(self, caller: Caller, params: m.CleanUp) -> m.CleanedUp:
         results = await self._ask_all("cleanup", caller, params, m.CleanedUp)
         actions = [
             replace(action, worker_id=worker.id)
@@ -67,10 +70,10 @@ class FleetAdmin:
         answers = [result for _, result in results if not isinstance(result, SimleaseError)]
         return [device for answer in answers for device in answer.deleted_devices], _errors(results)
 
-    async def enrol(self, caller: Caller, params: m.Enrol) -> Device:
+    async def add_device(self, caller: Caller, params: m.Enrol) -> Device:
         """On the worker that the phone is plugged into, which is the one that can enrol it."""
         refusals = []
-        for worker in list(self._fleet.workers.values()):
+        for worker in self._workers():
             if (params.platform.strip().lower(), True) in worker.offers:
                 try:
                     device = await self._uplinks.remote(worker).ask(
@@ -92,7 +95,7 @@ class FleetAdmin:
 
         having = [
             worker
-            for worker in self._fleet.workers.values()
+            for worker in self._workers()
             if any(params.id in (d.id, d.driver_device_id) for d in worker.devices.values())
         ]
         removed = []
@@ -105,13 +108,18 @@ class FleetAdmin:
             raise SimleaseError("UNKNOWN_DEVICE", f"There is no device {params.id}.", hint=hint)
         return removed[0]
 
+    def _workers(self) -> list[KnownWorker]:
+        """Calls to them bypass the transaction, so first check that this gateway still leads."""
+        self._journal.admit()
+        return list(self._fleet.workers.values())
+
     async def _ask_all(
         self, name: str, caller: Caller, params: m.Params, shape: type[R]
     ) -> list[tuple[KnownWorker, R | SimleaseError]]:
         async def ask(worker: KnownWorker) -> R:
             return await self._uplinks.remote(worker).ask(name, caller, params, shape)
 
-        return await _each(self._fleet.workers.values(), ask)
+        return await _each(self._workers(), ask)
 
 
 def _errors(results: Iterable[tuple[KnownWorker, object]]) -> list[Finding]:

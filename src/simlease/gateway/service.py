@@ -1,13 +1,14 @@
 """The `LeaseService` of a gateway."""
 
 from collections.abc import Callable, Coroutine
+from functools import partialmethod
 from typing import Any
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
 from simlease.contract.journal import Journal
 from simlease.contract.operations import SERVICE_OPERATIONS
-from simlease.contract.records import Caller, Catalog, Device, Lease, LeaseRequest, Status
+from simlease.contract.records import Caller, Catalog, Lease, LeaseRequest, Status
 from simlease.contract.service import DaemonReport
 from simlease.core.outcome import Moment
 from simlease.gateway.admin import FleetAdmin
@@ -35,7 +36,9 @@ class Gateway(RequestService):
         self._views = fleet.views
         self._journal = journal
         self._daemon = daemon
-        self._fleet_admin = FleetAdmin(fleet, uplinks)
+        self._admin = admin = FleetAdmin(fleet, uplinks, journal)
+        self.add_device, self.remove_device = admin.add_device, admin.remove_device
+        self.cleanup = admin.cleanup
         forwarder = Forwarder(fleet, uplinks, journal)
         for operation in SERVICE_OPERATIONS:
             if operation.scope == "lease":
@@ -81,7 +84,7 @@ class Gateway(RequestService):
             return m.Leases(self._leases(caller, now))
 
     async def release_all(self, caller: Caller, params: m.Params) -> m.ReleasedAll:
-        released = await self._admin().release_all()
+        released = await self._admin.release_all()
         async with self._engine.transaction():  # Wait until the endings are stored here too.
             return released
 
@@ -94,23 +97,13 @@ class Gateway(RequestService):
         async with self._engine.transaction():
             return m.Devices([device.shown_to(caller) for device in self._views.devices()])
 
-    async def add_device(self, caller: Caller, params: m.Enrol) -> Device:
-        return await self._admin().enrol(caller, params)
-
-    async def remove_device(self, caller: Caller, params: m.ById) -> Device:
-        return await self._admin().remove_device(caller, params)
-
     async def doctor(self, caller: Caller, params: m.Diagnose) -> m.Findings:
-        admin = self._admin()
-        return m.Findings(await self._daemon.findings() + await admin.doctor(caller, params))
-
-    async def cleanup(self, caller: Caller, params: m.CleanUp) -> m.CleanedUp:
-        return await self._admin().clean_up(caller, params)
+        return m.Findings(await self._daemon.findings() + await self._admin.doctor(caller, params))
 
     async def nuke(self, caller: Caller, params: m.Nuke) -> m.Nuked:
         async with self._engine.transaction() as now:
             self._fleet.cancel_all(now)
-        admin = self._admin()
+        admin = self._admin
         released = await admin.release_all()
         deleted, errors = await admin.delete_idle_devices() if params.delete_devices else ([], [])
         return m.Nuked(released.lease_ids, deleted, released.unreachable, errors)
@@ -119,11 +112,13 @@ class Gateway(RequestService):
         async with self._engine.transaction() as now:
             return m.Workers(self._views.workers(now))
 
-    async def drain(self, caller: Caller, params: m.ById) -> m.Drained:
-        return await self._set_drained(params.id, True)
+    async def drain(self, caller: Caller, params: m.ById, *, drained: bool = True) -> m.Drained:
+        async with self._engine.transaction():
+            worker = self._views.find_worker(params.id)
+            self._fleet.drain(worker.id, drained)
+            return m.Drained(worker.id, drained)
 
-    async def undrain(self, caller: Caller, params: m.ById) -> m.Drained:
-        return await self._set_drained(params.id, False)
+    undrain = partialmethod(drain, drained=False)
 
     async def remove_worker(self, caller: Caller, params: m.ById) -> m.Removed:
         async with self._engine.transaction() as now:
@@ -133,17 +128,6 @@ class Gateway(RequestService):
                 return m.Removed(params.id, False)
             self._fleet.remove(worker.id, now)
             return m.Removed(worker.id, True)
-
-    async def _set_drained(self, id_or_label: str, drained: bool) -> m.Drained:
-        async with self._engine.transaction():
-            worker = self._views.find_worker(id_or_label)
-            self._fleet.drain(worker.id, drained)
-            return m.Drained(worker.id, drained)
-
-    def _admin(self) -> FleetAdmin:
-        """Its calls bypass the transaction, so first check that this gateway still leads."""
-        self._journal.admit()
-        return self._fleet_admin
 
     def _leases(self, caller: Caller, now: Moment) -> list[Lease]:
         leases = self._fleet.leases.values()
