@@ -70,9 +70,6 @@ class HostLink(Protocol):
     async def held(self, caller: Caller) -> dict[str, Live | Unreachable]:
         """The caller's own hosted leases that have not ended."""
 
-    async def changed(self, lease_id: str, seconds: float) -> None:
-        """Return when the lease's status may have changed, or else after `seconds`."""
-
     async def confirm(self, caller: Caller, lease_id: str, *, retained: bool) -> None:
         """Record that the allocate succeeded. A restart abandons an unconfirmed lease."""
 

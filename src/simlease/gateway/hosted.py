@@ -12,8 +12,6 @@ from simlease.gateway.fleet.leases import FleetLease
 from simlease.gateway.routing import former_location, route
 from simlease.gateway.uplinks import Uplinks
 
-_POLL_SECONDS = 0.1
-
 
 class RelayedHostLink:
     def __init__(self, fleet: Fleet, uplinks: Uplinks, journal: Journal) -> None:
@@ -47,11 +45,6 @@ class RelayedHostLink:
         async with self._engine.transaction() as now:
             leases = self._fleet.hosted_leases(caller.principal)
             return {lease.id: self._status(lease, now) for lease in leases}
-
-    async def changed(self, lease_id: str, seconds: float) -> None:
-        # It also polls, because a worker's return does not wake those who watch its leases.
-        with self._engine.watch(lease_id) as change:
-            await change.wait(min(seconds, _POLL_SECONDS))
 
     async def confirm(self, caller: Caller, lease_id: str, *, retained: bool) -> None:
         async with self._engine.transaction():

@@ -50,10 +50,6 @@ class LocalHostLink:
             leases = self._pool.hosted_leases(caller.principal)
             return {lease.id: self._live(lease, now) for lease in leases}
 
-    async def changed(self, lease_id: str, seconds: float) -> None:
-        with self._runtime.engine.watch(lease_id) as change:
-            await change.wait(seconds)
-
     async def confirm(self, caller: Caller, lease_id: str, *, retained: bool) -> None:
         """A restart ends every hosted lease, so there is nothing to store."""
 

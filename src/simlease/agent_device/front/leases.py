@@ -46,7 +46,7 @@ class Leases:
         if isinstance(status, Unreachable):
             deadline = self._loop.time() + self._hold_seconds
             while isinstance(status, Unreachable) and (left := deadline - self._loop.time()) > 0:
-                await self.link.changed(lease_id, left)
+                await asyncio.sleep(min(left, _POLL_SECONDS))  # Nothing announces its return.
                 status = await self.link.lease_status(caller, lease_id)
         return status
 
