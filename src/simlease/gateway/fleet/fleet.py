@@ -14,7 +14,7 @@ from simlease.gateway.fleet.placement import WorkerPlacement
 from simlease.gateway.fleet.registry import WorkerRegistry
 from simlease.gateway.fleet.state import Effect, LeaseLocation, Stored, StoredDispatch
 from simlease.gateway.fleet.views import FleetViews
-from simlease.gateway.fleet.workers import InvalidReport, KnownWorker, SharedOffers
+from simlease.gateway.fleet.workers import InvalidReport, KnownWorker
 
 _NOTHING_GRANTED = ("invalid", "busy", "unavailable", "conflict")
 """After an error of any other category, the worker may have granted the dispatch after all."""
@@ -39,7 +39,6 @@ class Fleet(Scheduler[Effect, FleetLease]):
         self._placement = WorkerPlacement(
             policy, self.workers, candidates, self._dispatches, self._requests, timers
         )
-        self._offers = SharedOffers()
         self.views = FleetViews(self._registry, self._leases, self.leases, self._dispatches)
 
     @property
@@ -94,7 +93,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
         first = not worker.reachable
         if first and (report.profile is None or report.last_seq is None):
             raise InvalidReport("its first report is not a whole one")
-        changed = worker.update(report, self._offers, now)
+        changed = worker.update(report, now)
         if first:
             worker.connection, worker.since = "connected", now.ms
             self._outcome.emit("worker.connected", workerId=worker.id, label=worker.stored.label)

@@ -1,5 +1,6 @@
 """What a gateway knows of each worker. That is kept while the worker is away."""
 
+import functools
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
@@ -39,16 +40,10 @@ class InvalidReport(SimleaseError):
         super().__init__("BAD_REQUEST", why)
 
 
-class SharedOffers:
+@functools.lru_cache(maxsize=_OFFERS_SHARED)
+def _shared_offer(encoded: bytes) -> Offer:
     """Workers that were set up alike share one copy of their offer."""
-
-    def __init__(self) -> None:
-        self._known: dict[bytes, Offer] = {}
-
-    def share(self, offer: Offer) -> Offer:
-        if len(self._known) >= _OFFERS_SHARED:
-            self._known.clear()
-        return self._known.setdefault(msgspec.msgpack.encode(offer), offer)
+    return msgspec.msgpack.decode(encoded, type=Offer)
 
 
 @dataclass(slots=True)
@@ -88,14 +83,14 @@ class KnownWorker:
         capabilities = self.profile.capabilities if self.profile else ()
         return any(c.name == CAPABILITY and c.state == "available" for c in capabilities)
 
-    def update(self, report: fleet.Report, offers: SharedOffers, now: Moment) -> bool:
+    def update(self, report: fleet.Report, now: Moment) -> bool:
         """Apply a report, except leases and dispatches. Returns whether room may have changed."""
         if not self.reachable or abs(now.wall - report.wall - self.shift) > _DRIFT_MS:
             self.shift = now.wall - report.wall
         if report.profile is not None:
             self.offers = {
-                DriverKey(offered.platform, offered.physical): offers.share(offered.offer)
-                for offered in report.profile.offers
+                DriverKey(o.platform, o.physical): _shared_offer(msgspec.msgpack.encode(o.offer))
+                for o in report.profile.offers
             }
             self.profile = replace(report.profile, offers=[])
         if report.rooms is not None:
