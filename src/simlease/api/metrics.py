@@ -3,9 +3,9 @@
 import asyncio
 from collections import Counter as Tally
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client import Counter, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from simlease.api.usage import ENDINGS, OTHERS, Use, read_uses
@@ -25,21 +25,13 @@ class Metrics:
         self._after = after
         self._reading = asyncio.Lock()
         self._platforms: set[str] = set()
-        self._from_status: list[Metric] = []
-        by_platform = ["platform"]
-        self._queue_wait = Histogram(
-            "simlease_queue_wait_seconds",
-            "From a request until there was room for it.",
-            by_platform,
-            registry=None,
-            buckets=_SECONDS,
+        histogram = partial(Histogram, labelnames=["platform"], registry=None, buckets=_SECONDS)
+        self._queue_wait = histogram(
+            "simlease_queue_wait_seconds", "From a request until there was room for it."
         )
-        self._grant = Histogram(
+        self._grant = histogram(
             "simlease_grant_seconds",
             "From a request until its grant: the queue, then any reset or boot.",
-            by_platform,
-            registry=None,
-            buckets=_SECONDS,
         )
         self._rejected = Counter(
             "simlease_requests_rejected",
@@ -51,20 +43,17 @@ class Metrics:
         )
         for reason in _REASONS.values():
             self._ended.labels(reason)
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
 
     async def scrape(self, status: Status, self_fences: int) -> bytes:
         async with self._reading:
             # First, so that the platforms that exist get their labels before any in an event.
-            self._from_status = [*self._by_platform(status), *_daemon_metrics(status, self_fences)]
+            from_status = [*self._by_platform(status), *_daemon_metrics(status, self_fences)]
             async for self._after, page in read_uses(self._journal, self._after):  # noqa: B020
                 for event, use in page:
                     self._count(event.event, use)
-            return generate_latest(self._registry)
+            return generate_latest(_Collected([*from_status, *self._from_events()]))
 
-    def collect(self) -> Iterator[Metric]:
-        yield from self._from_status
+    def _from_events(self) -> Iterator[Metric]:
         for counted in (self._queue_wait, self._grant, self._rejected, self._ended):
             for metric in counted.collect():
                 # `_created` would give the time of the first scrape, not when counting began.
@@ -125,15 +114,14 @@ class Metrics:
 
 
 def scrape_standby(daemon: DaemonInfo, self_fences: int) -> bytes:
-    return generate_latest(_Standby(daemon, self_fences))
+    return generate_latest(_Collected(_process_metrics(daemon, self_fences, serving=False)))
 
 
-class _Standby(NamedTuple):
-    daemon: DaemonInfo
-    self_fences: int
+class _Collected(list[Metric]):
+    """Metrics in the form that `generate_latest` takes."""
 
-    def collect(self) -> Iterator[Metric]:
-        return _process_metrics(self.daemon, self.self_fences, serving=False)
+    def collect(self) -> list[Metric]:
+        return self
 
 
 def _process_metrics(daemon: DaemonInfo, self_fences: int, *, serving: bool) -> Iterator[Metric]:
