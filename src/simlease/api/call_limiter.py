@@ -7,11 +7,13 @@ the event loop is left free for a moment, in which renewals are read, stored and
 
 import asyncio
 import contextlib
+import copy
+import functools
 import math
 import resource
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Hashable, Iterator
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError
@@ -193,27 +195,17 @@ class CallLimiter:
 
 def limited(service: LeaseService) -> LeaseService:
     """The service for calls from a gateway, in which the expensive ones are queued."""
-    return cast(LeaseService, _LimitedService(service))
+    limiter, queued = CallLimiter(), copy.copy(service)
 
+    async def call(operation: Operation, caller: Caller, params: object) -> object:
+        client, target = Client(caller.principal), getattr(params, "id", "")
+        async with limiter.slot(client, operation.cost, operation.name, target):
+            return await getattr(service, operation.name)(caller, params)
 
-class _LimitedService:
-    def __init__(self, service: LeaseService) -> None:
-        self._service = service
-        self._limiter = CallLimiter()
-        for operation in SERVICE_OPERATIONS:
-            if operation.cost in ("listing", "slow"):
-                setattr(self, operation.name, self._limited_method(operation))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._service, name)
-
-    def _limited_method(self, operation: Operation) -> Any:
-        async def call(caller: Caller, params: object) -> object:
-            client, target = Client(caller.principal), getattr(params, "id", "")
-            async with self._limiter.slot(client, operation.cost, operation.name, target):
-                return await getattr(self._service, operation.name)(caller, params)
-
-        return call
+    for operation in SERVICE_OPERATIONS:
+        if operation.cost in ("listing", "slow"):
+            setattr(queued, operation.name, functools.partial(call, operation))
+    return queued
 
 
 @contextlib.contextmanager
