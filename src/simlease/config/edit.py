@@ -6,10 +6,10 @@ import fcntl
 import json
 import os
 import re
-import tempfile
 import time
 import tomllib
 from collections.abc import Iterable, Iterator, MutableMapping
+from pathlib import Path
 from typing import Any
 
 import tomlkit
@@ -25,6 +25,7 @@ from simlease.config.settings import VERSION
 from simlease.config.unknown_keys import kind_at
 from simlease.config.view import as_shown
 from simlease.contract.limits import too_deep
+from simlease.system.private_files import write_private
 
 UNSET = "null"
 
@@ -44,7 +45,7 @@ def set_key(home: str, key: str, text: str) -> Any:
     parts = parse_key(key)
     with _writing(path), _locked(home):
         edited, checked = _edit(read_file(path), parts, text)
-        replace_file(path, edited.to_bytes())
+        _save(edited)
     return lookup(as_shown(checked.settings), *fold_pool_name(parts))
 
 
@@ -62,12 +63,12 @@ def set_keys(home: str, changes: Iterable[tuple[str, str]]) -> Iterator[bool]:
             edited = before = read_file(path)
             for key, text in changes:
                 edited = _edit(edited, parse_key(key), text)[0]
-            replace_file(path, edited.to_bytes())
+            _save(edited)
         try:
             yield edited.parse() != before.parse()
         except BaseException:
             with _writing(path):
-                replace_file(path, before.to_bytes()) if existed else os.unlink(path)
+                _save(before) if existed else os.unlink(path)
             raise
 
 
@@ -197,16 +198,6 @@ def _locked(home: str) -> Iterator[None]:
         yield
 
 
-def replace_file(path: str, data: bytes) -> None:
-    target = os.path.realpath(path)  # A link into a dotfiles repository stays a link.
-    folder = os.path.dirname(target)
-    descriptor, draft = tempfile.mkstemp(dir=folder, prefix=".config.")  # Mode 0600.
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, target)
-    except BaseException:
-        os.unlink(draft)
-        raise
+def _save(file: ConfigFile) -> None:
+    # A link into a dotfiles repository stays a link.
+    write_private(Path(os.path.realpath(file.path)), file.to_bytes(), sync=True)

@@ -16,6 +16,7 @@ from simlease.config.settings import Http
 from simlease.config.urls import is_loopback, parse_url, pin_of
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding
+from simlease.system.private_files import write_private
 
 _log = logging.getLogger(__name__)
 
@@ -182,8 +183,6 @@ def _make(certificate: Path, key: Path, names: list[str]) -> None:
     from cryptography.hazmat.primitives.asymmetric import ec
     from cryptography.x509.oid import ExtendedKeyUsageOID
 
-    from simlease.config.edit import replace_file
-
     alternatives: list[x509.GeneralName] = []
     for name in names:
         try:
@@ -208,7 +207,6 @@ def _make(certificate: Path, key: Path, names: list[str]) -> None:
     )
     pem = forms.Encoding.PEM
     # The key first: a certificate on disk means that the pair is complete.
-    replace_file(
-        str(key), secret.private_bytes(pem, forms.PrivateFormat.PKCS8, forms.NoEncryption())
-    )
-    replace_file(str(certificate), signed.public_bytes(pem))
+    private = secret.private_bytes(pem, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+    write_private(key.resolve(), private, sync=True)
+    write_private(certificate.resolve(), signed.public_bytes(pem), sync=True)

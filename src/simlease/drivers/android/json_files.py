@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from simlease.system.disk import fsync_path
+from simlease.system.private_files import write_private
 
 VERSION = 1
 
@@ -29,8 +30,5 @@ def load(path: Path, kind: type[S]) -> S | None:
 def store(path: Path, value: JsonFile) -> None:
     """A crash leaves the old file or the new one."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    new = path.with_suffix(".new")
-    new.write_bytes(msgspec.json.encode(value))
-    fsync_path(new)
-    new.replace(path)
+    write_private(path, msgspec.json.encode(value), sync=True)
     fsync_path(path.parent)
