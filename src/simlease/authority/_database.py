@@ -259,7 +259,5 @@ def write_witness(path: str, renewals: int) -> None:
     # It is only a lower bound, so it needs no sync, and failing to raise it harms nothing.
     with contextlib.suppress(OSError):
         descriptor = os.open(witness_path(path), os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            os.write(descriptor, b"1 %020d\n" % renewals)
-        finally:
-            os.close(descriptor)
+        with open(descriptor, "wb", buffering=0) as file:
+            file.write(b"1 %020d\n" % renewals)

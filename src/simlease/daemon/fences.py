@@ -7,6 +7,8 @@ length of a file that holds no data, and its name carries the format's version.
 import contextlib
 import os
 
+from simlease.system.disk import open_private
+
 _FILE = "self-fences.v1"
 
 
@@ -18,9 +20,6 @@ def count_fences(home: str) -> int:
 
 
 def note_fence(home: str) -> None:
-    with contextlib.suppress(OSError):
-        descriptor = os.open(os.path.join(home, _FILE), os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            os.ftruncate(descriptor, os.fstat(descriptor).st_size + 1)
-        finally:
-            os.close(descriptor)
+    path = os.path.join(home, _FILE)
+    with contextlib.suppress(OSError), open(path, "ab", opener=open_private) as file:
+        file.truncate(file.tell() + 1)

@@ -139,9 +139,8 @@ class _Child:
 
     def __init__(self, home: Home, command: Sequence[str], env: Mapping[str, str]) -> None:
         self._log = home.log
-        log = os.open(home.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        try:
-            self._log_start = os.fstat(log).st_size
+        with open(os.open(home.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as log:
+            self._log_start = os.fstat(log.fileno()).st_size
             self._shell = subprocess.Popen(
                 ["/bin/sh", "-c", '"$@"; exit $?', "sh", *command],
                 stdin=subprocess.DEVNULL,
@@ -151,8 +150,6 @@ class _Child:
                 env=env,
                 start_new_session=True,
             )
-        finally:
-            os.close(log)
 
     def cause_of_exit(self) -> str | None:
         """None while it runs."""

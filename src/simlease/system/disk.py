@@ -35,7 +35,7 @@ def _free_bytes(folder: str | os.PathLike[str]) -> float:
 
 def grow_file(path: str, size: int) -> None:
     """Lengthen a file to `size` with allocated zeros, if the disk can spare them."""
-    with contextlib.suppress(OSError), open(path, "ab", opener=_open_private) as file:
+    with contextlib.suppress(OSError), open(path, "ab", opener=open_private) as file:
         missing = size - file.tell()
         if missing > 0 and can_spare(os.path.dirname(path), missing):
             if sys.platform == "linux":
@@ -53,7 +53,8 @@ def fsync_path(path: str | os.PathLike[str]) -> None:
         os.close(descriptor)
 
 
-def _open_private(path: str, flags: int) -> int:
+def open_private(path: str, flags: int) -> int:
+    """An `opener` for a file that only its owner can read."""
     return os.open(path, flags, 0o600)
 
 
@@ -62,7 +63,7 @@ def allocate_past_end(path: str, size: int) -> None:
     if sys.platform == "linux" and can_spare(os.path.dirname(path), size):
         # The os module has no fallocate that takes flags.
         keep_size, offset = 1, ctypes.c_int64
-        with contextlib.suppress(OSError), open(path, "ab", opener=_open_private) as file:
+        with contextlib.suppress(OSError), open(path, "ab", opener=open_private) as file:
             ctypes.CDLL(None).fallocate(file.fileno(), keep_size, offset(file.tell()), offset(size))
 
 

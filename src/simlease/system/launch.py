@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from simlease.system.identity import identify
 from simlease.system.ledger_entries import Entry, Role
@@ -24,16 +24,15 @@ class Child(NamedTuple):
 
 
 def launch(
-    argv: Sequence[str],
-    *,
     folder: Path,
-    role: Role,
     tag_variable: str,
+    argv: Sequence[str],
+    role: Role,
     env: Mapping[str, str],
     cwd: Path | None,
     stdin: Path | None,
-    stdout: int,
-    stderr: int,
+    stdout: IO[bytes] | int = subprocess.PIPE,
+    stderr: IO[bytes] | int = subprocess.PIPE,
 ) -> Child:
     """Start `argv` in a session of its own. With no `stdin`, `popen.stdin` is left open."""
     program = _find_program(argv[0], env, cwd)

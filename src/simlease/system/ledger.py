@@ -6,6 +6,7 @@ descendants, whichever daemon started them, and signals nothing else.
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import logging
 import os
@@ -15,10 +16,11 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from simlease.system.clocks import ListeningClock
+from simlease.system.disk import open_private
 from simlease.system.exits import exited
 from simlease.system.identity import ProcessId
 from simlease.system.launch import Child, launch
-from simlease.system.ledger_entries import Entry, Role, folder_name, read_entries, scope_names
+from simlease.system.ledger_entries import Entry, folder_name, read_entries, scope_names
 from simlease.system.process_table import tag_of
 from simlease.system.process_trees import ProcessTree, end_trees, refresh_members
 from simlease.system.tasks import Tasks
@@ -83,6 +85,7 @@ class Scope:
         self._folder = folder
         self._tag_variable = tag_variable
         self._children = children
+        self._launch = functools.partial(launch, folder, tag_variable)
 
     async def run(
         self,
@@ -102,7 +105,7 @@ class Scope:
         The first 64 MiB of stdout are held in memory, or with `keep_last` only that many of its
         last bytes. Pass it unless all of a large output is needed.
         """
-        watched = self._start(argv, "tool", env, cwd, None if stdin else _NO_INPUT)
+        watched = self._watch(self._launch(argv, "tool", env, cwd, None if stdin else _NO_INPUT))
         tool, capture = Tool(*watched), Capture(keep_last)
         assert watched.child.popen.stdin is not None
         reading = asyncio.create_task(capture.read(tool))
@@ -132,7 +135,7 @@ class Scope:
 
         Leaving before it has exited kills it and its children. Otherwise they join the scope.
         """
-        watched = self._start(argv, "tool", env, cwd, stdin or _NO_INPUT)
+        watched = self._watch(self._launch(argv, "tool", env, cwd, stdin or _NO_INPUT))
         tool = Tool(*watched)
         try:
             yield tool
@@ -144,11 +147,9 @@ class Scope:
     ) -> ProcessId:
         """Start a device's process, which outlives the daemon. Its output is added to `log`."""
         log.parent.mkdir(parents=True, exist_ok=True)
-        fd = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        try:
-            return self._start(argv, "device", env, cwd, _NO_INPUT, fd, fd).child.entry.process
-        finally:
-            os.close(fd)
+        with open(log, "ab", opener=open_private) as file:  # noqa: ASYNC230
+            child = self._launch(argv, "device", env, cwd, _NO_INPUT, file, file)
+            return self._watch(child).child.entry.process
 
     def adopt(self, process: ProcessId) -> None:
         """End someone else's process and its descendants with the scope, but not its session.
@@ -196,27 +197,7 @@ class Scope:
         watched = self._children.get(entry.tag)
         return watched is not None and watched.child.popen.returncode is None
 
-    def _start(
-        self,
-        argv: Sequence[str],
-        role: Role,
-        env: Mapping[str, str],
-        cwd: Path | None,
-        stdin: Path | None,
-        stdout: int = subprocess.PIPE,
-        stderr: int = subprocess.PIPE,
-    ) -> _Watched:
-        child = launch(
-            argv,
-            folder=self._folder,
-            role=role,
-            tag_variable=self._tag_variable,
-            env=env,
-            cwd=cwd,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-        )
+    def _watch(self, child: Child) -> _Watched:
         watched = _Watched(child, self._tasks.start(self._reap(child)))
         self._children[child.entry.tag] = watched
         return watched
@@ -279,7 +260,8 @@ class Scope:
         """Give a background child a reader that outlives the daemon, and ends when it does."""
         os.set_blocking(pipe.fileno(), True)
         env = {"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"}
-        self._start(_DRAIN, "drain", env, Path("/"), _NO_INPUT, pipe.fileno(), subprocess.DEVNULL)
+        drain = self._launch(_DRAIN, "drain", env, Path("/"), _NO_INPUT, pipe, subprocess.DEVNULL)
+        self._watch(drain)
 
 
 async def _finishes(task: asyncio.Task[Any], timeout_ms: int) -> bool:
