@@ -14,7 +14,7 @@ import pytest
 from support.agent_device_stand_in import StandIn
 from support.waiting import eventually
 
-from simlease.agent_device.host import AgentDeviceHost
+from simlease.agent_device.host.daemons import AgentDeviceHost
 from simlease.agent_device.host.translation import Swapper
 from simlease.config.settings import AgentDevice
 from simlease.contract.errors import SimleaseError

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from simlease.config.home import from_home
 from simlease.contract.errors import SimleaseError
+from simlease.contract.versions import version_key
 
 # Pinned, because simlease relies on how this version starts its daemon and finds agent-browser.
 AGENT_DEVICE_VERSION = "0.21.36"
@@ -51,7 +52,7 @@ def check_packages(folder: str) -> None:
         if found is None:
             problem = f"{name} is not installed in {folder}."
         elif found != pinned:
-            age = "too old" if _numbers(found) < _numbers(pinned) else "not supported"
+            age = "too old" if version_key(found) < version_key(pinned) else "not supported"
             problem = f"{name} {found} in {folder} is {age}: simlease needs {pinned}."
         else:
             continue
@@ -69,7 +70,7 @@ def find_node(home: str, node: str | None) -> str:
     problems = []
     for candidate in dict.fromkeys(os.path.abspath(c) for c in candidates if c):
         version = _node_version(candidate)
-        if version and _numbers(version) >= OLDEST_NODE:
+        if version and version_key(version[1:]) >= OLDEST_NODE:
             return candidate
         problems.append(f"{candidate} {f'is too old ({version})' if version else 'does not run'}")
     absent = f"agentDevice.node ({node}) is not a program" if node else "there is none on PATH"
@@ -105,7 +106,3 @@ def _node_version(node: str) -> str | None:
         return None
     found = re.match(rb"v\d{1,9}\.\d{1,9}\.\d{1,9}", done.stdout)
     return found[0].decode() if found else None
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d{1,9}", version)))

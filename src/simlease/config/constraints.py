@@ -68,7 +68,7 @@ def _check_http(http: Http) -> Iterator[Problem]:
 
 
 def _check_uplink(gateway: GatewaySettings) -> Iterator[Problem]:
-    pins = _listed(gateway.pin)
+    pins = as_tuple(gateway.pin)
     if not all(map(is_pin, pins)):
         yield Problem(("gateway", "pin"), "is malformed", PIN_FIX)
     token, label = gateway.token or "", gateway.label or ""
@@ -80,7 +80,7 @@ def _check_uplink(gateway: GatewaySettings) -> Iterator[Problem]:
     key = ("gateway", "url")
     if gateway.url == ():
         yield Problem(key, "is empty", "List at least one gateway, or leave it out.")
-    for text in _listed(gateway.url):
+    for text in as_tuple(gateway.url):
         try:
             url = parse_url(text, websocket=True)
         except ValueError as why:
@@ -98,7 +98,7 @@ def _check_uplink(gateway: GatewaySettings) -> Iterator[Problem]:
         yield Problem(("gateway",), "has a url but no token", fix, incomplete=True)
 
 
-def _listed(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
+def as_tuple(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else value or ()
 
 

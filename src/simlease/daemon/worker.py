@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from simlease.agent_device.host import AgentDeviceHost
+from simlease.agent_device.host.daemons import AgentDeviceHost
 from simlease.api.call_limiter import limited
+from simlease.config.constraints import as_tuple
 from simlease.config.settings import Settings
 from simlease.contract.service import DaemonReport
 from simlease.daemon.running import Running
@@ -56,7 +57,7 @@ async def running_worker(
         if (joined := settings.gateway).url:
             await journal.settled()  # A join token binds to the key, so that must be stored first.
             label = joined.label or host_name()
-            urls, pins = _as_tuple(joined.url), _as_tuple(joined.pin)
+            urls, pins = as_tuple(joined.url), as_tuple(joined.pin)
             session = UplinkSession(runtime, limited(worker), link)
             tasks.start(Dialler(session, urls, pins, joined.token or "", label).run())
         yield Running(worker, link)
@@ -64,7 +65,3 @@ async def running_worker(
         # Close the uplink first, so that the gateway sees a disconnect and not refused calls.
         await tasks.close()
         await runtime.stop()
-
-
-def _as_tuple(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else value or ()

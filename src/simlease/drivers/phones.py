@@ -1,6 +1,7 @@
 """What is the same for every driver of physical devices."""
 
 from simlease.contract.driver import Handle, Offer
+from simlease.contract.errors import SimleaseError
 
 
 class Phones:
@@ -18,6 +19,10 @@ class Phones:
             check_before_grant=True,
             tools=(tool,),
         )
+
+    async def create(self, device: Handle) -> Handle:
+        hint = f"Enrol one with `simlease device add --platform {device.spec.platform} ID`."
+        raise SimleaseError("CAPABILITY_MISSING", "A phone cannot be created.", hint=hint)
 
     async def stop(self, device: Handle) -> Handle:
         return device

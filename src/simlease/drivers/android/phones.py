@@ -79,10 +79,6 @@ class AndroidPhoneDriver(Phones):
         )
         return handle, Kind(spec, next((_CLASSES[t] for t in traits if t in _CLASSES), "phone"))
 
-    async def create(self, device: Handle) -> Handle:
-        hint = "Enrol one with `simlease device add --platform android SERIAL`."
-        raise SimleaseError("CAPABILITY_MISSING", "A phone cannot be created.", hint=hint)
-
     async def start(self, device: Handle) -> Handle:
         adb, fault = self._adb(device.name, device.id), None
         async for _ in attempts(self._settings.phone_wait_ms):

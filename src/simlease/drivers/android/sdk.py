@@ -84,7 +84,7 @@ def find_sdk(configured: str | None, home: Path) -> Sdk:
     faults = []
     for root in _roots(configured, home):
         managers = sorted(
-            filter(_is_executable, root.glob("cmdline-tools/*/bin/avdmanager")),
+            filter(shutil.which, root.glob("cmdline-tools/*/bin/avdmanager")),
             key=lambda path: (path.parts[-3] == "latest", version_key(path.parts[-3])),
         )
         if not managers:
@@ -92,7 +92,7 @@ def find_sdk(configured: str | None, home: Path) -> Sdk:
             faults.append((f"The Android SDK at {root} has no cmdline-tools.", hint))
             continue
         sdk = Sdk(root, root / _ADB, root / "emulator/emulator", managers[-1])
-        lacking = [tool.parent.name for tool in (sdk.adb, sdk.emulator) if not _is_executable(tool)]
+        lacking = [tool.parent.name for tool in (sdk.adb, sdk.emulator) if not shutil.which(tool)]
         if not lacking:
             return sdk
         hint = f"Run `{sdk.sdkmanager} --install {' '.join(lacking)}`."
@@ -107,7 +107,7 @@ def find_sdk(configured: str | None, home: Path) -> Sdk:
 def find_adb(configured: str | None, home: Path) -> Path:
     """An SDK's adb, however incomplete the SDK is, or else the one on PATH."""
     for root in _roots(configured, home):
-        if _is_executable(root / _ADB):
+        if shutil.which(root / _ADB):
             return root / _ADB
     if not configured and (on_path := shutil.which("adb")):
         return Path(on_path).absolute()
@@ -143,7 +143,3 @@ def _roots(configured: str | None, home: Path) -> list[Path]:
     names = [configured] if configured else [*usual, "~/Library/Android/sdk", "~/Android/Sdk"]
     roots = (home / os.path.expanduser(name) for name in names if name)
     return [root for root in roots if os.path.isdir(root)]
-
-
-def _is_executable(path: Path) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from simlease.config.keys import lookup
+
 
 class Phone(NamedTuple):
     """An entry of `list devices`, which may also be a watch or a simulator."""
@@ -46,10 +48,10 @@ def parse_result(document: bytes) -> Any:
         reply = msgspec.json.decode(document)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None
-    if _at(reply, "info", "outcome") == "success":
-        return _at(reply, "result")
-    said = _text(_at(reply, "error", "userInfo", "NSLocalizedDescription"))
-    code = f"{_at(reply, 'error', 'domain')} {_at(reply, 'error', 'code')}"
+    if lookup(reply, "info", "outcome") == "success":
+        return lookup(reply, "result")
+    said = _text(lookup(reply, "error", "userInfo", "NSLocalizedDescription"))
+    code = f"{lookup(reply, 'error', 'domain')} {lookup(reply, 'error', 'code')}"
     raise ValueError(f"{said or 'it reported no success'} ({code})")
 
 
@@ -58,20 +60,20 @@ def parse_phones(result: Any) -> list[Phone]:
 
 
 def parse_apps(result: Any) -> frozenset[str]:
-    bundles = (_text(_at(app, "bundleIdentifier")) for app in _items(result, "apps"))
+    bundles = (_text(lookup(app, "bundleIdentifier")) for app in _items(result, "apps"))
     return frozenset(filter(None, bundles))
 
 
 def parse_locked(result: Any) -> bool:
-    if not isinstance(locked := _at(result, "passcodeRequired"), bool):
+    if not isinstance(locked := lookup(result, "passcodeRequired"), bool):
         raise ValueError("its result has no 'passcodeRequired'")
     return locked
 
 
 def _phone(entry: Any) -> Phone:
     def fact(old: str, new: str, key: str) -> str:
-        return _text(_at(entry, f"{old}Properties", key)) or _text(
-            _at(entry, "properties", new, key)
+        return _text(lookup(entry, f"{old}Properties", key)) or _text(
+            lookup(entry, "properties", new, key)
         )
 
     def hardware(key: str) -> str:
@@ -93,15 +95,9 @@ def _phone(entry: Any) -> Phone:
 
 def _items(result: Any, key: str) -> list[Any]:
     """A failed read is not an empty list."""
-    if not isinstance(items := _at(result, key), list):
+    if not isinstance(items := lookup(result, key), list):
         raise ValueError(f"its result has no {key!r}")
     return items
-
-
-def _at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def _text(value: Any) -> str:

@@ -66,13 +66,6 @@ class IphoneDriver(Phones):
         )
         return handle, Kind(spec, "tablet" if phone.device_type == "iPad" else "phone")
 
-    async def create(self, device: Handle) -> Handle:
-        raise SimleaseError(
-            "CAPABILITY_MISSING",
-            "A physical device cannot be created.",
-            hint="Plug one in and run `simlease device add --platform ios UDID`.",
-        )
-
     async def start(self, device: Handle) -> Handle:
         deadline = elapsed_ms() + self._start_timeout_ms
         while (health := await self.check(device)).state != "running":
