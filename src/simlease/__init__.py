@@ -1,24 +1,22 @@
 """simlease lends devices to coding agents and CI jobs that run in parallel. See docs/python.md."""
 
-from simlease._version import __version__
+from simlease._version import __version__ as __version__
 
 # Names load on first use, because every command and every pytest run imports this package.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from simlease.client._device import AsyncDevice, Device
-    from simlease.client._lease import lease
-    from simlease.client._python_session import LeaseLost
-    from simlease.contract.errors import SimleaseError
+    from simlease.client._device import AsyncDevice as AsyncDevice
+    from simlease.client._device import Device as Device
+    from simlease.client._lease import lease as lease
+    from simlease.client._python_session import LeaseLost as LeaseLost
+    from simlease.contract.errors import SimleaseError as SimleaseError
 else:
     from simlease._lazy import export_lazily as _export_lazily
 
-    _MODULES = {
-        "AsyncDevice": "client._device",
-        "Device": "client._device",
-        "LeaseLost": "client._python_session",
-        "SimleaseError": "contract.errors",
-        "lease": "client._lease",
+    _EXPORTS = {
+        "client._device": ["AsyncDevice", "Device"],
+        "client._lease": ["lease"],
+        "client._python_session": ["LeaseLost"],
+        "contract.errors": ["SimleaseError"],
     }
-    _export_lazily(globals(), _MODULES)
-
-__all__ = ["AsyncDevice", "Device", "LeaseLost", "SimleaseError", "__version__", "lease"]
+    __all__ = [*_export_lazily(globals(), _EXPORTS), "__version__"]

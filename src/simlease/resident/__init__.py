@@ -30,51 +30,32 @@ The client, which is synchronous:
 # Names load on first use, and not even `typing` is imported: every client pays for this file.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from simlease.authority import StorageError
+    from simlease.authority import StorageError as StorageError
 
-    from ._client import Client
-    from ._errors import AlreadyRunning, ResidentError, StartFailed, UnusableHome
-    from ._holder import Holder, Stopped, find_holder, stop
-    from ._home import Home, socket_path
-    from ._server import Server
-    from ._start_file import report_failure
-    from ._takeover import Beginning
+    from ._client import Client as Client
+    from ._errors import AlreadyRunning as AlreadyRunning
+    from ._errors import ResidentError as ResidentError
+    from ._errors import StartFailed as StartFailed
+    from ._errors import UnusableHome as UnusableHome
+    from ._holder import Holder as Holder
+    from ._holder import Stopped as Stopped
+    from ._holder import find_holder as find_holder
+    from ._holder import stop as stop
+    from ._home import Home as Home
+    from ._home import socket_path as socket_path
+    from ._server import Server as Server
+    from ._start_file import report_failure as report_failure
+    from ._takeover import Beginning as Beginning
 else:
     from simlease._lazy import export_lazily as _export_lazily
 
-    _MODULES = {
-        "AlreadyRunning": "_errors",
-        "Beginning": "_takeover",
-        "Client": "_client",
-        "Holder": "_holder",
-        "Home": "_home",
-        "ResidentError": "_errors",
-        "Server": "_server",
-        "StartFailed": "_errors",
-        "Stopped": "_holder",
-        "StorageError": "_holder",
-        "UnusableHome": "_errors",
-        "find_holder": "_holder",
-        "report_failure": "_start_file",
-        "socket_path": "_home",
-        "stop": "_holder",
+    _EXPORTS = {
+        "_client": ["Client"],
+        "_errors": ["AlreadyRunning", "ResidentError", "StartFailed", "UnusableHome"],
+        "_holder": ["Holder", "Stopped", "StorageError", "find_holder", "stop"],
+        "_home": ["Home", "socket_path"],
+        "_server": ["Server"],
+        "_start_file": ["report_failure"],
+        "_takeover": ["Beginning"],
     }
-    _export_lazily(globals(), _MODULES)
-
-__all__ = [
-    "AlreadyRunning",
-    "Beginning",
-    "Client",
-    "Holder",
-    "Home",
-    "ResidentError",
-    "Server",
-    "StartFailed",
-    "Stopped",
-    "StorageError",
-    "UnusableHome",
-    "find_holder",
-    "report_failure",
-    "socket_path",
-    "stop",
-]
+    __all__ = _export_lazily(globals(), _EXPORTS)
