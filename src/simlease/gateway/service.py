@@ -8,7 +8,7 @@ from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
 from simlease.contract.journal import Journal
 from simlease.contract.operations import SERVICE_OPERATIONS
-from simlease.contract.records import Caller, Catalog, Lease, LeaseRequest, Status
+from simlease.contract.records import Caller, Catalog, LeaseRequest, Status
 from simlease.contract.service import DaemonReport
 from simlease.core.outcome import Moment
 from simlease.gateway.admin import FleetAdmin
@@ -34,6 +34,7 @@ class Gateway(RequestService):
         super().__init__(uplinks.engine, fleet)
         self._fleet = fleet
         self._views = fleet.views
+        self._lease_view = self._views.lease
         self._journal = journal
         self._daemon = daemon
         self._admin = admin = FleetAdmin(fleet, uplinks, journal)
@@ -78,10 +79,6 @@ class Gateway(RequestService):
         return await self.poll_request(
             caller, m.PollRequest(answer.request.id, _ROUND_TRIP_SECONDS)
         )
-
-    async def list_leases(self, caller: Caller, params: m.Params) -> m.Leases:
-        async with self._engine.transaction() as now:
-            return m.Leases(self._leases(caller, now))
 
     async def release_all(self, caller: Caller, params: m.Params) -> m.ReleasedAll:
         released = await self._admin.release_all()
@@ -128,10 +125,6 @@ class Gateway(RequestService):
                 return m.Removed(params.id, False)
             self._fleet.remove(worker.id, now)
             return m.Removed(worker.id, True)
-
-    def _leases(self, caller: Caller, now: Moment) -> list[Lease]:
-        leases = self._fleet.leases.values()
-        return [self._views.lease(lease, now) for lease in leases if caller.may_read(lease.owner)]
 
     def _why_id_is_taken(self, lease_id: str) -> SimleaseError | None:
         former = former_location(self._fleet, self._journal, lease_id)

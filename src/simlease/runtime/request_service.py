@@ -1,14 +1,14 @@
-"""The operations on requests, which are the same on a worker and on a gateway."""
+"""The operations that are the same on a worker and on a gateway, mostly those on requests."""
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from simlease.contract import limits
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
-from simlease.contract.records import SETTLED_STATES, Caller, LeaseRequest
+from simlease.contract.records import SETTLED_STATES, Caller, Lease, LeaseRequest
 from simlease.core.outcome import Moment
 from simlease.core.scheduler import Scheduler
 from simlease.core.state import StoredRequest
@@ -18,6 +18,8 @@ _READS_PER_SECOND = 500
 
 
 class RequestService(ABC):
+    _lease_view: Callable[[Any, Moment], Lease]
+
     def __init__(self, engine: Engine[Any], scheduler: Scheduler[Any, Any]) -> None:
         self._engine = engine
         self._scheduler = scheduler
@@ -28,6 +30,10 @@ class RequestService(ABC):
 
     @abstractmethod
     def _with_lease(self, request: LeaseRequest, lease_id: str, now: Moment) -> LeaseRequest: ...
+
+    async def list_leases(self, caller: Caller, params: m.Params) -> m.Leases:
+        async with self._engine.transaction() as now:
+            return m.Leases(self._leases(caller, now))
 
     async def list_requests(self, caller: Caller, params: m.Params) -> m.Requests:
         async with self._engine.transaction() as now:
@@ -74,6 +80,10 @@ class RequestService(ABC):
                 until_answered.enter_context(self._caller_present(request.id))
                 shown = self._view(self._scheduler.requests.find(request.id) or request, now)
             return m.OneRequest(self._collected(shown))
+
+    def _leases(self, caller: Caller, now: Moment) -> list[Lease]:
+        leases = self._scheduler.leases.values()
+        return [self._lease_view(lease, now) for lease in leases if caller.may_read(lease.owner)]
 
     def _interval(self) -> float:
         """Moving up the queue is noticed by polling, or every grant would wake every waiter."""

@@ -15,7 +15,6 @@ from simlease.contract.records import (
     Caller,
     Catalog,
     Device,
-    Lease,
     LeaseFile,
     LeaseRequest,
     Notice,
@@ -48,6 +47,7 @@ class Worker(RequestService):
         self._runtime = runtime
         self._pool = runtime.pool
         self._views = runtime.pool.views
+        self._lease_view = self._views.lease
         self._drivers = runtime.drivers
         self._daemon = daemon
         self._exec_timeout_ms = exec_timeout_ms
@@ -89,10 +89,6 @@ class Worker(RequestService):
 
     async def request_lease(self, caller: Caller, params: m.AskForLease) -> m.OneRequest:
         return await self._submit(caller, params, await self._drivers.prepare(want_of(params)))
-
-    async def list_leases(self, caller: Caller, params: m.Params) -> m.Leases:
-        async with self._engine.transaction() as now:
-            return m.Leases(self._leases(caller, now))
 
     async def release_all(self, caller: Caller, params: m.Params) -> m.ReleasedAll:
         async with self._engine.transaction() as now:
@@ -297,10 +293,6 @@ class Worker(RequestService):
     def _devices(self, now: Moment) -> list[Device]:
         devices = [self._views.device(device, now) for device in self._pool.devices.values()]
         return sorted(devices, key=lambda d: (d.spec.platform, d.driver_device_id, d.id))
-
-    def _leases(self, caller: Caller, now: Moment) -> list[Lease]:
-        leases = self._pool.leases.values()
-        return [self._views.lease(x, now) for x in leases if caller.may_read(x.owner)]
 
     def _why_id_is_taken(self, lease_id: str) -> SimleaseError | None:
         ended = self._runtime.ended(lease_id)
