@@ -9,6 +9,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from simlease.api.replies import keep_alive
 from simlease.contract.errors import SimleaseError, presentable
 from simlease.contract.messages import Blob
+from simlease.system.tasks import first_of
 
 _MESSAGE_BYTES = 1 << 20
 _REFUSED = 4000
@@ -43,15 +44,7 @@ async def serve_tunnel(
             return web.Response()  # It hung up. aiohttp cannot finish a half-opened WebSocket.
         with contextlib.suppress(ConnectionError):
             # A pong and not a ping: it needs no answer, so a slow holder is not disconnected.
-            jobs = _write(ws, chunks), read(), keep_alive(ws.pong)
-            tasks = [asyncio.create_task(job) for job in jobs]
-            try:
-                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                for task in tasks:
-                    task.cancel()
-                results = await asyncio.gather(*tasks, return_exceptions=True)
-            code = results[0] if isinstance(results[0], str) else ""
+            code = await first_of(_write(ws, chunks), read(), keep_alive(ws.pong)) or ""
             await ws.close(code=_REFUSED if code else WSCloseCode.OK, message=code.encode()[:100])
     return ws
 

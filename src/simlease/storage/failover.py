@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 from simlease.authority import (
     Applied,
@@ -25,6 +24,7 @@ from simlease.storage.cell_journal import CellJournal, Records
 from simlease.storage.sqlite_journal import SqliteJournal
 from simlease.system.ids import new_id
 from simlease.system.machine import host_name
+from simlease.system.tasks import first_of
 
 _CELL = "gateway"
 # The id of one move of local state into a store. It is copied along with that state, so a
@@ -79,7 +79,7 @@ class Failover:
 
     async def run(self, store: Store, ttl_ms: int) -> Ending | None:
         """None if it was stopped before it had a node lease."""
-        ending = await _first_of(self._run(store, ttl_ms), self._stopped_early())
+        ending = await first_of(self._run(store, ttl_ms), self._stopped_early())
         return ending if isinstance(ending, Ending) else None
 
     async def _stopped_early(self) -> None:
@@ -102,11 +102,11 @@ class Failover:
     async def _hold(self, lease: NodeLease) -> Ending:
         self._has_node_lease = True
         try:
-            cell = await _first_of(self._claim(lease), self._stopped(), lease.ended())
+            cell = await first_of(self._claim(lease), self._stopped(), lease.ended())
             if isinstance(cell, Cell):
                 journal = await self._open(cell)
                 await self._serve(
-                    journal, cell.epoch, lambda: _first_of(self._stopped(), cell.gate.ended())
+                    journal, cell.epoch, lambda: first_of(self._stopped(), cell.gate.ended())
                 )
                 if isinstance(cell.gate.ending, Fenced):
                     return lease.fence(cell.gate.ending.cause)
@@ -157,15 +157,3 @@ class Failover:
         await self._local.settled()
         self._to_move = []
         return journal
-
-
-async def _first_of(*waits: Awaitable[Any]) -> object:
-    """The result of whichever ends first, preferring the earlier argument."""
-    tasks = [asyncio.ensure_future(wait) for wait in waits]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    return next(task for task in tasks if task in done).result()

@@ -1,7 +1,7 @@
 """An owner for background tasks that come and go."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -64,3 +64,15 @@ def wake(waiter: asyncio.Future[None] | None) -> None:
     """Resume whoever awaits `waiter`, if anyone still does."""
     if waiter is not None and not waiter.done():
         waiter.set_result(None)
+
+
+async def first_of(*waits: Awaitable[Any]) -> Any:
+    """The result of whichever ends first, preferring the earlier argument."""
+    tasks = [asyncio.ensure_future(wait) for wait in waits]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return next(task for task in tasks if task in done).result()
