@@ -34,6 +34,9 @@ class End:
         self.sent += [frame.kind for frame in unpack(data)]
         self.other.incoming.put_nowait(data)
 
+    async def ping(self, message):
+        raise AssertionError("only a 0.1.0 peer is sent WebSocket pings")
+
     def get_extra_info(self, name, default=None):
         return default
 

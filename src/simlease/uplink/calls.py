@@ -1,9 +1,9 @@
 """Operations over a link: the gateway's way of making them, and the worker's of answering."""
 
 import asyncio
-import contextlib
 import weakref
 from collections.abc import AsyncGenerator, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -68,23 +68,23 @@ class Remote:
     ) -> T:
         async with (
             self._renewal_lock(params),
-            _Exchange(self.link, name, caller, params, body) as exchange,
+            aclosing(_Exchange(self.link, name, caller, params, body)) as exchange,
         ):
             return decode((await exchange.answer())[1], shape)
 
-    def _renewal_lock(self, params: m.Params) -> contextlib.AbstractAsyncContextManager[None]:
+    def _renewal_lock(self, params: m.Params) -> AbstractAsyncContextManager[None]:
         """Send a lease's renewals one at a time. They are urgent, so no window limits them."""
         if isinstance(params, m.Renew):
             return self._renewing.setdefault(params.id, asyncio.Lock())
-        return contextlib.nullcontext()
+        return nullcontext()
 
     async def tell(self, name: str, caller: Caller, params: m.Params) -> None:
-        async with _Exchange(self.link, name, caller, params, None) as exchange:
+        async with aclosing(_Exchange(self.link, name, caller, params, None)) as exchange:
             await exchange.answer()
 
     async def frames(self, name: str, caller: Caller, params: m.Params) -> m.Frames:
         """Each frame's data is its JSON, as `msgspec.Raw`."""
-        async with _Exchange(self.link, name, caller, params, None) as exchange:
+        async with aclosing(_Exchange(self.link, name, caller, params, None)) as exchange:
             frame = None
             while (data := await exchange.data()) is not None:
                 frame = decode(data, _Frame)
@@ -102,10 +102,10 @@ class Remote:
             about, _, whole = answer.partition(b"\n")
             head = decode(about, _Head)
         except BaseException:
-            await exchange.close()
+            await exchange.aclose()
             raise
         if kind == Kind.DONE:
-            await exchange.close()
+            await exchange.aclose()
             if head.size != len(whole):
                 raise _not_understood(f"{len(whole)} bytes came in place of {head.size}")
             return m.Blob.of(whole, head.media_type, head.status, head.headers)
@@ -116,7 +116,7 @@ class Remote:
 
 async def _chunks(exchange: "_Exchange", promised: int | None) -> AsyncGenerator[bytes, None]:
     """Yields an empty chunk first. After it, closing the generator closes the exchange."""
-    async with exchange:
+    async with aclosing(exchange):
         yield b""
         size = 0
         while (data := await exchange.data()) is not None:
@@ -138,13 +138,7 @@ class _Exchange:
         self._deadline: asyncio.TimerHandle | None = None
         self._sender = asyncio.create_task(self._send(body)) if body else None
 
-    async def __aenter__(self) -> "_Exchange":
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
-
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         self._link.release(self._channel)
         self._channel.on_progress = None
         if self._sender is not None and self._sender.cancel():
@@ -172,7 +166,7 @@ class _Exchange:
 
     async def _send(self, body: m.Blob) -> None:
         try:
-            async with contextlib.aclosing(body.chunks) as chunks:
+            async with aclosing(body.chunks) as chunks:
                 await self._channel.send_all(chunks)
             self._channel.post(Kind.END)
         except Exception as error:
@@ -244,7 +238,7 @@ async def _answer(methods: Handlers, channel: Channel, call: _Call) -> bytes:
         arguments.append(m.Blob(channel.body(), call.size))
     method = methods(call.name)
     if operation.result is m.Frame:
-        async with contextlib.aclosing(method(*arguments)) as frames:
+        async with aclosing(method(*arguments)) as frames:
             async for frame in frames:
                 for data in _pieces(frame.data, channel):
                     await channel.send(_encode({"name": frame.name, "data": data}))
@@ -255,7 +249,7 @@ async def _answer(methods: Handlers, channel: Channel, call: _Call) -> bytes:
     head = _encode(_Head(result.size, result.media_type, result.status, dict(result.headers)))
     if result.whole is not None and len(result.whole) <= SMALL_BYTES:
         return b"%b\n%b" % (head, result.whole)
-    async with contextlib.aclosing(result.chunks) as chunks:
+    async with aclosing(result.chunks) as chunks:
         channel.post(Kind.HEAD, head)
         await channel.send_all(chunks)
     return b""

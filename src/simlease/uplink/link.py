@@ -73,7 +73,8 @@ class Link:
     ) -> str:
         """Returns why the link ended, once no call of it is running any more."""
         self._tasks.start(self._close_after(self._read(serve, on_report)))
-        self._tasks.start(self._close_after(self._write()))
+        writing = self._outbox.drain_into(self._socket.send_bytes, self._socket.ping)
+        self._tasks.start(self._close_after(writing))
         self._heartbeat_timer = asyncio.get_running_loop().call_later(
             HEARTBEAT_SECONDS, self._heartbeat
         )
@@ -144,12 +145,6 @@ class Link:
             self._failed(error)
         finally:
             self.close(why)
-
-    async def _write(self) -> None:
-        await self._outbox.drain_into(self._socket.send_bytes, self._ping)
-
-    async def _ping(self, message: bytes) -> None:
-        await self._socket.ping(message)
 
     async def _read(self, serve: Serve | None, on_report: Callable[[bytes], None] | None) -> None:
         async for message in self._socket:
