@@ -9,7 +9,7 @@ from aiohttp import web
 
 from simlease.api.body import decode_json, read_body
 from simlease.contract.durations import parse_duration
-from simlease.contract.errors import SimleaseError
+from simlease.contract.errors import SimleaseError, bad_request
 from simlease.contract.messages import AskForLease, Params
 from simlease.contract.operations import Operation
 
@@ -99,7 +99,3 @@ def _explain(problem: str, shape: type[Params]) -> SimleaseError:
         chosen = "must be 1 to 64 letters, digits, - or _, and start with a letter or digit"
         what = chosen if name == "leaseId" else "must not contain control characters"
     return bad_request(f"`{name}`: {what[:1].lower()}{what[1:].replace('`', '')}.")
-
-
-def bad_request(message: str) -> SimleaseError:
-    return SimleaseError("BAD_REQUEST", message)

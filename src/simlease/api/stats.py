@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from simlease.api.params import bad_request, read_duration
+from simlease.api.params import read_duration
 from simlease.api.usage import ENDINGS, OTHERS, Use, read_uses
 from simlease.contract import limits
 from simlease.contract import messages as m
+from simlease.contract.errors import bad_request
 from simlease.contract.events import Event
 from simlease.contract.journal import Journal
 from simlease.contract.records import Status

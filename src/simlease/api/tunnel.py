@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from simlease.api.replies import keep_alive
-from simlease.contract.errors import SimleaseError, presentable
+from simlease.contract.errors import bad_request, presentable
 from simlease.contract.messages import Blob
 from simlease.system.tasks import first_of
 
@@ -21,9 +21,7 @@ async def serve_tunnel(
     # aiohttp refuses a message of exactly `max_msg_size`.
     ws = web.WebSocketResponse(max_msg_size=_MESSAGE_BYTES + 1, compress=False, timeout=1)
     if not ws.can_prepare(request).ok:
-        raise SimleaseError(
-            "BAD_REQUEST", "A tunnel is a WebSocket.", hint="Use `simlease tunnel`."
-        )
+        raise bad_request("A tunnel is a WebSocket.", "Use `simlease tunnel`.")
     ws.headers.update(headers)
     incoming: asyncio.Queue[bytes] = asyncio.Queue(1)
 

@@ -133,6 +133,10 @@ def presentable(failure: Exception) -> SimleaseError:
     )
 
 
+def bad_request(message: str, hint: str | None = None) -> SimleaseError:
+    return SimleaseError("BAD_REQUEST", message, hint=hint)
+
+
 def lease_ended(lease_id: str, reason: str | None) -> SimleaseError:
     return SimleaseError(
         "LEASE_ENDED",

@@ -13,7 +13,7 @@ from aiohttp import web
 from simlease.contract import fleet as wire
 from simlease.contract import limits
 from simlease.contract import messages as m
-from simlease.contract.errors import SimleaseError, worker_unreachable
+from simlease.contract.errors import SimleaseError, bad_request, worker_unreachable
 from simlease.contract.journal import Journal
 from simlease.contract.records import Caller
 from simlease.contract.text import as_one_line
@@ -74,7 +74,7 @@ class Uplinks:
             max_msg_size=MAX_MESSAGE_BYTES, compress=False, timeout=0.1, autoping=False
         )
         if not ws.can_prepare(request).ok:
-            raise SimleaseError("BAD_REQUEST", "The uplink is a WebSocket.")
+            raise bad_request("The uplink is a WebSocket.")
         try:
             await ws.prepare(request)
         except ConnectionError:
@@ -185,7 +185,7 @@ class Uplinks:
 def _joining_worker(request: web.Request, caller: Caller) -> wire.JoiningWorker:
     key = request.headers.get(wire.KEY_HEADER, "")
     if len(key) not in _KEY_CHARS:
-        raise SimleaseError("BAD_REQUEST", f"{wire.KEY_HEADER} must have 32 to 200 characters.")
+        raise bad_request(f"{wire.KEY_HEADER} must have 32 to 200 characters.")
     worker_id = wire.worker_id_of(key)
     label = unquote(request.headers.get(wire.LABEL_HEADER, ""))[: limits.LABEL_CHARS]
     return wire.JoiningWorker(worker_id, as_one_line(label) or worker_id, caller.principal)

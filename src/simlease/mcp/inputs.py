@@ -6,7 +6,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType, field
 
 from simlease.contract import limits
-from simlease.contract.errors import SimleaseError
+from simlease.contract.errors import bad_request
 from simlease.contract.records import DeviceClass
 
 _UNSUPPORTED = ("mode", "allowDownload")
@@ -69,9 +69,9 @@ class LeaseSimulator(Input, frozen=True):
     def body(self) -> dict[str, Any]:
         """As /v1 names the fields."""
         if self.model and self.device_class:
-            raise _bad("model and class cannot go together.", "Pass one of them.")
+            raise bad_request("model and class cannot go together.", "Pass one of them.")
         if self.idempotency_key and self.idempotency_key.endswith("\n"):  # `$` lets one through.
-            raise _bad("idempotencyKey ends with a line break.", "Leave that out.")
+            raise bad_request("idempotencyKey ends with a line break.", "Leave that out.")
         names = {"model": "device", "osVersion": "os"}
         fields = msgspec.to_builtins(self)
         return {names.get(k, k): v for k, v in fields.items() if k != "idempotencyKey"}
@@ -102,13 +102,11 @@ def read(kind: type[_I], arguments: dict[str, Any]) -> _I:
     given = {key: value for key, value in arguments.items() if value is not None}
     for name in _UNSUPPORTED if kind is LeaseSimulator else ():
         if given.pop(name, False) is not False:
-            raise _bad(f"simlease does not support {name}.", "Leave it out.")
+            raise bad_request(f"simlease does not support {name}.", "Leave it out.")
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:
         takes = ", ".join(each.encode_name for each in msgspec.structs.fields(kind))
-        raise _bad(f"{str(error)[:300]}.", f"This tool takes {takes or 'no input'}.") from None
-
-
-def _bad(message: str, hint: str) -> SimleaseError:
-    return SimleaseError("BAD_REQUEST", message, hint=hint)
+        raise bad_request(
+            f"{str(error)[:300]}.", f"This tool takes {takes or 'no input'}."
+        ) from None

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 
 from simlease.agent_device.host.confinement import FOREVER_MS, Confinement
-from simlease.contract.errors import SimleaseError
+from simlease.contract.errors import SimleaseError, bad_request
 from simlease.contract.hosting import SCOPE, HostCall
 
 SESSION = "s"
@@ -72,7 +72,7 @@ class Translator:
             return self._rpc(call.rpc)
         route = _ROUTE.fullmatch(line := f"{call.method} {call.path}")
         if route is None:
-            raise _refused(f"{line[:200]!r} is not a request that is passed to agent-device.")
+            raise bad_request(f"{line[:200]!r} is not a request that is passed to agent-device.")
         if route["session"] and not unquote(route["session"]).startswith(f"{self._session}:"):
             start, end = route.span("session")
             line = line[:start] + quote(self._session, safe="") + line[end:]
@@ -80,7 +80,7 @@ class Translator:
         for name, value in call.headers.items():
             if _SENT_HEADER.fullmatch(name.lower()):
                 if not _HEADER_VALUE.fullmatch(value):
-                    raise _refused(f"The header {name} has a character that is not allowed.")
+                    raise bad_request(f"The header {name} has a character that is not allowed.")
                 head += f"{name.lower()}: {value}\r\n"
         head += "transfer-encoding: chunked\r\n\r\n" if has_body else "\r\n"
         edit = _edit_preflight if call.path.startswith("/upload/preflight") else None
@@ -89,7 +89,7 @@ class Translator:
     def _rpc(self, rpc: dict[str, Any]) -> Request:
         method, asked = _RPC_METHOD.fullmatch(str(rpc.get("method"))), _object(rpc.get("params"))
         if method is None:
-            raise _refused("That RPC method is not passed to agent-device.")
+            raise bad_request("That RPC method is not passed to agent-device.")
         params = _without_host_fields(asked)
         params["token"], params["session"] = self._token, SESSION
         edit = None
@@ -197,7 +197,3 @@ def _without_host_fields(value: object) -> dict[str, Any]:
     if _SET_BY_THE_HOST.isdisjoint(fields):
         return fields.copy()
     return {name: each for name, each in fields.items() if name not in _SET_BY_THE_HOST}
-
-
-def _refused(message: str) -> SimleaseError:
-    return SimleaseError("BAD_REQUEST", message)
