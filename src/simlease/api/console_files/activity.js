@@ -11,14 +11,9 @@ const PROBLEMS = /expired|rejected|disconnected|quarantined|stranded|abandoned|c
 export function timeline(view) {
   const { history, now } = view;
   const lookback = Math.min(now - history.since, WINDOWS_MS.at(-1));
-  const byDevice = new Map();
-  let earliest = now;
-  for (const held of history.spans) {
-    if (held.end < now - lookback) continue;
-    earliest = Math.min(earliest, held.start);
-    if (!byDevice.has(held.deviceId)) byDevice.set(held.deviceId, []);
-    byDevice.get(held.deviceId).push(held);
-  }
+  const recent = history.spans.filter((held) => (held.end ?? now) >= now - lookback);
+  const byDevice = Map.groupBy(recent, (held) => held.deviceId);
+  const earliest = recent.reduce((time, held) => Math.min(time, held.start), now);
   const fitting = WINDOWS_MS.find((ms) => ms >= now - earliest) ?? lookback;
   const width = Math.max(Math.min(fitting, lookback), 1);
   const percent = (time) => 100 * Math.min(Math.max(1 - (now - time) / width, 0), 1);

@@ -7,6 +7,8 @@ import { count, duration } from "./components.js";
 import { events, timeline } from "./activity.js";
 import { workers } from "./workers.js";
 
+const ORDER = ["leased", "quarantined", "provisioning", "reclaiming", "ready", "absent", "shutdown"];
+const byName = new Intl.Collator("en", { numeric: true }).compare;
 const indexes = new WeakMap();
 
 export function dashboard(snapshot) {
@@ -24,15 +26,18 @@ function index(status) {
   const keyed = (items) => new Map(items.map((item) => [item.id, item]));
   const [workerById, deviceById] = [keyed(status.workers ?? []), keyed(status.devices)];
   const byAge = status.leases.toSorted((a, b) => a.grantedAt - b.grantedAt);
+  const isOffline = (id) => Boolean(id) && workerById.get(id)?.connection !== "connected";
+  const rank = ({ state, workerId }) => ORDER.indexOf(state) + isOffline(workerId) * ORDER.length;
+  const linked = (worker) => Number(worker.connection === "connected");
   return {
-    workerById,
-    deviceById,
+    devices: status.devices.toSorted((a, b) => rank(a) - rank(b) || (a.id < b.id ? -1 : 1)),
+    workers: status.workers?.toSorted((a, b) => linked(a) - linked(b) || byName(a.label, b.label)),
     leaseById: keyed(status.leases),
     live: byAge.filter((lease) => lease.state === "live"),
     unreachable: byAge.filter((lease) => lease.state !== "live"),
     workerName: (id) => workerById.get(id)?.label ?? id,
     deviceName: (id) => deviceById.get(id)?.spec.model ?? id,
-    isOffline: (id) => Boolean(id) && workerById.get(id)?.connection !== "connected",
+    isOffline,
   };
 }
 

@@ -1,23 +1,14 @@
-// A card for each device, leased ones first.
+// A card for each device.
 
 import { h } from "./dom.js";
 import { holderOf } from "./history.js";
 import { badge, dotted, line, section, shortId } from "./components.js";
 
-const ORDER = ["leased", "quarantined", "provisioning", "reclaiming", "ready", "absent", "shutdown"];
-const ordered = new WeakMap();
-
 export function devices(view) {
-  const all = view.status.devices;
   const stateOf = (device) => {
     if (view.isOffline(device.workerId)) return "unreachable";
     return device.stranded ? "stranded" : device.state;
   };
-  if (!ordered.has(all)) {
-    const rank = (device) =>
-      ORDER.indexOf(device.state) + (view.isOffline(device.workerId) ? ORDER.length : 0);
-    ordered.set(all, all.toSorted((a, b) => rank(a) - rank(b) || (a.id < b.id ? -1 : 1)));
-  }
   const text = (device) => {
     const { id, driverDeviceId, spec, leaseId, workerId } = device;
     const lease = view.leaseById.get(leaseId);
@@ -28,7 +19,7 @@ export function devices(view) {
   return section(view, {
     id: "devices",
     title: "Devices",
-    items: ordered.get(all),
+    items: view.devices,
     size: 12,
     text,
     row: (device) => card(view, device, stateOf(device)),

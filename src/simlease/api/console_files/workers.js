@@ -1,22 +1,14 @@
-// A gateway's workers, those without a link first.
+// A gateway's workers.
 
 import { h } from "./dom.js";
 import { badge, dotted, line, section, duration } from "./components.js";
 
-const byName = new Intl.Collator("en", { numeric: true }).compare;
-const ordered = new WeakMap();
-
 export function workers(view) {
-  const all = view.status.workers;
-  if (!all) return null;
-  if (!ordered.has(all)) {
-    const rank = (worker) => Number(worker.connection === "connected");
-    ordered.set(all, all.toSorted((a, b) => rank(a) - rank(b) || byName(a.label, b.label)));
-  }
+  if (!view.workers) return null;
   return section(view, {
     id: "workers",
     title: "Workers",
-    items: ordered.get(all),
+    items: view.workers,
     size: 10,
     text: ({ id, label, connection, drained, platforms }) =>
       [id, label, connection, drained ? "drained" : "", ...platforms],
