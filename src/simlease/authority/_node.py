@@ -80,8 +80,7 @@ class NodeLease(HasEnding):
         self._cells: dict[str, Cell[CellState]] = {}
         self._claiming: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
-        self._renewer: asyncio.Task[None] | None = None
-        self._probe_cleanup: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
         self._releasing = False
         self._releases: list[asyncio.Task[Ending]] = []
         super().__init__()
@@ -180,10 +179,10 @@ class NodeLease(HasEnding):
         for _ in range(_TRIES):
             _, self._version = await self._store.read(_format.node_key(self.node), NodeRecord)
             if await self._swap(first=True):
-                self._renewer = start_supervised("node renewal", self._keep_renewing, self.fence)
-                self._probe_cleanup = start_supervised(
-                    "probe sweep", self._delete_stale_probes, self.fence
-                )
+                self._tasks = [
+                    start_supervised("node renewal", self._keep_renewing, self.fence),
+                    start_supervised("probe sweep", self._delete_stale_probes, self.fence),
+                ]
                 return
         raise StoreUnavailable(
             f"the record of node {self.node} keeps changing",
@@ -277,12 +276,12 @@ class NodeLease(HasEnding):
     def _end(self, ending: Ending) -> Ending:
         if self._timer is not None:
             self._timer.cancel()
-        for task in filter(None, (self._renewer, self._probe_cleanup)):
+        for task in self._tasks:
             task.cancel()
         return super()._end(ending)
 
     async def _close(self) -> None:
-        for task in filter(None, (self._renewer, self._probe_cleanup)):
+        for task in self._tasks:
             await asyncio.wait([task])
         for cell in self._cells.values():
             await cell.release()

@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from simlease._version import __version__
@@ -37,32 +38,25 @@ def starting_events(beginning: Beginning, epoch: int) -> list[PendingEvent]:
     return events
 
 
+@dataclass
 class Report:
-    def __init__(
-        self,
-        mode: Literal["worker", "gateway"],
-        epoch: int,
-        journal: Journal,
-        database: str,
-        config_warnings: Sequence[str],
-    ) -> None:
-        self.url: str | None = None
-        self.public_url: str | None = None
-        self.pin: str | None = None
-        self.certificate: OperatorCertificate | None = None
-        self._mode = mode
-        self.epoch = epoch
-        """The claim's epoch, or the cell's on a gateway that serves from a shared store."""
-        self.standby = False
-        self.store: Store | None = None
-        self._journal = journal
-        self._database = database
-        self._config_warnings = config_warnings
+    mode: Literal["worker", "gateway"]
+    epoch: int
+    """The claim's epoch, or the cell's on a gateway that serves from a shared store."""
+    journal: Journal
+    database: str
+    config_warnings: Sequence[str]
+    url: str | None = None
+    public_url: str | None = None
+    pin: str | None = None
+    certificate: OperatorCertificate | None = None
+    standby: bool = False
+    store: Store | None = None
 
     def describe(self) -> DaemonInfo:
         return DaemonInfo(
             health="standby" if self.standby else "running",
-            mode=self._mode,
+            mode=self.mode,
             version=__version__,
             pid=os.getpid(),
             epoch=self.epoch,
@@ -74,10 +68,10 @@ class Report:
     async def findings(self) -> list[Finding]:
         findings = [
             Finding(kind="config", severity="warning", message=warning)
-            for warning in self._config_warnings
+            for warning in self.config_warnings
         ]
         try:
-            await asyncio.to_thread(check_database, self._database)
+            await asyncio.to_thread(check_database, self.database)
         except StorageError as error:
             findings.append(
                 Finding(kind="database", severity="error", message=f"{error}.", hint=error.hint)
@@ -86,7 +80,7 @@ class Report:
             findings += self.certificate.findings(datetime.datetime.now(datetime.UTC))
         if self.store is not None:
             findings.append(await _probe(self.store, standby=self.standby))
-        recent = self._journal.history(since=wall_ms() - _RECENT_MS, names=_NOTABLE, limit=10_000)
+        recent = self.journal.history(since=wall_ms() - _RECENT_MS, names=_NOTABLE, limit=10_000)
         for name in _NOTABLE:
             if events := [event for event in recent if event.event == name]:
                 findings.append(_summarise(events))
