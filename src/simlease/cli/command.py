@@ -77,7 +77,7 @@ class Command:
             signum, typed = _next_signal()
             # The terminal sent a typed signal to the command too. A copy would be a second Ctrl-C.
             if signum in _FORWARDED and not (typed and self._shares_our_group()):
-                with suppress(PermissionError):
+                with suppress(OSError):
                     self.process.send(signum)
         return self._reap()
 
@@ -97,7 +97,7 @@ class Command:
         known, terminated = {self.process}, set[ProcessId]()
         while (known := self._find(known, session)) and clock.now() < _GRACE_MS + _KILL_MS:
             for process in sorted(known):
-                with suppress(PermissionError):
+                with suppress(OSError):
                     if clock.now() >= _GRACE_MS:
                         process.send(signal.SIGKILL)
                     elif process not in terminated:
