@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-import aiohttp
-
 from simlease.contract.driver import Driver, Handle
 from simlease.contract.errors import SimleaseError
 from simlease.drivers.running import describe_failure, inherited_environment
+from simlease.drivers.web.devtools import call_browser
 from simlease.system.ledger import Completed, Scope
 
 _TIMEOUT_MS = 120_000
@@ -72,22 +71,15 @@ class _Cookie:
         # Without an expiry it would be a session cookie, which no restart keeps.
         cookie = {"name": "mark", "value": mark, "domain": "simlease.invalid", "path": "/"}
         cookies = [{**cookie, "expires": time.time() + 86_400}]
-        await self._call(device, "Storage.setCookies", {"cookies": cookies})
+        await self._call(device, "Storage.setCookies", cookies=cookies)
 
     async def read(self, device: HeldDevice) -> str:
-        cookies = (await self._call(device, "Storage.getCookies", {}))["cookies"]
+        cookies = (await self._call(device, "Storage.getCookies"))["cookies"]
         return " ".join(cookie["value"] for cookie in cookies)
 
-    async def _call(self, device: HeldDevice, method: str, params: dict[str, Any]) -> Any:
-        async with aiohttp.ClientSession(raise_for_status=True) as session:
-            async with session.get(f"{device.handle.address}/json/version") as reply:
-                endpoint = (await reply.json())["webSocketDebuggerUrl"]
-            async with session.ws_connect(endpoint) as socket:
-                await socket.send_json({"id": 1, "method": method, "params": params})
-                answer = await socket.receive_json(timeout=_TIMEOUT_MS / 1000)
-        if "result" not in answer:
-            raise SimleaseError("TOOL_FAILED", f"The browser answered {method} with {answer}.")
-        return answer["result"]
+    async def _call(self, device: HeldDevice, method: str, **params: object) -> Any:
+        address = device.handle.address or ""
+        return await call_browser(address, method, timeout_s=_TIMEOUT_MS / 1000, **params)
 
 
 class _AndroidFile:

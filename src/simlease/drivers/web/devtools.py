@@ -37,13 +37,13 @@ async def ping(address: str, *, timeout_s: float) -> None:
         await reply.read()
 
 
-async def close(address: str, *, timeout_s: float) -> None:
-    """Ask the browser to quit."""
+async def call_browser(address: str, method: str, *, timeout_s: float, **params: object) -> Any:
+    """One call on the browser itself, and not on a page."""
     async with _session(timeout_s) as session:
         async with session.get(f"{address}/json/version") as reply:
             endpoint = (await reply.json())["webSocketDebuggerUrl"]
         async with session.ws_connect(endpoint) as socket:
-            await _call(socket, "Browser.close")
+            return await _call(socket, method, **params)
 
 
 async def capture(address: str, *, timeout_s: float) -> bytes:
@@ -122,8 +122,8 @@ async def _session(timeout_s: float | None) -> AsyncIterator[aiohttp.ClientSessi
         raise DevToolsError(str(error) or type(error).__name__) from error
 
 
-async def _call(socket: aiohttp.ClientWebSocketResponse[Any], method: str) -> Any:
-    await socket.send_json({"id": 1, "method": method})
+async def _call(socket: aiohttp.ClientWebSocketResponse[Any], method: str, **params: object) -> Any:
+    await socket.send_json({"id": 1, "method": method, "params": params})
     async for message in socket:
         if message.type is aiohttp.WSMsgType.TEXT and (reply := message.json()).get("id") == 1:
             if "error" in reply:

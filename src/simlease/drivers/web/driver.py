@@ -255,8 +255,9 @@ class WebDriver:
         if running := self._adopt(device_id):
             self._watchers.cancel(device_id)
             with contextlib.suppress(devtools.DevToolsError, TimeoutError):
-                await devtools.close(running.address, timeout_s=_STOP_GRACE_MS / 1000)
-                await asyncio.wait_for(exited(running.process), _STOP_GRACE_MS / 1000)
+                grace_s = _STOP_GRACE_MS / 1000
+                await devtools.call_browser(running.address, "Browser.close", timeout_s=grace_s)
+                await asyncio.wait_for(exited(running.process), grace_s)
 
     async def _end(self, device_id: str, *, grace_ms: int) -> None:
         self._watchers.cancel(device_id)
