@@ -19,10 +19,10 @@ _NOT_PLATFORMS = ("global", "ramBudget")
 
 
 class Metrics:
-    def __init__(self, journal: Journal, after: int) -> None:
-        """Counts the events with a seq above `after`."""
+    def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._after = after
+        # Counters start at zero in each process. Counted over all events, pruning would lower them.
+        self._after = journal.last_seq
         self._reading = asyncio.Lock()
         self._platforms: set[str] = set()
         histogram = partial(Histogram, labelnames=["platform"], registry=None, buckets=_SECONDS)

@@ -22,8 +22,7 @@ def metrics_reply(body: bytes) -> web.Response:
 def monitoring_routes(
     service: LeaseService, journal: Journal, self_fences: Callable[[], int]
 ) -> list[Route]:
-    # Counters start at zero in each process. Counted over all events, pruning would lower them.
-    counted = Metrics(journal, journal.last_seq)
+    counted = Metrics(journal)
 
     async def metrics(request: web.Request, caller: Caller) -> web.Response:
         body = await counted.scrape(await service.status(caller, Params()), self_fences())

@@ -35,14 +35,11 @@ class Forwarder:
         worker, remote = await self._route(operation, caller, params.id)
         if isinstance(params, m.Renew) and params.ttl_ms:
             self._fleet.check_ttl(params.ttl_ms)
-        if operation.result is None:
-            await remote.tell(operation.name, caller, params)
-            return None
         if operation.result is m.Blob:
             blob = await remote.blob(operation.name, caller, params, body)
             return blob._replace(media_type=operation.media_type)
-        result: object = await remote.ask(operation.name, caller, params, operation.result, body)
-        return self._as_ours(result, worker)
+        shape: type[object] = operation.result or type(None)
+        return self._as_ours(await remote.ask(operation.name, caller, params, shape, body), worker)
 
     async def _stream(self, operation: Operation, caller: Caller, params: m.ById) -> m.Frames:
         _, remote = await self._route(operation, caller, params.id)
