@@ -51,6 +51,9 @@ class Socket:
     async def send_bytes(self, data):
         self._send(Message(WSMsgType.BINARY, bytes(data)))
 
+    async def ping(self, message):
+        raise AssertionError("only a 0.1.0 peer is sent WebSocket pings")
+
     async def send_str(self, data):
         self._send(Message(WSMsgType.TEXT, data))
 
