@@ -95,6 +95,7 @@ class Gateway(RequestService):
             return m.Devices([device.shown_to(caller) for device in self._views.devices()])
 
     async def doctor(self, caller: Caller, params: m.Diagnose) -> m.Findings:
+        self._journal.admit()  # First, since the probe of the store may take long.
         return m.Findings(await self._daemon.findings() + await self._admin.doctor(caller, params))
 
     async def nuke(self, caller: Caller, params: m.Nuke) -> m.Nuked:
