@@ -34,16 +34,9 @@ def line(*cells: Cell) -> None:
 
 
 def table(
-    headings: Sequence[str],
-    rows: Sequence[Sequence[Cell]],
-    *,
-    no_wrap: Sequence[int] = (0,),
-    if_empty: str = "",
+    headings: Sequence[str], rows: Sequence[Sequence[Cell]], *, no_wrap: Sequence[int] = (0,)
 ) -> None:
     """Empty columns are left out. Those in `no_wrap` stay on one line, for copying."""
-    if not rows:
-        line(if_empty)
-        return
     cells = [[_clean(cell) for cell in row] for row in rows]
     columns = [n for n in range(len(headings)) if any(row[n].text for row in cells)]
     if not output.is_terminal(output.STDOUT):

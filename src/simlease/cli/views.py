@@ -61,7 +61,8 @@ def status(state: Json) -> None:
 
 
 def workers(rows: list[Json]) -> None:
-    table(
+    _list(
+        "There are no workers. `token create --role worker` shows how to add one.",
         ("WORKER", "LABEL", "LINK", "LEASES", "PLATFORMS", "VERSION", "NOTE"),
         [
             (
@@ -76,12 +77,12 @@ def workers(rows: list[Json]) -> None:
             for w in rows
         ],
         no_wrap=(0, 2),
-        if_empty="There are no workers. `token create --role worker` shows how to add one.",
     )
 
 
 def devices(rows: list[Json], labels: dict[str, str] | None = None) -> None:
-    table(
+    _list(
+        "There are no devices yet. `simlease catalog` shows what can be leased.",
         ("DEVICE", "PLATFORM", "MODEL", "STATE", "LEASE", "WORKER", "NOTE"),
         [
             (
@@ -96,12 +97,12 @@ def devices(rows: list[Json], labels: dict[str, str] | None = None) -> None:
             for d in rows
         ],
         no_wrap=(3, 4),
-        if_empty="There are no devices yet. `simlease catalog` shows what can be leased.",
     )
 
 
 def leases(rows: list[Json]) -> None:
-    table(
+    _list(
+        "There are no leases.",
         ("LEASE", "DEVICE", "REQUESTER", "HELD", "LEFT", "WORKER", "LABEL"),
         [
             (
@@ -116,12 +117,12 @@ def leases(rows: list[Json]) -> None:
             for lease in rows
         ],
         no_wrap=(0, 3, 4),
-        if_empty="There are no leases.",
     )
 
 
 def requests(rows: list[Json]) -> None:
-    table(
+    _list(
+        "Nobody is waiting.",
         ("PLACE", "REQUEST", "REQUESTER", "WANTS", "WAITED", "NOTE"),
         [
             (
@@ -135,12 +136,12 @@ def requests(rows: list[Json]) -> None:
             for r in rows
         ],
         no_wrap=(0, 1, 4),
-        if_empty="Nobody is waiting.",
     )
 
 
 def catalog(reply: Json) -> None:
-    table(
+    _list(
+        "There is nothing to lease. `simlease doctor` says why.",
         ("PLATFORM", "MODEL", "CLASS", "OS", "IMAGE TAGS", "TOOLS"),
         [
             (
@@ -154,7 +155,6 @@ def catalog(reply: Json) -> None:
             for p in reply["platforms"]
             for model in p["models"]
         ],
-        if_empty="There is nothing to lease. `simlease doctor` says why.",
     )
     if phones := reply.get("physicalDevices"):
         line()
@@ -167,10 +167,10 @@ def identity(caller: Json) -> None:
 
 
 def tokens(reply: Json) -> None:
-    table(
+    _list(
+        "There are no tokens. `simlease token create --role agent` makes one.",
         ("TOKEN", "ROLE", "AGE", "LABEL"),
         [(t["id"], t["role"], _age(t["createdAt"]), t.get("label", "")) for t in reply["tokens"]],
-        if_empty="There are no tokens. `simlease token create --role agent` makes one.",
     )
 
 
@@ -188,10 +188,10 @@ def findings(reply: Json) -> None:
 
 
 def cleanup(rows: list[Json], dry_run: bool) -> None:
-    table(
+    _list(
+        "There is nothing to clean up.",
         ("DEVICE", "WOULD DO" if dry_run else "DID", "RULE", "REASON"),
         [(a["target"], a["action"], a["rule"], a["reason"]) for a in rows],
-        if_empty="There is nothing to clean up.",
     )
 
 
@@ -233,6 +233,18 @@ def _capacity(capacity: Json) -> None:
         table(("PLATFORM", "RUNNING", "WARM", "DEVICES"), rows)
     if (ram := capacity.get("ramBudget")) and ram["usedBytes"]:
         line(f"Memory: {ram['usedBytes'] / 2**30:.1f} of {ram['limitBytes'] / 2**30:.1f} GiB")
+
+
+def _list(
+    nothing: str,
+    headings: tuple[str, ...],
+    rows: list[tuple[Cell, ...]],
+    no_wrap: tuple[int, ...] = (0,),
+) -> None:
+    if rows:
+        table(headings, rows, no_wrap=no_wrap)
+    else:
+        line(nothing)
 
 
 def _state(state: str) -> Styled:
