@@ -208,9 +208,8 @@ def test_files_are_dragged_and_only_the_script_chooses_them(browser, folder):
         page.call("Input.dispatchDragEvent", type=kind, x=99, y=99, data=data)
     assert page.evaluate("dropped") == "first"
 
+    os.mkfifo(folder / "pipe")
     for path, cause in [("absent.txt", "No such file"), ("pipe", "neither a file nor a folder")]:
-        if path == "pipe":
-            os.mkfifo(folder / path)
         error = page.error("DOM.setFileInputFiles", nodeId=1, files=[str(folder / path)])
         assert f"Could not upload '{path}'" in error
         assert cause in error

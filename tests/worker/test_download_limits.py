@@ -21,5 +21,6 @@ async def test_a_download_over_the_limit_stops_taking_room_although_it_is_still_
         for _ in range(2):
             await eventually(lambda: os.fstat(download.fileno()).st_size == 0)
             download.write(b"more")
+    (shared / "endless").touch()  # As Chromium does when it tries to give the file its name.
     assert [file.name for file in await folder.listing()] == ["kept"]
     enforcing.cancel()

@@ -139,11 +139,13 @@ class Downloads:
                 self._answer(waiter, listing)
 
     def _start_transfers(self, listing: list[Json]) -> None:
-        copies = {}
+        copies, names = {}, {file["name"] for file in listing}
         for file in listing:
             name, version = file["name"], (file.get("modifiedAt", 0), file["size"])
             if not self._is_for_script(name) or name.endswith(PARTIAL_SUFFIX):
                 continue
+            if not file["size"] and name + PARTIAL_SUFFIX in names:
+                continue  # Chromium makes an empty file just before it renames the real one.
             copy = self._copies.get(name)
             if copy is None or copy[:2] != version:
                 copy = _Copy(
@@ -154,7 +156,7 @@ class Downloads:
 
     def _answer(self, waiter: _Waiter, listing: list[Json]) -> None:
         progress = waiter.progress
-        size = progress.get("receivedBytes")
+        size = progress.get("receivedBytes") or progress.get("totalBytes")
         name = self._name_of(progress.get("filePath"))
         if progress["state"] != "completed":
             copies = []

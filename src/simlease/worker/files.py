@@ -35,6 +35,8 @@ class LeaseFolder:
         self._incoming = root / "incoming"
         self._discarded = root / "discarded"
         self._removes_excess = False
+        self._stopped_downloads: set[str] = set()
+        """Chromium leaves an empty file under each of these names, when it misses the real one."""
         self._sizes: dict[str, int] | None = None
         self._measuring = asyncio.Lock()
         self._stored_bytes = 0
@@ -177,6 +179,8 @@ class LeaseFolder:
             files += filter(None, step)
         if self._removes_excess and not _fits(files):
             files = await asyncio.to_thread(self._remove_excess, files)
+        if self._stopped_downloads:
+            files = [file for file in files if not self._remove_if_left_empty(file)]
         self._sizes = {file.name: file.size for file in files}
         self._stored_bytes = sum(self._sizes.values())
         return files
@@ -191,12 +195,22 @@ class LeaseFolder:
                 room -= file.size
             else:
                 with contextlib.suppress(OSError, SimleaseError):
-                    self._discard(self.path(file.name))
+                    self._discard(file.name)
         return kept
 
-    def _discard(self, path: Path) -> None:
+    def _remove_if_left_empty(self, file: LeaseFile) -> bool:
+        if file.size or file.name not in self._stopped_downloads:
+            return False
+        self._stopped_downloads.remove(file.name)
+        with contextlib.suppress(OSError, SimleaseError):
+            self.path(file.name).unlink()
+        return True
+
+    def _discard(self, name: str) -> None:
         """A browser goes on writing to a deleted file, so one in progress is kept to be emptied."""
-        if path.name.endswith(PARTIAL_SUFFIX):
+        path = self.path(name)
+        if name.endswith(PARTIAL_SUFFIX):
+            self._stopped_downloads.add(name.removesuffix(PARTIAL_SUFFIX))
             with contextlib.suppress(OSError):
                 self._discarded.mkdir(parents=True, exist_ok=True)
                 path.rename(self._discarded / os.urandom(8).hex())
