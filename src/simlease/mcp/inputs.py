@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, UnsetType, field
 
 from simlease.client.ports import parse_ports, ports_on_wire
 from simlease.contract import limits
-from simlease.contract.errors import bad_request
+from simlease.contract.errors import SimleaseError, bad_request
 from simlease.contract.records import DeviceClass
 
 _UNSUPPORTED = ("mode", "allowDownload")
@@ -87,7 +87,7 @@ class LeaseSimulator(Input, frozen=True):
             if ports := parse_ports(fields.pop("expose")):
                 fields["expose"] = ports_on_wire(ports)
         except SimleaseError as error:
-            raise SimleaseError("BAD_REQUEST", error.message, hint=error.hint) from None
+            raise bad_request(error.message, error.hint) from None
         return {names.get(k, k): v for k, v in fields.items() if k != "idempotencyKey"}
 
 
