@@ -208,6 +208,14 @@ async def test_a_home_inside_a_readable_folder_stays_hidden(host, tmp_path):
     assert (done.stdout, b"Read-only" in done.stderr) == (b"fonts.txt named.txt ", True)
 
 
+async def test_trying_the_sandbox_leaves_no_process_on_record(host, monkeypatch):
+    for tool in ("bwrap", "sandbox-exec"):
+        script(host.home / "bin" / tool, "sleep 60 >/dev/null 2>&1 &")
+    monkeypatch.setenv("PATH", f"{host.home / 'bin'}:{os.environ['PATH']}")
+    assert await Confinement(Web(), host).works(Path("/bin/sh"))
+    assert host.ledger.names() == []
+
+
 async def test_on_macos_the_rules_hide_the_home_and_open_the_browsers_folder(host, monkeypatch):
     script(host.home / "bin/sandbox-exec", '[ "$1" = -p ] && shift 2 && exec "$@"')
     monkeypatch.setenv("PATH", str(host.home / "bin"))

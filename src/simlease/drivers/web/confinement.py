@@ -90,9 +90,10 @@ class Confinement:
         return self._sandbox.command(paths, writable)
 
     async def _run(self, what: str, argv: Sequence[str], hint: str) -> bytes:
+        scope = self._host.ledger.scope("web-sandbox-check")
         try:
             done = await run_tool(
-                self._host.ledger.scope("web"),
+                scope,
                 what,
                 argv,
                 timeout_ms=Web().start_timeout_ms,
@@ -102,4 +103,6 @@ class Confinement:
             )
         except SimleaseError as error:
             raise SimleaseError("TOOL_FAILED", error.message, hint=hint) from None
+        # bubblewrap's helper may outlive it for a moment, and would stay on record.
+        await scope.end(grace_ms=0)
         return done.stdout
