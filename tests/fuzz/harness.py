@@ -35,6 +35,7 @@ NAMES = (
     "http",
     "websocket",
     "streams",
+    "cdp",
     "invitations",
     "config",
 )
