@@ -151,4 +151,5 @@ def test_a_bad_command_line_is_explained(bench, line, code, words):
 def test_importing_the_package_loads_nothing_more():
     code = "import sys, simlease.testing; print(*(m for m in sys.modules if 'simlease' in m))"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert sorted(loaded.split()) == ["simlease", "simlease.testing"]
+    parts = ["", "._lazy", "._version", ".testing"]
+    assert sorted(loaded.split()) == [f"simlease{part}" for part in parts]

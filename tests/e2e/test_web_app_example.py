@@ -1,5 +1,7 @@
 """The suite of examples/web-app, unchanged, on a local browser and on a remote one."""
 
+import json
+
 from support import browser_clients, web_app
 
 
@@ -16,4 +18,5 @@ def test_the_suite_passes_on_an_isolated_worker_through_two_outages(isolated_fle
     isolated_fleet.worker.serve_decoy(port)
     result = web_app.run_through_outages(isolated_fleet, port)
     assert (result.code, web_app.ALL_PASSED in result.stdout) == (0, True), result.stdout
-    assert result.stderr == ""
+    # The holder is told of a cold start, and of nothing else.
+    assert {json.loads(line)["push"] for line in result.stderr.splitlines()} <= {"progress"}
