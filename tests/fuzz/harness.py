@@ -91,6 +91,9 @@ def run_timed(check, data, clock=time.thread_time):
         half, quarter = (timed(stretch(data, _STRETCHED_BYTES // n)) for n in (2, 4))
         if whole < _DOUBLED * half or half < _DOUBLED * quarter:
             return
+        # A linear reader that skips the start of its input also grows that fast, but evenly.
+        if whole - half < _DOUBLED * (half - quarter):
+            return
         if whole > _MOST_SECONDS:
             break
     raise TooSlow(f"4 times the input took {whole / quarter:.0f} times as long, {whole:.2f} s")

@@ -34,6 +34,7 @@ def run_with_cost(seconds_for, data):
 
 def test_time_that_grows_faster_than_the_input_is_a_finding():
     run_with_cost(lambda size: size / 1e4, b"<<<a>>>")
+    run_with_cost(lambda size: max(size - 16_300, 0) / 1e5, b"<<<a>>>")
     with pytest.raises(TooSlow, match="4 times the input took 16 times as long"):
         run_with_cost(lambda size: size**2 / 1e10, b"<<<a>>>")
 
