@@ -10,7 +10,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding
 from simlease.drivers.findings import finding
 from simlease.drivers.host import DriverHost
-from simlease.drivers.running import run_tool
+from simlease.drivers.running import failing_as, run_tool
 from simlease.drivers.web import sandbox
 from simlease.drivers.web.browser import browser_environment
 from simlease.drivers.web.readable import readable
@@ -101,8 +101,9 @@ class Confinement:
                 cwd=Path("/"),
                 keep_last=MESSAGE_BYTES,
             )
+            # A child of bubblewrap may exit a moment after it, and would then stay in the ledger.
+            with failing_as(what):
+                await scope.end(grace_ms=0)
         except SimleaseError as error:
             raise SimleaseError("TOOL_FAILED", error.message, hint=hint) from None
-        # bubblewrap's helper may outlive it for a moment, and would stay on record.
-        await scope.end(grace_ms=0)
         return done.stdout
