@@ -91,7 +91,8 @@ def run_timed(check, data, clock=time.thread_time):
         half, quarter = (timed(stretch(data, _STRETCHED_BYTES // n)) for n in (2, 4))
         if whole < _DOUBLED * half or half < _DOUBLED * quarter:
             return
-        # A linear reader that skips the start of its input also grows that fast, but evenly.
+        # A linear reader can fail that test if the start of its input costs nothing. Comparing
+        # the increases leaves that start out.
         if whole - half < _DOUBLED * (half - quarter):
             return
         if whole > _MOST_SECONDS:

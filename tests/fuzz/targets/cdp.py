@@ -49,9 +49,10 @@ def assert_names_no_other_file(command):
 
 def check(data):
     whole, cut = (passed_on(CdpFilter(FOLDER), parts) for parts in ([data], pieces(data)))
-    assert whole[1] or cut[1] or whole == cut
-    passed_on(opened(CdpFilter(FOLDER)), pieces(data))
-    assert not passed_on(opened(DownloadRedirect(FOLDER)), pieces(data))[1]
+    assert whole == cut
+    passed_on(opened(CdpFilter(FOLDER)), pieces(data))  # It may refuse, but must not crash.
+    _, is_refused = passed_on(opened(DownloadRedirect(FOLDER)), pieces(data))
+    assert not is_refused
 
     lines = data.decode(errors="replace").split("\n")[:50]
     sent = b"".join(map(frames, lines))
