@@ -12,10 +12,11 @@ from support.canned import GRANTED, HANG_UP, LEASE, QUEUED, Canned, refusal, rep
 from support.renewing import renewing
 from support.waiting import until
 
-from simlease.client.calls import Client, route
+from simlease.client.calls import Client
 from simlease.client.history import follow_events, read_events
 from simlease.client.remote import RemoteEndpoint
 from simlease.client.request import LeaseRequest, release
+from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 
 SUBMIT, WATCH = "POST /v1/lease-requests", "GET /v1/lease-requests/req_1/events"

@@ -4,7 +4,8 @@ from simlease.cli import output, views
 from simlease.cli.invitation import invitation
 from simlease.cli.invocation import Invocation
 from simlease.cli.leases import report_sweep
-from simlease.client.calls import OUTAGES, SLOW_WORK, Json, route
+from simlease.client.calls import OUTAGES, SLOW_WORK, Json
+from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 
 

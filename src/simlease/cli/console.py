@@ -6,7 +6,8 @@ import webbrowser
 
 from simlease.cli import output
 from simlease.cli.invocation import Invocation, duration, usage
-from simlease.client.calls import Client, Json, route
+from simlease.client.calls import Client, Json
+from simlease.client.urls import route
 from simlease.config.urls import split_list
 from simlease.contract.errors import SimleaseError
 from simlease.contract.limits import LABEL_CHARS

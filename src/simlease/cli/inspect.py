@@ -4,9 +4,9 @@ import os
 
 from simlease.cli import output, views
 from simlease.cli.invocation import Invocation, duration, usage
-from simlease.client.calls import route
 from simlease.client.history import follow_events, read_events
 from simlease.client.inherited import inherited_by
+from simlease.client.urls import route
 
 _HOUR_MS = 3_600_000
 

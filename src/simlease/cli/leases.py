@@ -8,10 +8,11 @@ from collections.abc import Callable
 from simlease.cli import acquire, output
 from simlease.cli.invocation import Invocation, duration, usage
 from simlease.cli.progress import announce
-from simlease.client.calls import Json, route
+from simlease.client.calls import Json
 from simlease.client.choose import default_requester
 from simlease.client.request import release as release_lease
 from simlease.client.session import LeaseSession
+from simlease.client.urls import route
 from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
 
 

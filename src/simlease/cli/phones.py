@@ -1,7 +1,8 @@
 """`device add` and `device remove`: which phones an operator lends."""
 
 from simlease.cli.invocation import Invocation
-from simlease.client.calls import SLOW_WORK, Json, route
+from simlease.client.calls import SLOW_WORK, Json
+from simlease.client.urls import route
 
 
 def add(call: Invocation) -> None:

@@ -9,12 +9,13 @@ from simlease.cli import acquire, output
 from simlease.cli.command import Command, check_runnable
 from simlease.cli.invocation import Invocation, usage
 from simlease.cli.progress import announce
-from simlease.client.calls import Json, route
+from simlease.client.calls import Json
 from simlease.client.choose import endpoint_variables, unique_requester
 from simlease.client.daemon_variables import GRANTED_NAMES
 from simlease.client.renewer import loss_notice
 from simlease.client.request import UNREACHABLE
 from simlease.client.session import LeaseSession
+from simlease.client.urls import route
 from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
 
 

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 
 from simlease.cli import output, tables
 from simlease.cli.invocation import Invocation, duration, usage
-from simlease.client.calls import Json, route
+from simlease.client.calls import Json
+from simlease.client.urls import route
 from simlease.contract.durations import format_duration
 
 _GROUPS = ("platform", "worker", "requester")

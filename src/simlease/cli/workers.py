@@ -2,7 +2,7 @@
 
 from simlease.cli import output, views
 from simlease.cli.invocation import Invocation
-from simlease.client.calls import route
+from simlease.client.urls import route
 
 
 def listing(call: Invocation) -> None:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeVar
 from simlease.client.endpoint import Address, Endpoint
 from simlease.client.http import SLICE_SECONDS, BadReply, Exchange, is_from_proxy, proxy_refusal
 from simlease.contract.errors import SimleaseError, worker_unreachable
-from simlease.contract.limits import ID_CHARS
 from simlease.system.backoff import ExponentialDelay
 from simlease.system.clocks import ListeningClock
 
@@ -416,27 +415,6 @@ def _sleep(seconds: float, clock: ListeningClock, tick: Tick) -> None:
 
 def _read_json(reply: Exchange) -> Json:
     return _decode(reply.read() or b"{}")
-
-
-def route(template: str, *names: str, **query: str | int | None) -> str:
-    """A path in which each `{}` is one segment, whatever the name holds."""
-    for name in names:
-        # `/leases/` and `/leases/.` may be read as `/leases`, where DELETE ends every lease.
-        if not name.strip("."):
-            raise SimleaseError("USAGE", f"{name!r} is not an id.")
-    for text in (*names, *map(str, query.values())):
-        if len(text) > ID_CHARS:
-            raise SimleaseError("USAGE", f"{text[:20]!r}... is over {ID_CHARS} characters long.")
-    pairs = "&".join(f"{k}={escape(str(v))}" for k, v in query.items() if v is not None)
-    return template.format(*map(escape, names)) + (f"?{pairs}" if pairs else "")
-
-
-def escape(text: str) -> str:
-    if text.isascii() and text.replace("_", "").replace("-", "").isalnum():
-        return text  # True of most ids, which spares most commands a slow import.
-    from urllib.parse import quote
-
-    return quote(text, safe="", errors="surrogateescape")
 
 
 def _decode(data: bytes) -> Json:

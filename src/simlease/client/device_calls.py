@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
-from simlease.client.calls import DEFAULT_POLICY, SLOW_WORK, Client, Json, RetryPolicy, route
+from simlease.client.calls import DEFAULT_POLICY, SLOW_WORK, Client, Json, RetryPolicy
+from simlease.client.urls import route
 
 if TYPE_CHECKING:
     from simlease.client.streams import Stream

@@ -8,9 +8,10 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from simlease.client.calls import Client, Json, RetryPolicy, route
+from simlease.client.calls import Client, Json, RetryPolicy
 from simlease.client.connections import Connections
 from simlease.client.ports import ports_on_wire, too_old_to_expose
+from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 
 if TYPE_CHECKING:

@@ -11,16 +11,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from simlease.client.calls import (
-    DEFAULT_POLICY,
-    SLOW_WORK,
-    Client,
-    Json,
-    RetryPolicy,
-    escape,
-    route,
-)
+from simlease.client.calls import DEFAULT_POLICY, SLOW_WORK, Client, Json, RetryPolicy
 from simlease.client.device_calls import stream_for
+from simlease.client.urls import escape, route
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError
 

@@ -10,7 +10,8 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import closing
 
-from simlease.client.calls import Backoff, Client, Json, RetryPolicy, route
+from simlease.client.calls import Backoff, Client, Json, RetryPolicy
+from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 from simlease.contract.limits import DURATION_MS
 from simlease.system.clocks import elapsed_ms

@@ -6,9 +6,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from simlease.client.calls import OUTAGES, Cancelled, Client, Json, RetryPolicy, route
+from simlease.client.calls import OUTAGES, Cancelled, Client, Json, RetryPolicy
 from simlease.client.http import is_from_proxy
 from simlease.client.request import UNREACHABLE
+from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock, elapsed_ms
 

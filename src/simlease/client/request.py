@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from simlease.client.calls import Backoff, Client, Json, RetryPolicy, Tick, do_nothing, route
+from simlease.client.calls import Backoff, Client, Json, RetryPolicy, Tick, do_nothing
+from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 
 UNREACHABLE = "unreachable"

@@ -10,7 +10,8 @@ from typing import Self
 
 from wsproto.frame_protocol import CloseReason
 
-from simlease.client.calls import OUTAGES, Backoff, Client, Json, RetryPolicy, cut_short, route
+from simlease.client.calls import OUTAGES, Backoff, Client, Json, RetryPolicy, cut_short
+from simlease.client.urls import route
 from simlease.client.websocket import Waits, WebSocket, open_websocket, wait_for
 from simlease.contract.errors import SimleaseError
 from simlease.contract.streams import SILENCE_SECONDS, ResumableStream, stream_closed

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
-from simlease.client.calls import Client, Json, RetryPolicy, Tick, do_nothing, route
+from simlease.client.calls import Client, Json, RetryPolicy, Tick, do_nothing
 from simlease.client.connections import Connections
 from simlease.client.http import SLICE_SECONDS
 from simlease.client.remote_env import has_port
 from simlease.client.request import Grant
+from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 
 # wsproto is imported with the first connection, so that a command starts sooner.

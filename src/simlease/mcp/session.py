@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from simlease.client.calls import Client, Json, RetryPolicy, route
+from simlease.client.calls import Client, Json, RetryPolicy
 from simlease.client.choose import default_requester
 from simlease.client.endpoint import Endpoint
 from simlease.client.http import SLICE_SECONDS
 from simlease.client.request import release
 from simlease.client.session import LeaseSession
+from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 from simlease.mcp.call import Call
 from simlease.mcp.inputs import LeaseSimulator

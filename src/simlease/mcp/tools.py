@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from simlease.client.calls import Json, RetryPolicy, route
+from simlease.client.calls import Json, RetryPolicy
 from simlease.client.device_calls import run_tool, shell_exit_code, take_screenshot
+from simlease.client.urls import route
 from simlease.mcp import inputs
 from simlease.mcp.call import Call
 from simlease.mcp.session import McpSession
