@@ -15,7 +15,7 @@ from simlease.contract.operations import Operation
 
 # `curl -d` sends the second for any body, and aiohttp gives the third if there is no header.
 _JSON_TYPES = ("application/json", "application/x-www-form-urlencoded", "application/octet-stream")
-_SIMLOCK_ONLY = ("mode", "allowDownload", "baseline", "except", "runId", "requires", "metadata")
+_SIMLOCK_ONLY = ("mode", "allowDownload", "baseline", "except")
 _CASE_INSENSITIVE = ("class", "role", "rule")
 
 

@@ -55,7 +55,7 @@ class Tokens:
                 else "This call needs a token.",
                 hint="Send `Authorization: Bearer TOKEN`; `simlease token create` makes one.",
             )
-        return Caller(token.id, token.label or token.id, token.role, "token")
+        return Caller(token.id, token.label or token.id, token.role, "token", token.team)
 
     def revocable(self, caller: Caller) -> "_Revocable":
         """Cancel the current task if the caller's token is revoked or expires during the block."""
@@ -71,6 +71,7 @@ class Tokens:
             id=new_id("tok"),
             role=params.role,
             label=params.label,
+            team=params.team,
             created_at=now,
             expires_at=None if params.ttl_ms is None else now + params.ttl_ms,
         )
@@ -78,7 +79,10 @@ class Tokens:
             self._expiries[token.id] = token.expires_at
         stored = StoredToken(token, _digest(secret))
         self._by_digest[stored.digest] = token
-        event = PendingEvent("token.created", {"tokenId": token.id, "role": token.role})
+        team = token.team or token.id
+        event = PendingEvent(
+            "token.created", {"tokenId": token.id, "role": token.role, "team": team}
+        )
         self._journal.commit([Change("token", token.id, stored, params.ttl_ms)], [event])
         await self._journal.settled()
         return m.NewToken(secret, token)

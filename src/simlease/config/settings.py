@@ -4,7 +4,16 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from simlease.contract.policy import MINUTE, Duration, FleetPolicy, Period, Policy, Positive, Table
+from simlease.contract.policy import (
+    MINUTE,
+    AdmissionPolicy,
+    Duration,
+    FleetPolicy,
+    Period,
+    Policy,
+    Positive,
+    Table,
+)
 from simlease.contract.records import DeviceClass
 
 VERSION = 1
@@ -25,7 +34,10 @@ class Http(Table, frozen=True):
 
 
 class GatewaySettings(FleetPolicy, frozen=True):
-    """A worker reads `url`, `token`, `pin`, `plainHttp` and `label`. A gateway reads the rest."""
+    """A worker reads `url`, `token`, `pin`, `plainHttp` and `label`. A gateway reads the rest.
+
+    Both read `admission`, for the requests that are made to them.
+    """
 
     url: str | tuple[str, ...] | None = None
     token: str | None = None
@@ -36,6 +48,7 @@ class GatewaySettings(FleetPolicy, frozen=True):
     """The URL of the store that this gateway shares with its standbys."""
     node_ttl_ms: Annotated[int, Meta(ge=500, le=600_000)] = 10_000
     label: str | None = None
+    admission: AdmissionPolicy = AdmissionPolicy()
 
 
 class AgentDevice(Table, frozen=True):

@@ -8,7 +8,15 @@ from simlease.contract.limits import too_deep
 EXIT_LEASE_LOST = 14
 
 Category = Literal[
-    "failed", "invalid", "timeout", "busy", "unavailable", "conflict", "not-runnable", "not-found"
+    "failed",
+    "invalid",
+    "timeout",
+    "busy",
+    "unavailable",
+    "conflict",
+    "not-admitted",
+    "not-runnable",
+    "not-found",
 ]
 """`busy` may succeed on a retry. `unavailable` means that this machine lacks what was asked for."""
 
@@ -19,6 +27,7 @@ _EXIT_CODES: Mapping[Category, int] = {
     "busy": 11,
     "unavailable": 12,
     "conflict": 13,
+    "not-admitted": 16,
     "not-runnable": 126,
     "not-found": 127,
 }
@@ -72,6 +81,9 @@ CODES: Mapping[str, tuple[int, Category]] = {
     "PORT_IN_USE": (409, "conflict"),
     "STREAM_CLOSED": (410, "failed"),
     "LEASE_ENDED": (410, "conflict"),
+    "ADMISSION_DENIED": (403, "not-admitted"),
+    "ADMISSION_FAILED": (503, "not-admitted"),
+    "GROUP_TOO_LARGE": (422, "unavailable"),
     "COMMAND_NOT_RUNNABLE": (400, "not-runnable"),
     "COMMAND_NOT_FOUND": (400, "not-found"),
 }

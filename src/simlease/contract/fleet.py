@@ -52,6 +52,8 @@ class Welcome(Record, frozen=True):
     gateway_id: str
     epoch: int
     refusal: str | None = None
+    version: str | None = None
+    """A 0.1.0 gateway sends none."""
 
 
 class Offered(Record, frozen=True):
@@ -69,6 +71,7 @@ class Profile(Record, frozen=True, kw_only=True):
     capabilities: list[Capability]
     complete: bool
     """False while some driver has not yet said what it has."""
+    tags: tuple[str, ...] = ()
 
 
 class Room(Record, frozen=True):
@@ -165,7 +168,7 @@ class UplinkWorker(Protocol):
     def key(self) -> str: ...
 
     def connected(
-        self, gateway_id: str, send: Callable[[Report], None]
+        self, welcome: Welcome, send: Callable[[Report], None]
     ) -> AbstractAsyncContextManager[Handlers]:
         """Report to that gateway, and answer it, until the block is left."""
 

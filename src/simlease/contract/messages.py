@@ -7,6 +7,7 @@ from msgspec import Meta, field
 
 from simlease.contract import limits
 from simlease.contract.events import Event
+from simlease.contract.policy import PlainName, Priority
 from simlease.contract.records import (
     CleanupAction,
     Device,
@@ -39,6 +40,14 @@ Duration = Annotated[int, Meta(ge=0, le=limits.DURATION_MS)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 ExposedPorts = Annotated[tuple[ExposedPort, ...], Meta(max_length=limits.EXPOSED_PORTS)]
 Argument = Annotated[str, Meta(pattern=NO_NUL)]
+GroupSize = Annotated[int, Meta(ge=1, le=limits.GROUP_DEVICES)]
+Metadata = Annotated[
+    dict[
+        Annotated[str, Meta(min_length=1, max_length=limits.METADATA_KEY_CHARS)],
+        Annotated[str, Meta(max_length=limits.METADATA_VALUE_CHARS)],
+    ],
+    Meta(max_length=limits.METADATA_KEYS),
+]
 
 
 class Params(Record, frozen=True, forbid_unknown_fields=True):
@@ -53,13 +62,23 @@ class ByPlatform(Params, frozen=True):
     platform: Name | None = None
 
 
-class AskForLease(Params, frozen=True):
+class AskForDevices(Params, frozen=True):
+    """Which kind of device, and how many."""
+
     platform: Name
     device: Name | None = None
     device_class: DeviceClass | None = field(default=None, name="class")
     os: Name | None = None
     image_tag: Name | None = None
     physical: bool = False
+    count: GroupSize = 1
+
+
+class AskForLease(AskForDevices, frozen=True):
+    others: Annotated[tuple[AskForDevices, ...], Meta(max_length=limits.GROUP_DEVICES)] = field(
+        default=(), name="and"
+    )
+    """Further kinds of device. All are granted together, or none."""
     ttl_ms: Ttl | None = None
     timeout_ms: Duration | None = None
     no_wait: bool = False
@@ -68,8 +87,20 @@ class AskForLease(Params, frozen=True):
     label: Label | None = None
     expose: ExposedPorts = ()
     """The device must be able to expose these. `POST /leases/{id}/exposed-ports` then does it."""
+    requires: Annotated[tuple[PlainName, ...], Meta(max_length=limits.REQUIRED_NAMES)] = ()
+    """Tags or capabilities that each device's worker must have."""
+    priority: Priority = 0
+    run_id: PlainName | None = None
+    metadata: Metadata = {}
+    """For the admission command. It is never stored."""
+    holding: Annotated[tuple[Id, ...], Meta(max_length=limits.HELD_LEASES)] = ()
+    """The leases that the caller keeps while it waits, by which a deadlock is noticed."""
     idempotency_key: Key | None = None
     """Over HTTP, the Idempotency-Key header."""
+
+
+class ByRun(Params, frozen=True):
+    id: PlainName
 
 
 class PollRequest(ById, frozen=True):
@@ -150,6 +181,7 @@ class CreateToken(Params, frozen=True):
     role: Role
     label: Label | None = None
     ttl_ms: Ttl | None = None
+    team: PlainName | None = None
 
 
 class Enrol(Params, frozen=True):
@@ -207,6 +239,13 @@ class ReleasedAll(Record, frozen=True):
     lease_ids: list[str]
     unreachable: list[str] = []
     """Not released, because their workers are not connected."""
+
+
+class ReleasedRun(Record, frozen=True):
+    lease_ids: list[str]
+    request_ids: list[str]
+    unreachable: list[str] = []
+    """Leases that were not released, because their workers are not connected."""
 
 
 class Workers(Record, frozen=True):

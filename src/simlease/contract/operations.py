@@ -111,6 +111,7 @@ _OF_THE_DAEMON = _with_scope(
            errors=[409]),
     _listing("list_leases", "GET /leases", "read", m.Params, m.Leases),
     _slow("release_all", "DELETE /leases", "operate", m.Params, m.ReleasedAll),
+    _slow("release_run", "DELETE /runs/{id}", "hold", m.ByRun, m.ReleasedRun),
     _quick("attach_process", "POST /leases/{id}/processes", "local", m.AttachProcess, None, 204,
            errors=[501]),
     _listing("list_devices", "GET /devices", "inspect", m.Params, m.Devices),

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from simlease.contract.limits import DURATION_MS, MIN_TTL_MS
+from simlease.contract.limits import DURATION_MS, MIN_TTL_MS, PLAIN_NAME_PATTERN, PRIORITY
 from simlease.contract.records import DeviceClass
 
 MINUTE = 60_000
@@ -13,6 +13,8 @@ Duration = Annotated[int, Meta(ge=0, le=DURATION_MS)]
 Period = Annotated[int, Meta(ge=MIN_TTL_MS, le=DURATION_MS)]
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
+Priority = Annotated[int, Meta(ge=-PRIORITY, le=PRIORITY)]
+PlainName = Annotated[str, Meta(pattern=PLAIN_NAME_PATTERN + r"(?!\n)")]
 
 
 class Table(Struct, frozen=True, rename="camel"):
@@ -28,6 +30,23 @@ class LeasePolicy(Table, frozen=True):
     request_retention_ms: Period = 10 * MINUTE
     max_request_records: Positive = 10_000
     ended_id_retention_ms: Period = 1_440 * MINUTE
+    max_hold_ms: Period | None = None
+    priority_step_ms: Period = MINUTE
+    """Waiting this long is worth one point of priority."""
+
+
+class TeamPolicy(Table, frozen=True):
+    weight: Annotated[float, Meta(ge=0.001, le=1_000_000)] = 1
+    max_leases: Positive | None = None
+    max_waiting: Positive | None = None
+    max_priority: Priority = PRIORITY
+    max_hold_ms: Period | None = None
+    """In place of `lease.maxHoldMs`."""
+
+
+class AdmissionPolicy(Table, frozen=True):
+    command: tuple[str, ...] = ()
+    timeout_ms: Annotated[int, Meta(ge=MIN_TTL_MS, le=MINUTE)] = 5_000
 
 
 class CapacityPolicy(Table, frozen=True):
@@ -78,6 +97,9 @@ class Policy(Table, frozen=True):
     idle: IdlePolicy = IdlePolicy()
     health: HealthPolicy = HealthPolicy()
     warm_pool: WarmPolicy = WarmPolicy()
+    teams: dict[PlainName, TeamPolicy] = {}
+    tags: tuple[PlainName, ...] = ()
+    """A worker's, for requests with `requires`."""
 
 
 class FleetPolicy(Table, frozen=True):

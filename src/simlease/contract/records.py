@@ -16,7 +16,11 @@ DeviceState = Literal[
 RequestState = Literal[
     "queued", "reclaiming", "provisioning", "booting", "granted", "failed", "cancelled"
 ]
-EndReason = Literal["released", "expired", "killed", "device-lost"]
+EndReason = Literal["released", "expired", "killed", "device-lost", "max-hold"]
+WaitCause = Literal[
+    "busy", "memory", "team-limit", "group", "drained", "away", "out-of-service", "starting"
+]
+"""Why a request waits. docs/teams.md explains each."""
 
 Port = Annotated[int, Meta(ge=1, le=65535)]
 
@@ -44,6 +48,12 @@ class Caller(Record, frozen=True):
     name: str
     role: Role
     via: Literal["socket", "token"]
+    team: str | None = None
+    """If unset, the principal is a team of its own, with the principal as its name."""
+
+    @property
+    def token_label(self) -> str | None:
+        return None if self.name == self.principal else self.name
 
     def may_read(self, owner: str) -> bool:
         return self.role in ("operator", "viewer") or self.principal == owner
@@ -84,6 +94,8 @@ class Want(Record, frozen=True):
     hosted: bool = False
     """The lease needs an agent-device daemon of its own."""
     expose: tuple[ExposedPort, ...] = ()
+    requires: tuple[str, ...] = ()
+    """Tags or capabilities that the worker must have."""
 
 
 class Device(Record, frozen=True, kw_only=True):
@@ -125,6 +137,9 @@ class Lease(Record, frozen=True, kw_only=True):
     owner_id: str
     id_chosen_by_requester: bool
     label: str | None = None
+    team: str | None = None
+    token_label: str | None = None
+    run_id: str | None = None
     fence: int
     device_id: str
     platform: str
@@ -136,6 +151,8 @@ class Lease(Record, frozen=True, kw_only=True):
     data_plane: None
     ttl_ms: int
     remaining_ms: int
+    hold_remaining_ms: int | None = None
+    """The time until `maxHoldMs` ends it, however it is renewed."""
     granted_at: int
     last_renewed_at: int
     ttl_deadline: int
@@ -154,6 +171,15 @@ class Timing(Record, frozen=True):
     estimated_ready_ms: int
 
 
+class Member(Record, frozen=True):
+    """One device of a group that was granted."""
+
+    lease: Lease
+    device: Device
+    environment: dict[str, str]
+    timing: Timing
+
+
 class LeaseRequest(Record, frozen=True, kw_only=True):
     """`lease`, `device`, `environment` and `timing` are set while its lease is live."""
 
@@ -163,11 +189,18 @@ class LeaseRequest(Record, frozen=True, kw_only=True):
     queue_position: int | None = None
     eta_seconds: float | None = None
     reason: str | None = None
+    cause: WaitCause | None = None
+    priority: int = 0
+    """After the team's `maxPriority` and the admission command."""
+    warning: str | None = None
+    """Set while the request seems to be in a deadlock."""
     error: dict[str, Any] | None = None
     lease: Lease | None = None
     device: Device | None = None
     environment: dict[str, str] | None = None
     timing: Timing | None = None
+    members: list[Member] = []
+    """A group's devices in the order asked for. The four fields above repeat the first."""
 
 
 class Waiting(Record, frozen=True, kw_only=True):
@@ -179,17 +212,28 @@ class Waiting(Record, frozen=True, kw_only=True):
     queue_position: int | None = None
     reason: str | None = None
     worker_id: str | None = None
+    members: list[Want] = []
+    """What a group asks for. `spec` repeats the first."""
+    team: str | None = None
+    token_label: str | None = None
+    label: str | None = None
+    run_id: str | None = None
+    priority: int = 0
+    cause: WaitCause | None = None
+    eta_seconds: float | None = None
 
 
 class Notice(Record, frozen=True):
     """Something that happened to a held device."""
 
-    event: Literal["device_unhealthy", "device_recovered", "lease_lost"]
+    event: Literal["device_unhealthy", "device_recovered", "hold_ending", "lease_lost"]
     lease_id: str
     device_id: str
     attempts: int | None = None
     reason: EndReason | None = None
     address: str | None = None
+    remaining_ms: int | None = None
+    """With `hold_ending`: the time that was left until `maxHoldMs` ends the lease."""
 
 
 class Image(Record, frozen=True):
@@ -255,6 +299,7 @@ class Worker(Record, frozen=True, kw_only=True):
     host: Host | None = None
     capacity: dict[str, dict[str, int]] = {}
     capabilities: list[Capability] = []
+    tags: list[str] = []
 
 
 class Uplink(Record, frozen=True):
@@ -306,6 +351,7 @@ class Token(Record, frozen=True, kw_only=True):
     id: str
     role: Role
     label: str | None = None
+    team: str | None = None
     created_at: int
     expires_at: int | None = None
 

@@ -51,7 +51,7 @@ class Requests:
         self.uncollected: set[str] = set()
         """Granted, but the caller has not seen that yet. A restart forgets these."""
         self.last_arrival = 0
-        self._policy = policy
+        self.policy = policy
         self._outcome = outcome
         self._timers = timers
         self._changes = changes
@@ -152,8 +152,8 @@ class Requests:
 
     def _forget_old(self, _: str, now: Moment) -> None:
         while self._settled:
-            due = (self._settled[0].settled or 0) + self._policy.request_retention_ms
-            if due > now.ms and len(self._settled) <= self._policy.max_request_records:
+            due = (self._settled[0].settled or 0) + self.policy.request_retention_ms
+            if due > now.ms and len(self._settled) <= self.policy.max_request_records:
                 self._timers.set(self._forget_old, "", due)
                 return
             request = self._settled.popleft()

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import AskForLease
-from simlease.contract.policy import LeasePolicy
+from simlease.contract.policy import LeasePolicy, TeamPolicy
 from simlease.contract.records import Want
 from simlease.core import admission
 from simlease.core.lease_index import Indexable, LeaseIndex
@@ -145,6 +145,10 @@ class Scheduler(ABC, Generic[E, L]):
         if request_id in self._requests.uncollected:
             self._timers.clear(self._caller_gone, request_id)
             self._requests.collect(request_id)
+
+    def _set_limits(self, policy: LeasePolicy, teams: Mapping[str, TeamPolicy]) -> None:
+        self._limits = self._requests.policy = policy
+        self._changes.append(policy)
 
     @abstractmethod
     def _take_back(self, request: StoredRequest, now: Moment) -> None:

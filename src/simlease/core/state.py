@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import field
 
+from simlease.contract.journal import Journal
 from simlease.contract.records import Record, Spec, Want
 
 
@@ -57,3 +58,7 @@ class StoredRequest(Record, frozen=True, kw_only=True):
             "queuedMs": max((granted if placed is None else placed) - self.asked, 0),
             "waitedMs": max(granted - self.asked, 0),
         }
+
+
+def load_requests(journal: Journal) -> list[StoredRequest]:
+    return journal.load("request", StoredRequest) + journal.load("group", StoredRequest)

@@ -29,10 +29,12 @@ from simlease.daemon.reserve import keep_reserve
 from simlease.daemon.running import Running
 from simlease.daemon.worker import running_worker
 from simlease.resident import Home, Server
+from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.host import this_host
 from simlease.storage.cell_journal import CellJournal
 from simlease.storage.failover import Failover, require_own_state, require_workable_ttl
 from simlease.storage.sqlite_journal import SqliteJournal
+from simlease.system.ledger import Ledger
 from simlease.system.tasks import Tasks
 
 _log = logging.getLogger(__name__)
@@ -83,7 +85,8 @@ class Daemon:
                 return await failover.run(store, settings.gateway.node_ttl_ms)
             if self._gateway:
                 require_own_state(local)
-                service = running_gateway(settings, local, local.clock, self._report)
+                admission = await self._admission_command()
+                service = running_gateway(settings, local, local.clock, self._report, admission)
             else:
                 service = running_worker(settings, Path(self._home.directory), local, self._report)
             with collection_paused():
@@ -112,8 +115,17 @@ class Daemon:
         self, journal: CellJournal, epoch: int, until: Callable[[], Awaitable[object]]
     ) -> None:
         self._report.standby, self._report.epoch = False, epoch
-        async with running_gateway(self._settings, journal, journal.clock, self._report) as running:
+        admission = await self._admission_command()
+        service = running_gateway(self._settings, journal, journal.clock, self._report, admission)
+        async with service as running:
             await self._serve(running, journal, until)
+
+    async def _admission_command(self) -> AdmissionCommand:
+        """A gateway's. It is the only program that a gateway runs."""
+        home = Path(self._home.directory)
+        ledger = Ledger(home / "processes")
+        await ledger.end_tools()
+        return AdmissionCommand(self._settings.gateway.admission, ledger, home)
 
     async def _serve(
         self, running: Running, journal: Journal, until: Callable[[], Awaitable[object]]

@@ -3,24 +3,19 @@
 import contextlib
 from collections.abc import AsyncIterator
 
+from simlease._version import __version__
 from simlease.api.app import Route
 from simlease.config.settings import Settings
 from simlease.contract import fleet as wire
 from simlease.contract.journal import Change, Journal
 from simlease.contract.service import DaemonReport
-from simlease.core.state import StoredRequest
 from simlease.daemon.running import Running
 from simlease.gateway.fleet.fleet import Fleet
-from simlease.gateway.fleet.state import (
-    LeaseLocation,
-    Stored,
-    StoredDispatch,
-    StoredLeaseReport,
-    StoredWorker,
-)
+from simlease.gateway.fleet.state import Stored
 from simlease.gateway.hosted import RelayedHostLink
 from simlease.gateway.service import Gateway
 from simlease.gateway.uplinks import Uplinks
+from simlease.runtime.admission_command import AdmissionCommand
 from simlease.system.clocks import ListeningClock
 from simlease.system.ids import new_id
 from simlease.system.tasks import Tasks
@@ -28,24 +23,23 @@ from simlease.system.tasks import Tasks
 
 @contextlib.asynccontextmanager
 async def running_gateway(
-    settings: Settings, journal: Journal, clock: ListeningClock, report: DaemonReport
+    settings: Settings,
+    journal: Journal,
+    clock: ListeningClock,
+    report: DaemonReport,
+    admission: AdmissionCommand | None = None,
 ) -> AsyncIterator[Running]:
     gateway_id = journal.find("gateway", "id", str)
     if gateway_id is None:
         gateway_id = new_id("gtw")
         journal.commit([Change("gateway", "id", gateway_id)])
-    stored = Stored(
-        journal.load("worker", StoredWorker),
-        journal.load("request", StoredRequest),
-        journal.load("dispatch", StoredDispatch),
-        journal.load("placed", LeaseLocation),
-        journal.load("held", StoredLeaseReport),
-    )
+    stored = Stored.load(journal)
     named = {d.worker_id for d in stored.dispatches} | {p.worker_id for p in stored.locations}
     if missing := named - {worker.id for worker in stored.workers}:
         raise journal.damaged(f"it has no record of worker {min(missing)}")
-    fleet = Fleet(gateway_id, settings.lease, settings.gateway, new_id)
-    uplinks = Uplinks(fleet, journal, clock, wire.Welcome(gateway_id, report.describe().epoch))
+    fleet = Fleet(gateway_id, settings.lease, settings.gateway, new_id, settings.teams)
+    welcome = wire.Welcome(gateway_id, report.describe().epoch, version=__version__)
+    uplinks = Uplinks(fleet, journal, clock, welcome)
     with uplinks.engine.deferred() as now:
         fleet.restore(stored, now)
     tasks = Tasks()
@@ -53,7 +47,7 @@ async def running_gateway(
     try:
         uplink = Route("GET", wire.UPLINK_PATH, "join", uplinks.accept)
         yield Running(
-            Gateway(fleet, uplinks, journal, report),
+            Gateway(fleet, uplinks, journal, report, admission),
             RelayedHostLink(fleet, uplinks, journal),
             [uplink],
         )

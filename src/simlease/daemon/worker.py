@@ -14,6 +14,7 @@ from simlease.contract.service import DaemonReport
 from simlease.daemon.running import Running
 from simlease.drivers import DriverHost, load_drivers
 from simlease.drivers.android.sdk import find_sdk
+from simlease.runtime.admission_command import AdmissionCommand
 from simlease.storage.sqlite_journal import SqliteJournal
 from simlease.system.ledger import Ledger
 from simlease.system.machine import host_name, memory_bytes
@@ -52,7 +53,8 @@ async def running_worker(
     try:
         await runtime.start()
         tasks.start(host.sweep(runtime.end_resources))
-        worker = Worker(runtime, report, settings.exec.timeout_ms)
+        admission = AdmissionCommand(settings.gateway.admission, ledger, home)
+        worker = Worker(runtime, report, settings.exec.timeout_ms, admission)
         link = LocalHostLink(runtime, host)
         if (joined := settings.gateway).url:
             await journal.settled()  # A join token binds to the key, so that must be stored first.

@@ -16,6 +16,7 @@ from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.forwarding import Forwarder
 from simlease.gateway.routing import former_location
 from simlease.gateway.uplinks import Uplinks
+from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.host import this_host
 from simlease.runtime.request_service import RequestService
 
@@ -30,9 +31,14 @@ class Gateway(RequestService):
     release: Callable[[Caller, m.ById], Coroutine[Any, Any, m.Released]]
 
     def __init__(
-        self, fleet: Fleet, uplinks: Uplinks, journal: Journal, daemon: DaemonReport
+        self,
+        fleet: Fleet,
+        uplinks: Uplinks,
+        journal: Journal,
+        daemon: DaemonReport,
+        admission: AdmissionCommand | None = None,
     ) -> None:
-        super().__init__(uplinks.engine, fleet)
+        super().__init__(uplinks.engine, fleet, admission)
         self._fleet = fleet
         self._views = fleet.views
         self._lease_view = self._views.lease

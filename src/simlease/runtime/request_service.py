@@ -12,6 +12,7 @@ from simlease.contract.records import SETTLED_STATES, Caller, Lease, LeaseReques
 from simlease.core.outcome import Moment
 from simlease.core.scheduler import Scheduler
 from simlease.core.state import StoredRequest
+from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.engine import ChangeWaiter, Engine
 
 _READS_PER_SECOND = 500
@@ -20,7 +21,13 @@ _READS_PER_SECOND = 500
 class RequestService(ABC):
     _lease_view: Callable[[Any, Moment], Lease]
 
-    def __init__(self, engine: Engine[Any], scheduler: Scheduler[Any, Any]) -> None:
+    def __init__(
+        self,
+        engine: Engine[Any],
+        scheduler: Scheduler[Any, Any],
+        admission: AdmissionCommand | None,
+    ) -> None:
+        self._admission = admission
         self._engine = engine
         self._scheduler = scheduler
 
@@ -69,6 +76,9 @@ class RequestService(ABC):
             if not caller.may_change(self._find(caller, params.id).owner):
                 raise _not_yours(params.id)
             self._scheduler.cancel(params.id, now)
+
+    async def release_run(self, caller: Caller, params: m.ByRun) -> m.ReleasedRun:
+        raise NotImplementedError
 
     async def _submit(
         self, caller: Caller, params: m.AskForLease, unserved: SimleaseError | None = None

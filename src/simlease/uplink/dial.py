@@ -96,11 +96,11 @@ class Dialler:
         try:
             ws = await self._connect(session, url)
             try:
-                gateway_id = await self._read_welcome(ws)
+                welcome = await self._read_welcome(ws)
                 _log.info("linked to the gateway at %s", url)
                 self._last_logged.clear()
                 began = elapsed_ms()
-                why = await self._serve(ws, gateway_id)
+                why = await self._serve(ws, welcome)
                 lasted = elapsed_ms() - began
             finally:
                 await disconnect(ws)
@@ -140,7 +140,7 @@ class Dialler:
                 return ws
         raise _Refused(routes.explain(failures))
 
-    async def _read_welcome(self, ws: aiohttp.ClientWebSocketResponse) -> str:
+    async def _read_welcome(self, ws: aiohttp.ClientWebSocketResponse) -> fleet.Welcome:
         async with asyncio.timeout(_CONNECT_SECONDS):
             message = await ws.receive()
         try:
@@ -152,15 +152,15 @@ class Dialler:
         if welcome.epoch < self._epochs.get(welcome.gateway_id, 0):
             raise _Refused(f"it is at epoch {welcome.epoch}, and a later one has replaced it")
         self._epochs[welcome.gateway_id] = welcome.epoch
-        return welcome.gateway_id
+        return welcome
 
-    async def _serve(self, ws: aiohttp.ClientWebSocketResponse, gateway_id: str) -> str:
+    async def _serve(self, ws: aiohttp.ClientWebSocketResponse, welcome: fleet.Welcome) -> str:
         link = Link(ws)
 
         def send(report: fleet.Report) -> None:
             link.post_report(msgspec.json.encode(report))
 
-        async with self._worker.connected(gateway_id, send) as methods:
+        async with self._worker.connected(welcome, send) as methods:
             return await link.run(serve=functools.partial(answer_call, methods))
 
 

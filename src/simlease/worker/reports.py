@@ -94,6 +94,7 @@ class Reports:
             offers=self._pool.views.offers(),
             capabilities=drivers.capabilities(),
             complete=drivers.all_read,
+            tags=self._pool.tags,
         )
 
     def _device(self, device: StoredDevice, now: Moment) -> Device:

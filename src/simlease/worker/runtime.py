@@ -14,7 +14,7 @@ from simlease.contract.journal import Change, Journal
 from simlease.contract.policy import Policy
 from simlease.contract.records import LOCAL, Caller, ExposedPort, Uplink
 from simlease.core.matching import cannot_expose
-from simlease.core.state import StoredRequest
+from simlease.core.state import load_requests
 from simlease.runtime.engine import Engine
 from simlease.system.clocks import ListeningClock
 from simlease.system.ids import new_id
@@ -77,7 +77,7 @@ class WorkerRuntime:
         stored = Stored(
             self.journal.load("device", StoredDevice),
             self.journal.load("lease", StoredLease),
-            self.journal.load("request", StoredRequest),
+            load_requests(self.journal),
             self.journal.find("counter", "fence", int) or 0,
         )
         if problem := _inconsistency(stored):

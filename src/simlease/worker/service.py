@@ -26,6 +26,7 @@ from simlease.core.matching import merge_ports, want_of
 from simlease.core.outcome import Moment
 from simlease.core.state import DriverKey
 from simlease.core.views import catalog_view
+from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.host import this_host
 from simlease.runtime.request_service import RequestService
 from simlease.system.identity import ProcessId
@@ -46,8 +47,14 @@ _FIRST_OFFERS_SECONDS = 2
 
 
 class Worker(RequestService):
-    def __init__(self, runtime: WorkerRuntime, daemon: DaemonReport, exec_timeout_ms: int) -> None:
-        super().__init__(runtime.engine, runtime.pool)
+    def __init__(
+        self,
+        runtime: WorkerRuntime,
+        daemon: DaemonReport,
+        exec_timeout_ms: int,
+        admission: AdmissionCommand | None = None,
+    ) -> None:
+        super().__init__(runtime.engine, runtime.pool, admission)
         self._runtime = runtime
         self._pool = runtime.pool
         self._views = runtime.pool.views

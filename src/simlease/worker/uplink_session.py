@@ -33,8 +33,9 @@ class UplinkSession:
 
     @contextlib.asynccontextmanager
     async def connected(
-        self, gateway_id: str, send: Callable[[fleet.Report], None]
+        self, welcome: fleet.Welcome, send: Callable[[fleet.Report], None]
     ) -> AsyncIterator[fleet.Handlers]:
+        gateway_id = welcome.gateway_id
         runtime, reports = self._runtime, Reports(self._runtime, gateway_id)
 
         def on_outcome(outcome: Outcome[Effect], now: Moment) -> Callable[[], None] | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from simlease.contract import fleet
 from simlease.contract.errors import SimleaseError
-from simlease.contract.policy import FleetPolicy, LeasePolicy
+from simlease.contract.policy import FleetPolicy, LeasePolicy, TeamPolicy
 from simlease.core.outcome import Moment
 from simlease.core.scheduler import Scheduler
 from simlease.core.state import DriverKey, StoredRequest
@@ -24,7 +24,12 @@ class Fleet(Scheduler[Effect, FleetLease]):
     _placement: WorkerPlacement
 
     def __init__(
-        self, gateway_id: str, lease: LeasePolicy, policy: FleetPolicy, new_id: Callable[[str], str]
+        self,
+        gateway_id: str,
+        lease: LeasePolicy,
+        policy: FleetPolicy,
+        new_id: Callable[[str], str],
+        teams: Mapping[str, TeamPolicy] = {},
     ) -> None:
         super().__init__(lease, new_id)
         outcome, timers = self._outcome, self._timers
@@ -33,8 +38,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
         self._began = 0
         self._registry = WorkerRegistry(outcome, self._changes)
         self._candidates = candidates = self._registry.candidates
-        keep_ms = max(lease.ended_id_retention_ms, lease.max_ttl_ms)
-        self._leases = FleetLeases(self._index, outcome, timers, keep_ms)
+        self._leases = FleetLeases(self._index, outcome, timers, _keep_ms(lease))
         self._dispatches = Dispatches(self.workers, candidates, outcome, new_id)
         self._placement = WorkerPlacement(
             policy, self.workers, candidates, self._dispatches, self._requests, timers
@@ -63,6 +67,16 @@ class Fleet(Scheduler[Effect, FleetLease]):
             self.abandon_unconfirmed(location.lease_id, now)
             if location.closed:
                 self._release(location.lease_id, now)
+
+    def reconfigure(
+        self, lease: LeasePolicy, teams: Mapping[str, TeamPolicy], policy: FleetPolicy
+    ) -> None:
+        self._policy = self._placement.policy = policy
+        self._leases.keep_ms = _keep_ms(lease)
+        self._set_limits(lease, teams)
+        for worker in self.workers.values():
+            if not worker.reachable:
+                self._await_return(worker)
 
     def joined(self, joining: fleet.JoiningWorker, now: Moment) -> int:
         """Returns the new link's number. Whatever comes from an older link is ignored."""
@@ -274,3 +288,8 @@ class Fleet(Scheduler[Effect, FleetLease]):
         worker = self.workers.get(worker_id)
         if worker is not None and worker.connection == "disconnected" and not worker.lease_ids:
             self.remove(worker_id, now)
+
+
+def _keep_ms(lease: LeasePolicy) -> int:
+    """How long the location of an ended lease is kept."""
+    return max(lease.ended_id_retention_ms, lease.max_ttl_ms)

@@ -53,7 +53,7 @@ class FleetLeases:
         self._index = index
         self._outcome = outcome
         self._timers = timers
-        self._keep_ms = keep_ms
+        self.keep_ms = keep_ms
 
     def restore(self, stored: Stored, workers: Mapping[str, KnownWorker], now: Moment) -> None:
         for location in stored.locations:
@@ -120,7 +120,7 @@ class FleetLeases:
         if location := self.locations.pop(lease_id, None):
             self._outcome.store("placed", lease_id, None)
             was = replace(location, reason=reason, unconfirmed=None, worker_removed=worker_removed)
-            self._outcome.store("was-placed", lease_id, was, self._keep_ms)
+            self._outcome.store("was-placed", lease_id, was, self.keep_ms)
             self.just_dropped[lease_id] = was
             self._timers.set(self._forget, lease_id, now.ms + _RECENT_MS)
         if reason is not None:

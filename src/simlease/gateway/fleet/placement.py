@@ -37,7 +37,7 @@ class WorkerPlacement:
         requests: Requests,
         timers: Timers,
     ) -> None:
-        self._policy = policy
+        self.policy = policy
         self._workers = workers
         self._candidates = candidates
         self._dispatches = dispatches
@@ -162,7 +162,7 @@ class WorkerPlacement:
         return owed
 
     def _is_expected(self, worker: KnownWorker, now: Moment) -> bool:
-        here = worker.reachable or now.ms - worker.since < self._policy.away_ms
+        here = worker.reachable or now.ms - worker.since < self.policy.away_ms
         return here and not worker.stored.drained
 
     def _may_be_able(self, worker: KnownWorker, want: Want, now: Moment) -> bool:

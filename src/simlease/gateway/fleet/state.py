@@ -9,8 +9,9 @@ from typing import NamedTuple
 from msgspec import field
 
 from simlease.contract import fleet
+from simlease.contract.journal import Journal
 from simlease.contract.records import EndReason, Record
-from simlease.core.state import DriverKey, StoredRequest
+from simlease.core.state import DriverKey, StoredRequest, load_requests
 
 
 class StoredWorker(Record, frozen=True, kw_only=True):
@@ -74,6 +75,17 @@ class Stored(NamedTuple):
     dispatches: list[StoredDispatch]
     locations: list[LeaseLocation]
     leases: list[StoredLeaseReport]
+
+    @classmethod
+    def load(cls, journal: Journal) -> "Stored":
+        dispatches = ("dispatch", "group-dispatch")
+        return cls(
+            journal.load("worker", StoredWorker),
+            load_requests(journal),
+            [each for kind in dispatches for each in journal.load(kind, StoredDispatch)],
+            journal.load("placed", LeaseLocation),
+            journal.load("held", StoredLeaseReport),
+        )
 
 
 class SendDispatch(NamedTuple):

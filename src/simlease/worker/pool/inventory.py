@@ -84,7 +84,7 @@ class Inventory:
         self.hosted_bytes = 0
         self.revision = 0
         """The highest of any device, so that one that is dropped and comes back repeats none."""
-        self._policy = policy
+        self.policy = policy
         self._outcome = outcome
         self._changes = changes
 
@@ -116,7 +116,7 @@ class Inventory:
 
     def limit(self, resource: Resource) -> int | None:
         if resource.driver is None:
-            return self._policy.memory_bytes if resource == MEMORY else self._policy.max_running
+            return self.policy.memory_bytes if resource == MEMORY else self.policy.max_running
         offer = self.drivers[resource.driver].offer
         if offer is None:
             return 0

@@ -40,7 +40,7 @@ class Leases:
     ) -> None:
         self.just_ended: dict[str, EndedLease] = {}
         """Ended leases that are not in the database yet."""
-        self._policy = policy
+        self.policy = policy
         self._index = index
         self._inventory = inventory
         self._lifecycle = lifecycle
@@ -129,7 +129,7 @@ class Leases:
         ended = self.just_ended[lease.id] = EndedLease(
             lease.id, lease.owner, lease.device_id, reason
         )
-        keep_ms = self._policy.lease.ended_id_retention_ms
+        keep_ms = self.policy.lease.ended_id_retention_ms
         self._unstored_ends[lease.fence] = lease.id
         self._outcome.store("lease", lease.id, None)
         self._outcome.store("ended", lease.id, ended, keep_ms)
@@ -158,7 +158,7 @@ class Leases:
             self._bad_readings.pop(lease.id, None)
         elif health.state != "unknown":
             self._bad_readings[lease.id] += 1
-            if sure or self._bad_readings[lease.id] >= self._policy.health.stable_observations:
+            if sure or self._bad_readings[lease.id] >= self.policy.health.stable_observations:
                 del self._bad_readings[lease.id]
                 self._crashed(lease, device, health, now)
                 return
@@ -177,7 +177,7 @@ class Leases:
             self._outcome.effects.append(ExposeAgain(lease.id))
 
     def recovery_failed(self, lease: StoredLease, cause: str, now: Moment) -> None:
-        device, health = self._inventory.by_id[lease.device_id], self._policy.health
+        device, health = self._inventory.by_id[lease.device_id], self.policy.health
         failures = device.failures + 1
         self._outcome.emit(
             "device.recovery-failed", deviceId=device.id, leaseId=lease.id, cause=cause
@@ -192,7 +192,7 @@ class Leases:
         self._outcome.emit(
             "device.crash-detected", deviceId=device.id, leaseId=lease.id, reason=how.reason
         )
-        if how.state == "missing" or lease.hosted or not self._policy.health.max_recovery_attempts:
+        if how.state == "missing" or lease.hosted or not self.policy.health.max_recovery_attempts:
             self.end(lease, "device-lost", now)
         else:
             self._notify(lease, Notice("device_unhealthy", lease.id, device.id))

@@ -22,11 +22,18 @@ class Lifecycle:
     def __init__(
         self, policy: Policy, inventory: Inventory, outcome: Outcome[Effect], timers: Timers
     ) -> None:
-        self._policy = policy
+        self.policy = policy
         self._inventory = inventory
         self._outcome = outcome
         self._timers = timers
         self._kept_warm: set[str] = set()
+
+    def reconfigure(self, policy: Policy, now: Moment) -> None:
+        changed = (policy.idle, policy.health) != (self.policy.idle, self.policy.health)
+        self.policy = policy
+        for device in self._inventory.by_id.values() if changed else ():
+            if device.at_rest:
+                self._schedule(device, now)
 
     def move(
         self, device: StoredDevice, state: DeviceState, now: Moment, **to: Any
@@ -127,7 +134,7 @@ class Lifecycle:
             # A repair would start it although it holds no running slot.
             self._settle_in(device, "shutdown", now)
             return
-        policy = self._policy.warm_pool.quarantine
+        policy = self.policy.warm_pool.quarantine
         growth = policy.retry_backoff_multiplier ** min(device.failures, 32)
         backoff = min(round(policy.retry_backoff_ms * growth), policy.max_retry_backoff_ms)
         step = device.step
@@ -143,7 +150,7 @@ class Lifecycle:
 
     def stranded(self, device: StoredDevice) -> bool:
         """Quarantined, and out of retries."""
-        retries = self._policy.warm_pool.quarantine.max_retries
+        retries = self.policy.warm_pool.quarantine.max_retries
         return device.state == "quarantined" and device.failures > retries
 
     def retry(self, device_id: str, now: Moment) -> None:
@@ -175,7 +182,7 @@ class Lifecycle:
     def probe_all(self, device_ids: Sequence[str], now: Moment) -> None:
         """Spread over one interval, since thousands of checks at once would delay every caller."""
         batches = -(-len(device_ids) // _PROBES_AT_ONCE)
-        interval = self._policy.health.probe_interval_ms
+        interval = self.policy.health.probe_interval_ms
         dues = {
             key: now.ms + number // _PROBES_AT_ONCE * interval // batches
             for number, key in enumerate(device_ids)
@@ -183,8 +190,8 @@ class Lifecycle:
         self._timers.set_all(self._probe, dues)
 
     def probe_later(self, device: StoredDevice, now: Moment) -> None:
-        if self._policy.health.enabled or device.state == "absent":
-            self.probe_at(device.id, now.ms + self._policy.health.probe_interval_ms)
+        if self.policy.health.enabled or device.state == "absent":
+            self.probe_at(device.id, now.ms + self.policy.health.probe_interval_ms)
 
     def keep_warm(self, device_ids: Iterable[str]) -> None:
         """Exempt exactly these devices from being stopped for idling."""
@@ -198,7 +205,7 @@ class Lifecycle:
 
     def idle_deadline(self, device: StoredDevice) -> int | None:
         """When idling will stop a ready device, or destroy a stopped one."""
-        idle = self._policy.idle
+        idle = self.policy.idle
         if device.step or device.driver.physical:
             return None
         if device.state == "ready":
@@ -209,7 +216,7 @@ class Lifecycle:
 
     def _worth_retrying(self, device: StoredDevice) -> bool:
         """A created device that does not even start is cheaper to replace than to retry."""
-        retries = self._policy.warm_pool.quarantine.max_retries
+        retries = self.policy.warm_pool.quarantine.max_retries
         return device.fixed or (device.dirty is not None and device.failures <= retries)
 
     def _settle_in(self, device: StoredDevice, state: DeviceState, now: Moment) -> None:
@@ -249,7 +256,7 @@ class Lifecycle:
     def _idle(self, device_id: str, now: Moment) -> None:
         device = self._inventory.by_id[device_id]
         if device_id in self._kept_warm:
-            again = now.ms + max(self._policy.idle.shutdown_after_ms, 1_000)
+            again = now.ms + max(self.policy.idle.shutdown_after_ms, 1_000)
             self._timers.set(self._idle, device_id, again)
         else:
             self.evict(device, now, destroy=device.state != "ready")

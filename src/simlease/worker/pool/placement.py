@@ -52,7 +52,7 @@ class DevicePlacement:
         outcome: Outcome[Effect],
         new_id: Callable[[str], str],
     ) -> None:
-        self._policy = policy
+        self.policy = policy
         self._inventory = inventory
         self._lifecycle = lifecycle
         self._leases = leases
@@ -98,6 +98,11 @@ class DevicePlacement:
         parked = requests.queue.park_only(self._names_a_leased_device)
         wants = {requests.by_id[request_id].want for request_id in requests.waiting} - parked
         return {want: refusal for want in wants if (refusal := self.unsatisfiable(want, now))}
+
+    def reconfigure(self, policy: WarmPolicy) -> None:
+        if policy != self.policy:
+            self.policy, self._no_warming_through = policy, -1
+            self._lifecycle.keep_warm(())
 
     def stop_warming(self) -> None:
         self._no_warming_through = self._requests.last_arrival
@@ -174,8 +179,8 @@ class DevicePlacement:
             for driver in self._inventory.drivers.values():
                 for device in [] if driver.key.physical else list(driver.groups["ready"].values()):
                     self._lifecycle.stop(device, now)
-        elif self._policy.enabled and self._requests.last_arrival > self._no_warming_through:
-            kept = [key for each in self._policy.targets for key in self._keep_warm(each, now)]
+        elif self.policy.enabled and self._requests.last_arrival > self._no_warming_through:
+            kept = [key for each in self.policy.targets for key in self._keep_warm(each, now)]
             self._lifecycle.keep_warm(kept)
 
     def continue_plan(
@@ -188,7 +193,7 @@ class DevicePlacement:
         """
         booted = _booted(changes)
         # Warm targets claim whatever a plan leaves over.
-        if booted is None or self._policy.targets or self._stopping:
+        if booted is None or self.policy.targets or self._stopping:
             return None
         if not all(device.id in self._awaited_by for device in booted):
             return None

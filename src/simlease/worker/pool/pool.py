@@ -44,6 +44,10 @@ class Pool(Scheduler[Effect, StoredLease]):
     def devices(self) -> Mapping[str, StoredDevice]:
         return self._inventory.by_id
 
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self._policy.tags
+
     def offer(self, driver: DriverKey) -> Offer | None:
         return self._inventory.offer(driver)
 
@@ -76,6 +80,14 @@ class Pool(Scheduler[Effect, StoredLease]):
         if self._policy.health.enabled:
             self._lifecycle.probe_all(held, now)
         self._leases.end_hosted(now)
+
+    def reconfigure(self, policy: Policy, now: Moment) -> None:
+        """No lease ends. Where a limit is now exceeded, use falls as leases end."""
+        self._policy = self._leases.policy = policy
+        self._inventory.policy = policy.capacity
+        self._placement.reconfigure(policy.warm_pool)
+        self._lifecycle.reconfigure(policy, now)
+        self._set_limits(policy.lease, policy.teams)
 
     def dispatched(
         self, owner: str, dispatch: Dispatch, now: Moment, id_taken: SimleaseError | None = None

@@ -1,0 +1,106 @@
+"""Runs the operator's command that may deny a new request, or set its priority."""
+
+import asyncio
+import logging
+import os
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from simlease.contract.durations import format_duration
+from simlease.contract.errors import SimleaseError
+from simlease.contract.messages import AskForLease, Params
+from simlease.contract.policy import AdmissionPolicy, Priority
+from simlease.contract.records import Caller
+from simlease.contract.text import as_one_line
+from simlease.system.ids import new_id
+from simlease.system.ledger import Ledger
+from simlease.system.tools import MESSAGE_BYTES, Completed
+
+_log = logging.getLogger(__name__)
+
+_AT_ONCE = 16
+_AT_ONCE_PER_CALLER = 4
+_NOT_IN_REQUEST = ("metadata", "idempotencyKey", "holding")
+
+
+class _Answer(Params, frozen=True):
+    priority: Priority | msgspec.UnsetType = msgspec.UNSET
+    deny: Annotated[str, msgspec.Meta(min_length=1, max_length=500)] | msgspec.UnsetType = (
+        msgspec.UNSET
+    )
+
+
+class AdmissionCommand:
+    def __init__(self, policy: AdmissionPolicy, ledger: Ledger, home: Path) -> None:
+        self.policy = policy
+        self._ledger = ledger
+        self._home = home
+        self._places = asyncio.Semaphore(_AT_ONCE)
+        self._places_of: dict[str, asyncio.Semaphore] = {}
+
+    async def priority_for(self, caller: Caller, ask: AskForLease) -> int | None:
+        """None if the command sets none. Raises ADMISSION_DENIED or ADMISSION_FAILED."""
+        policy = self.policy
+        # A caller waits behind its own requests first, so that its burst delays nobody else.
+        own = self._places_of.setdefault(caller.principal, asyncio.Semaphore(_AT_ONCE_PER_CALLER))
+        async with own, self._places:
+            done = await self._run(policy, _question(caller, ask))
+        if done.timed_out:
+            raise _failed(f"did not finish within {format_duration(policy.timeout_ms)}", done)
+        if done.code:
+            raise _failed(f"exited with code {done.code}", done)
+        if done.truncated:
+            raise _failed(f"printed more than {MESSAGE_BYTES >> 10} KiB", done)
+        try:
+            answer = msgspec.json.decode(done.stdout, type=_Answer)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise _failed(f"did not print an answer ({error})", done) from None
+        if answer.deny is msgspec.UNSET:
+            return None if answer.priority is msgspec.UNSET else answer.priority
+        if answer.priority is not msgspec.UNSET:
+            raise _failed("printed both `deny` and `priority`", done)
+        message = f"The request was denied: {as_one_line(answer.deny)}"
+        raise SimleaseError("ADMISSION_DENIED", message, reason=answer.deny)
+
+    async def _run(self, policy: AdmissionPolicy, question: bytes) -> Completed:
+        scope = self._ledger.scope(new_id("admission"))
+        env = {k: v for k, v in os.environ.items() if not k.startswith(("SIMLEASE_", "SIMLOCK_"))}
+        try:
+            try:
+                return await scope.run(
+                    policy.command,
+                    timeout_ms=policy.timeout_ms,
+                    env=env,
+                    cwd=self._home,
+                    stdin=question,
+                    keep_last=MESSAGE_BYTES,
+                )
+            finally:
+                await scope.end(grace_ms=0)
+        except OSError as error:
+            raise _failed(f"could not be run ({error.strerror})") from None
+
+
+def _question(caller: Caller, ask: AskForLease) -> bytes:
+    request = {k: v for k, v in msgspec.to_builtins(ask).items() if k not in _NOT_IN_REQUEST}
+    question = {
+        "requesterId": ask.requester_id or caller.principal,
+        "principal": caller.principal,
+        "team": caller.team or caller.principal,
+        "platform": ask.platform.strip().lower(),
+        "request": request,
+        "metadata": ask.metadata,
+    }
+    return msgspec.json.encode(question) + b"\n"
+
+
+def _failed(how: str, done: Completed | None = None) -> SimleaseError:
+    """What the command printed goes only to the log, since it may hold the operator's secrets."""
+    _log.warning("the admission command %s; its stderr: %r", how, done and done.stderr[-2_000:])
+    return SimleaseError(
+        "ADMISSION_FAILED",
+        f"The admission command {how}.",
+        hint="The operator can check gateway.admission.command, and `simlease daemon logs`.",
+    )
