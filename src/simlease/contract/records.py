@@ -309,15 +309,29 @@ class Uplink(Record, frozen=True):
     reason: str | None = None
 
 
+class WarmKind(Record, frozen=True):
+    """One kind of device that is kept ready."""
+
+    spec: Want
+    wanted: int
+    ready: int
+    booting: int
+    origin: Literal["target"]
+
+
 class Status(Record, frozen=True, kw_only=True):
     daemon: DaemonInfo
     host: Host
     capacity: dict[str, dict[str, int]]
-    """`global` and each platform have running, maxRunning, warm, used and limit.
-    `ramBudget` has limitBytes and usedBytes."""
+    """`global` and each platform have running, maxRunning, warm, used, limit, reserved and
+    overLimit. `ramBudget` has limitBytes and usedBytes."""
     devices: list[Device]
     leases: list[Lease]
     queue_depth: int
+    physical_queue_depth: int = 0
+    """How many of the waiting requests are for phones."""
+    warm_pool: list[WarmKind] = []
+    """On a worker."""
     waiting: list[Waiting]
     capabilities: list[Capability]
     workers: list[Worker] | None = None
