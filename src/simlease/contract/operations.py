@@ -17,6 +17,7 @@ from simlease.contract.records import (
     Role,
     Status,
 )
+from simlease.contract.reload import Reloaded
 
 Access = Literal["read", "hold", "inspect", "operate", "local", "join"]
 
@@ -176,4 +177,7 @@ AGENT_DEVICE_OPERATIONS = (
             m.Frame, errors=[409, 422], events={"leases": m.LeaseIds}),
 )
 """Answered by the agent-device front. Its other routes speak agent-device's protocol."""
+
+SETTINGS_OPERATIONS = (_slow("reload", "POST /reload", "local", m.Params, Reloaded),)
+"""Answered by the daemon's process, also while it stands by."""
 # fmt: on

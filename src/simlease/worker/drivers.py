@@ -15,7 +15,7 @@ from simlease.runtime.engine import Engine
 from simlease.system.tasks import Tasks
 from simlease.worker.driver_results import as_failure, checked_offer
 from simlease.worker.pool.pool import Pool
-from simlease.worker.pool.state import Effect
+from simlease.worker.pool.state import Effect, StoredDevice
 
 _FRESH_MS = 5_000
 _NO_HOST = SimleaseError("CAPABILITY_MISSING", f"This worker has not found {CAPABILITY}.")
@@ -64,6 +64,12 @@ class Drivers:
         if key not in self.by_key:
             raise self.refusal(key)
         return self.by_key[key]
+
+    def of(self, device: StoredDevice) -> Driver:
+        return self.get(device.driver)
+
+    def offer_of(self, device: StoredDevice) -> Offer | None:
+        return self._pool.offer(device.driver)
 
     async def refresh(self, keys: Iterable[DriverKey], *, timeout: float | None = None) -> None:
         """Ask those drivers again that have not answered in the last few seconds."""
