@@ -27,6 +27,7 @@ class Lifecycle:
         self._outcome = outcome
         self._timers = timers
         self._kept_warm: set[str] = set()
+        self._step_began: dict[str, int] = {}
 
     def reconfigure(self, policy: Policy, now: Moment) -> None:
         changed = (policy.idle, policy.health) != (self.policy.idle, self.policy.health)
@@ -90,7 +91,7 @@ class Lifecycle:
     def reclaim(self, device: StoredDevice, fence: int, now: Moment, *, lost: bool) -> None:
         down = lost or device.step is not None or device.retry_at is not None
         device = replace(device, lease_id=None, dirty=fence, failures=0, cause=None, origin="warm")
-        if device.retired or (down and not device.fixed):
+        if (device.retired or down) and not device.fixed:
             self.destroy(device, now)
         else:
             self.begin(device, "reclaiming", "repair" if down else "reset", now)
@@ -109,10 +110,17 @@ class Lifecycle:
 
     def finished(self, device: StoredDevice, handle: Handle, now: Moment) -> None:
         device = replace(device, handle=handle)
+        platform, took = device.driver.platform, now.ms - self._step_began.get(device.id, now.ms)
         if device.step == "destroy":
             self.forget(device)
         elif device.step == "create":
-            self._outcome.emit("device.provisioned", deviceId=device.id, spec=device.kind.spec)
+            self._outcome.emit(
+                "device.provisioned",
+                deviceId=device.id,
+                spec=device.kind.spec,
+                driver=platform,
+                duration=took,
+            )
             self.begin(device, "provisioning", "start", now)
         elif device.step == "stop":
             self._outcome.emit("device.shutdown", deviceId=device.id)
@@ -123,7 +131,9 @@ class Lifecycle:
             elif device.dirty is not None:
                 self._outcome.emit("device.reclaimed", deviceId=device.id)
             elif device.step != "verify":
-                self._outcome.emit("device.ready", deviceId=device.id)
+                self._outcome.emit(
+                    "device.ready", deviceId=device.id, platform=platform, bootDuration=took
+                )
             self._settle_in(replace(device, dirty=None, failures=0, cause=None), "ready", now)
 
     def failed(self, device: StoredDevice, cause: str, now: Moment) -> None:
@@ -174,6 +184,7 @@ class Lifecycle:
     def forget(self, device: StoredDevice) -> None:
         self._outcome.emit("device.deleted", deviceId=device.id)
         self._inventory.drop(device.id)
+        self._step_began.pop(device.id, None)
         self._clear_timers(device.id)
 
     def probe_at(self, device_id: str, due: int) -> None:
@@ -228,6 +239,7 @@ class Lifecycle:
     def _schedule(self, device: StoredDevice, now: Moment) -> None:
         self._clear_timers(device.id)
         if device.step is not None:
+            self._step_began[device.id] = now.ms
             self._outcome.effects.append(RunStep(device))
         elif device.retry_at is not None:
             self._timers.set(self.retry, device.id, device.retry_at)
