@@ -46,7 +46,7 @@ async def allocate(leases: Leases, ports: TokenPorts, caller: Caller, rpc: Rpc) 
         return await _reuse(leases, await leases.find(caller, lease_id), rpc)
     # A gateway that has just started reports every unknown id as unreachable, so ask anyway.
     ask = _lease_request(lease_id, rpc.params, leases.ttl(rpc.params.get("ttlMs")))
-    ask = msgspec.structs.replace(ask, expose=ports.of(caller))
+    ask = msgspec.structs.replace(ask, expose=ports.of(caller), label=caller.token_label)
     leases.allocating[key] = asyncio.Event()
     # In a task, so that a hang-up cannot lose the request's id.
     requesting = leases.tasks.start(leases.service.request_lease(caller, ask), awaited=True)

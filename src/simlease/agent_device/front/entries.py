@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
+from simlease.contract.durations import format_duration
 from simlease.contract.hosting import Live
 from simlease.contract.records import Caller
 
@@ -22,6 +23,8 @@ class Entry:
     retained: bool = False
     """Its allocate asked that `close` should not release it."""
     running: int = 0
+    is_hold_ending: bool = False
+    """A renewal has told that `maxHoldMs` will soon end it."""
     renewal: asyncio.TimerHandle | None = None
     closed: bool = False
     pending_downloads: set[str] = field(default_factory=set)
@@ -43,6 +46,15 @@ class Entry:
         if self.platform == "web":
             return "desktop"
         return _TARGETS.get(self.live.device.device_class or "", "mobile")
+
+    @property
+    def hold_warning(self) -> str | None:
+        if not self.is_hold_ending or (left_ms := self.live.lease.hold_remaining_ms) is None:
+            return None
+        return (
+            f"simlease ends this lease in {format_duration(left_ms)}, when it reaches maxHoldMs. "
+            "Save what you need, and close the session."
+        )
 
     def matches(self, flags: dict[str, Any]) -> bool:
         """Whether the device fits --platform and --target, where they are given."""

@@ -111,7 +111,8 @@ def switched_off() -> Refusal:
 def ended(lease_id: str, why: str | None) -> Refusal:
     """Never LEASE_NOT_FOUND, on which the CLI would silently continue on a blank device."""
     message = f"simlease ended lease {lease_id}{f' ({why})' if why else ''}; its device is gone"
-    return _NoLease(401, message, "LEASE_ENDED_BY_HOST")
+    advice = "It was held for as long as maxHoldMs allows. " if why == "max-hold" else ""
+    return _NoLease(401, message, "LEASE_ENDED_BY_HOST", advice)
 
 
 def not_yours(lease_id: str) -> Refusal:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from simlease.agent_device.front import errors
 from simlease.agent_device.front.entries import Entry
@@ -21,19 +21,26 @@ _POLL_SECONDS = 0.1
 
 
 class Leases:
-    def __init__(
-        self, service: LeaseService, link: HostLink, *, hold_ms: int, max_ttl_ms: int
-    ) -> None:
+    """Call `reconfigure` before any other method."""
+
+    def __init__(self, service: LeaseService, link: HostLink) -> None:
         self.service = service
         self.link = link
         self.tasks = Tasks()
         self.allocating: dict[tuple[str, str], asyncio.Event] = {}
         """By owner and id: allocates under way or being undone, whose grants are not adopted."""
-        self._hold_seconds = hold_ms / 1000
-        self._max_ttl_ms = max_ttl_ms
         self._entries: dict[str, Entry] = {}
         self._sweeper: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
+
+    def reconfigure(self, *, hold_ms: int, max_ttl_ms: int) -> None:
+        self._hold_seconds = hold_ms / 1000
+        self._max_ttl_ms = max_ttl_ms
+
+    @property
+    def ids(self) -> Collection[str]:
+        """Of the leases that the front knows."""
+        return self._entries.keys()
 
     async def stop(self) -> None:
         for entry in self._entries.values():
@@ -99,6 +106,7 @@ class Leases:
     async def renew(self, entry: Entry, ttl_ms: int | None = None) -> None:
         renewed = await self.service.renew(entry.caller, m.Renew(entry.id, ttl_ms))
         entry.live = entry.live._replace(lease=renewed.lease)
+        entry.is_hold_ending |= any(notice.event == "hold_ending" for notice in renewed.notices)
         self._cancel_renewal(entry)
         if entry.running:
             self._schedule_renewal(entry)

@@ -37,9 +37,9 @@ async def read_whole(blob: Blob) -> bytes:
 
 
 async def forward_reply(
-    reply: KeptAliveReply, blob: Blob, on_end: Callable[[Json], Awaitable[None]], *, closing: bool
+    reply: KeptAliveReply, blob: Blob, on_end: Callable[[Json], Awaitable[None]], *, edits: bool
 ) -> web.StreamResponse:
-    """`on_end` may edit the reply to a `close`, or one that lists ended leases.
+    """`on_end` may edit the reply if `edits` is set, or if the reply lists ended leases.
 
     Only whole lines of progress are sent early. So a short reply takes one write, and a failure
     can nearly always be reported in full.
@@ -54,7 +54,7 @@ async def forward_reply(
         envelope = dig(last, "response") if streamed else last
         await on_end(envelope)
         return await reply.end_with(envelope)
-    if blob.whole is not None and not closing and _ENDED not in blob.whole:
+    if blob.whole is not None and not edits and _ENDED not in blob.whole:
         return await reply.end(blob.whole)
     buffer = bytearray()
     async with contextlib.aclosing(blob.chunks) as chunks:
@@ -69,7 +69,7 @@ async def forward_reply(
             if cut:
                 ready, buffer = buffer[:cut], buffer[cut:]
                 await reply.write(ready)
-    if (closing or _ENDED in buffer) and (last := parsed(bytes(buffer))):
+    if (edits or _ENDED in buffer) and (last := parsed(bytes(buffer))):
         await on_end(dig(last, "response") if streamed else last)
         buffer = bytearray(encode(last) + b"\n")
     return await reply.end(buffer)

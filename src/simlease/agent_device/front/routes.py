@@ -1,6 +1,5 @@
 """The routes under /v1/agent-device."""
 
-import functools
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Protocol
 
@@ -60,18 +59,20 @@ class Front:
     def __init__(
         self, service: LeaseService, link: HostLink, auth: AuthHooks, settings: Settings
     ) -> None:
-        self._leases = Leases(
-            service,
-            link,
-            hold_ms=settings.agent_device.hold_ms,
-            max_ttl_ms=settings.lease.max_ttl_ms,
-        )
+        self._leases = Leases(service, link)
         self._ports = TokenPorts(service, link)
         self._auth = auth
+        self._instance = new_id("front")
+        self.reconfigure(settings)
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Switching agent-device off refuses new leases. Those that exist go on."""
+        self._leases.reconfigure(
+            hold_ms=settings.agent_device.hold_ms, max_ttl_ms=settings.lease.max_ttl_ms
+        )
         self._enabled = settings.agent_device.enabled
         public_url = settings.http.public_url
         self._public_url = parse_url(public_url) if public_url else None
-        self._instance = new_id("front")
 
     def mount(self, app: web.Application) -> None:
         app.router.add_post(f"{PREFIX}/rpc", self._rpc)
@@ -110,6 +111,8 @@ class Front:
                 if kind == "release":
                     released = await self._release(caller, rpc)
                     return await reply.end_with(rpc.answer({"released": released}))
+                if not (self._enabled or str(rpc.params.get("leaseId")) in self._leases.ids):
+                    raise errors.switched_off()
                 status, answer = await allocate(self._leases, self._ports, caller, rpc)
                 return await reply.end_with(answer, status)
         except Exception as failure:
@@ -142,7 +145,7 @@ class Front:
             raise refusal from None
         if caller.role != "agent":
             raise errors.refused(f"this takes an agent token, not the role {caller.role}", hint)
-        if not self._enabled:
+        if not (self._enabled or self._leases.ids):
             raise errors.switched_off()
         self._auth.refuse_if_stopping()
         return caller
@@ -194,8 +197,14 @@ class Front:
         with self._leases.in_use(entry):
             blob = await self._leases.link.relay(entry.caller, rpc.for_daemon(entry.id), None)
             closing = rpc.params.get("command") == "close" and not entry.retained
-            on_end = functools.partial(self._handle_lease_end, entry, closing)
-            return await forward_reply(reply, blob, on_end, closing=closing)
+            warning = entry.hold_warning if rpc.kind == "command" and not closing else None
+
+            async def on_end(answer: Json) -> None:
+                if warning and (data := dig(answer, "result", "data")):
+                    data["warnings"] = [*dig_list(data, "warnings"), warning]
+                await self._handle_lease_end(entry, closing, answer)
+
+            return await forward_reply(reply, blob, on_end, edits=closing or bool(warning))
 
     async def _handle_lease_end(self, entry: Entry, closing: bool, reply: Json) -> None:
         """Release the lease if the command was its `close`, or if the daemon reports it ended."""
