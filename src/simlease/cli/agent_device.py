@@ -147,7 +147,12 @@ def _npm_failed(message: str) -> SimleaseError:
 def profile(call: Invocation) -> None:
     call.add("file", metavar="FILE", help="the file to create; it must not exist")
     call.add("--platform", required=True, type=str.lower, choices=tuple(_BACKENDS))
-    call.add("--label", metavar="TEXT", default="agent-device", help="a label for the new token")
+    call.add(
+        "--label",
+        metavar="TEXT",
+        default="agent-device",
+        help="names its token and leases",
+    )
     args = call.parse(json=True)
     daemon = call.client.call("GET", "/status")["daemon"]
     url, path = _public_url(call.client, daemon), os.path.abspath(args.file)
@@ -181,7 +186,7 @@ def _public_url(client: Client, daemon: Json) -> str:
     elif not url:
         raise usage(
             "agent-device needs the daemon's TCP port, which is off.",
-            "Set http.enabled to true and restart the daemon; `simlease doctor` may say more.",
+            "Set http.enabled to true and run `simlease daemon restart`; `doctor` may say more.",
         )
     return split_list(url)[0].rstrip("/")
 

@@ -71,7 +71,7 @@ def describe_differences(endpoint: Endpoint, platform: str) -> str | None:
     return (
         f"The daemon was started with another {', '.join(differing)} than yours, and its devices "
         "get the daemon's. `simlease status` shows them. To use yours, run "
-        "`simlease daemon stop && simlease daemon start` while no other job is using it."
+        "`simlease daemon restart` while no other job is using it."
     )
 
 
