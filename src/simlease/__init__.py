@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from simlease.client._device import AsyncDevice as AsyncDevice
     from simlease.client._device import Device as Device
     from simlease.client._lease import lease as lease
+    from simlease.client._lease import leases as leases
     from simlease.client._python_session import LeaseLost as LeaseLost
     from simlease.contract.errors import SimleaseError as SimleaseError
 else:
@@ -15,7 +16,7 @@ else:
 
     _EXPORTS = {
         "client._device": ["AsyncDevice", "Device"],
-        "client._lease": ["lease"],
+        "client._lease": ["lease", "leases"],
         "client._python_session": ["LeaseLost"],
         "contract.errors": ["SimleaseError"],
     }

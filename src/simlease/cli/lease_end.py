@@ -9,8 +9,7 @@ from simlease.cli import acquire
 from simlease.cli.progress import announce
 from simlease.cli.which_lease import which_lease
 from simlease.client.calls import DEFAULT_POLICY, OUTAGES, Backoff, Client, Json, RetryPolicy
-from simlease.client.renewer import loss_notice
-from simlease.client.request import UNREACHABLE
+from simlease.client.request import UNREACHABLE, loss_notice
 from simlease.client.urls import route
 from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
 

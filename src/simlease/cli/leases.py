@@ -1,4 +1,4 @@
-"""`lease`, `lease renew` and `release`."""
+"""`lease`, `lease renew`, `release` and `cancel`."""
 
 from __future__ import annotations
 
@@ -8,40 +8,46 @@ from collections.abc import Callable
 from simlease.cli import acquire, output
 from simlease.cli.invocation import Invocation, duration, usage
 from simlease.cli.progress import announce
-from simlease.client.calls import Json
+from simlease.cli.request_flags import add_request_flags, request_body
+from simlease.client.calls import SLOW_WORK, Json
 from simlease.client.choose import default_requester
+from simlease.client.held_lease import HeldLease
+from simlease.client.outer_run import numbered_variables
 from simlease.client.request import release as release_lease
+from simlease.client.request_fields import check_run_id, too_old_for
 from simlease.client.session import LeaseSession
 from simlease.client.urls import route
-from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
+from simlease.contract.errors import SimleaseError
 
 
 def lease(call: Invocation) -> int:
-    acquire.add_request_flags(call)
+    add_request_flags(call)
     call.switch("--detach", "print the grant and exit; renewing and releasing are up to you")
     call.switch("--export-env", "print shell `export` lines instead of JSON")
     args = call.parse()
     if args.detach and args.bind_pid is not None:
         raise usage("--bind-pid needs a holder, and --detach leaves none.", "Pass one of them.")
-    body = acquire.request_body(args, default_requester())
+    body = request_body(args, default_requester())
     owner_is_gone = acquire.watch_owner(args.bind_pid)
     session = LeaseSession(call.client, body, output.notice, is_detached=args.detach)
     try:
         acquire.wait_for_grant(session, owner_is_gone)
-        if not acquire.connect_device(session, session.expose):
-            return EXIT_LEASE_LOST
+        if not acquire.connect_devices(session, session.expose):
+            return acquire.release_the_rest(session)
         if args.export_env:
             output.text(_exports(session.variables()))
         else:
             role = "admin" if call.client.role == "operator" else "agent"
-            environment = session.grant.environment | session.port_variables
-            output.result({**session.grant._asdict(), "environment": environment, "role": role})
+            grants = [_describe_grant(member) for member in session.members]
+            members = {"members": grants} if session.is_group else {}
+            output.result({**grants[0], "role": role, **members})
         if args.detach:
             if args.expose and not call.client.endpoint.is_local:
-                _say_how_to_serve(args, session.lease_id)
+                for member in session.members:
+                    _say_how_to_serve(args, member.lease_id)
             return 0
         if _hold(session, owner_is_gone):
-            return EXIT_LEASE_LOST
+            return acquire.release_the_rest(session)
     except acquire.Interrupted as interruption:
         acquire.close(session)
         # For a holder this is the usual way to finish. --detach was cut short.
@@ -68,11 +74,15 @@ def release(call: Invocation) -> None:
     call.add("id", metavar="LEASE", nargs="?")
     call.switch("--all", "end every lease, whoever holds it")
     call.switch("--yes", "do not ask before --all")
-    call.refuse("--run")
+    call.add("--run", metavar="ID", help="end that run's leases, and cancel its requests")
     args = call.parse()
-    if args.all == (args.id is not None):
-        raise usage("Name one lease, or pass --all.", "`simlease list --leases` shows them.")
-    if args.all:
+    if [args.id is not None, args.all, args.run is not None].count(True) != 1:
+        raise usage(
+            "Name one lease, or pass --all or --run.", "`simlease list --leases` shows them."
+        )
+    if args.run is not None:
+        _release_run(call, args.run)
+    elif args.all:
         call.confirm("End every lease?")
         report_sweep(call.client.call_once("DELETE", "/leases"))
     else:
@@ -80,8 +90,31 @@ def release(call: Invocation) -> None:
         output.result({"leaseId": args.id})
 
 
+def cancel(call: Invocation) -> None:
+    call.add("id", metavar="REQUEST", help="an id from the waiter, or from `list --requests`")
+    args = call.parse()
+    try:
+        call.client.call("DELETE", route("/lease-requests/{}", args.id))
+    except SimleaseError as error:
+        if error.code == "UNKNOWN_LEASE_REQUEST":
+            error.hint = "`simlease list --requests` shows them. To end a lease, use `release`."
+        raise
+    output.result({"requestId": args.id})
+
+
+def _release_run(call: Invocation, run_id: str) -> None:
+    check_run_id(run_id)
+    try:
+        reply = call.client.call_once("DELETE", route("/runs/{}", run_id), policy=SLOW_WORK)
+    except SimleaseError as error:
+        if error.code != "UNKNOWN_REQUEST":
+            raise
+        raise too_old_for("runs (--run)") from None
+    report_sweep(reply)
+
+
 def report_sweep(reply: Json) -> None:
-    """Prints what `release --all` or `nuke` did, and fails if it left a lease out."""
+    """Prints what `release` or `nuke` did to many leases, and fails if it left a lease out."""
     output.result(reply)
     if missed := reply.get("unreachable"):
         raise SimleaseError(
@@ -91,6 +124,11 @@ def report_sweep(reply: Json) -> None:
             hint="Try again when `simlease --gateway worker list` shows it connected.",
             leaseIds=missed,
         )
+
+
+def _describe_grant(member: HeldLease) -> Json:
+    environment = member.grant.environment | member.port_variables
+    return member.grant._replace(environment=environment)._asdict()
 
 
 def _say_how_to_serve(args: Namespace, lease_id: str) -> None:
@@ -104,14 +142,24 @@ def _say_how_to_serve(args: Namespace, lease_id: str) -> None:
 
 
 def _hold(session: LeaseSession, owner_is_gone: Callable[[], bool]) -> bool:
-    """Until the owner goes or the lease is lost. Returns whether it was lost."""
+    """Until the owner goes or a lease is lost. Returns whether one was lost."""
     if output.is_terminal(output.STDERR):
-        output.notice(f"Holding {session.grant.device['driverDeviceId']}. Ctrl-C releases it.")
-    session.start(announce)
-    while not session.renewer.wait(0.25) and not owner_is_gone():
+        names = ", ".join(member.grant.device["driverDeviceId"] for member in session.members)
+        output.notice(f"Holding {names}. Ctrl-C releases {'it' if session.size == 1 else 'them'}.")
+    from threading import Event
+
+    is_lost = Event()
+
+    def on_notice(notice: Json) -> None:
+        announce(notice)
+        if notice["event"] == "lease_lost":
+            is_lost.set()
+
+    session.start(on_notice)
+    while not is_lost.wait(0.25) and not owner_is_gone():
         pass
     session.stop()
-    return session.lost is not None
+    return session.loss is not None
 
 
 def _exports(variables: dict[str, str]) -> str:
@@ -122,4 +170,6 @@ def _exports(variables: dict[str, str]) -> str:
         raise SimleaseError(
             "USAGE", f"A shell cannot export the variable {bad[0]!r}.", hint="Use `simlease run`."
         )
-    return "\n".join(f"export {name}={quote(value)}" for name, value in variables.items())
+    stale = [name for name in numbered_variables() if name not in variables]
+    lines = [f"unset {name}" for name in stale if name.isascii() and name.isidentifier()]
+    return "\n".join(lines + [f"export {name}={quote(value)}" for name, value in variables.items()])

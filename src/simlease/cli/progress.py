@@ -7,9 +7,12 @@ import time
 
 from simlease.cli import output
 from simlease.client.calls import Json
+from simlease.client.wording import MAX_HOLD, describe_hold_ending, describe_wait
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _BAR_CELLS = 16
+_LONG_WAIT_SECONDS = 5
+_SHOWN = ("queuePosition", "reason", "cause")
 _STEPS = {
     "provisioning": "Creating a device",
     "booting": "Booting the device",
@@ -20,6 +23,7 @@ _ENDINGS = {
     "expired": "expired",
     "killed": "was ended by an operator",
     "device-lost": "ended because its device was lost",
+    "max-hold": f"has ended. {MAX_HOLD.removesuffix('.')}",
     "unreachable": "was given up, because it could not be renewed for a whole TTL",
 }
 
@@ -27,40 +31,65 @@ _ENDINGS = {
 class Progress:
     """A JSON line for each change, or at a terminal one line that keeps being redrawn."""
 
-    def __init__(self) -> None:
-        self._shown: Json | None = None
+    def __init__(self, devices: int = 1) -> None:
+        self._devices = devices
+        self._request: Json = {}
         self._since = 0.0
+        """When the request reached its state."""
+        self._updated_at = 0.0
         self._turns = 0
+        self._has_named_request = False
         self._is_live = output.is_terminal(output.STDERR) and os.environ.get("TERM") != "dumb"
 
     def update(self, request: Json) -> None:
-        push = {"push": "progress", "stage": request["state"]}
-        push |= {key: request[key] for key in ("queuePosition", "reason") if key in request}
-        shown = self._shown or {}
-        if push == {key: value for key, value in shown.items() if key != "etaMs"}:
+        if all(request.get(key) == self._request.get(key) for key in ("state", *_SHOWN)):
             return
-        if "etaSeconds" in request:
-            push["etaMs"] = round(request["etaSeconds"] * 1000)
-        if push["stage"] != shown.get("stage"):
-            self._since = time.monotonic()
-        self._shown = push
+        self._updated_at = time.monotonic()
+        if request["state"] != self._request.get("state"):
+            self._since = self._updated_at
+        self._request = request
         if self._is_live:
             self.redraw()
-        else:
-            output.aside(push, _describe(push))
+            return
+        push = {"push": "progress", "stage": request["state"], "requestId": request["id"]}
+        push |= {key: request[key] for key in _SHOWN if key in request}
+        if "etaSeconds" in request:
+            push["etaMs"] = round(request["etaSeconds"] * 1000)
+        output.aside(push, f"{self._describe(request)}  {request['id']}")
 
     def redraw(self) -> None:
-        if not (self._is_live and self._shown and _is_in_foreground()):
+        if not (self._is_live and self._request and _is_in_foreground()):
             return
-        seconds = time.monotonic() - self._since
-        clock = f"{seconds:.0f}s"
-        if eta := self._shown.get("etaMs", 0) / 1000:
+        request, seconds = dict(self._request), time.monotonic() - self._since
+        eta, clock = request.pop("etaSeconds", 0), f"{seconds:.0f}s"
+        if request["state"] == "queued":
+            # The estimate counts down, and is dropped once it has proved too short.
+            if (left := eta - (time.monotonic() - self._updated_at)) > 0:
+                request["etaSeconds"] = left
+            clock += f"  {request['id']}"
+            if seconds >= _LONG_WAIT_SECONDS:
+                self._name_request()
+        elif eta:
             # Never full: it is an estimate, and the device is not ready yet.
             done = min(int(_BAR_CELLS * seconds / eta), _BAR_CELLS - 1)
             clock = f"{'━' * done}{'─' * (_BAR_CELLS - done)} {clock} of about {max(eta, 1):.0f}s"
         self._turns += 1
         spinner = _SPINNER[self._turns % len(_SPINNER)]
-        output.draw_live_line(f"{spinner} {_describe(self._shown)}  {clock}")
+        output.draw_live_line(f"{spinner} {self._describe(request)}  {clock}")
+
+    def _name_request(self) -> None:
+        """On a line that stays, since a narrow terminal cuts the live one short."""
+        if not self._has_named_request:
+            self._has_named_request = True
+            reason = f": {self._request['reason']}" if "reason" in self._request else ""
+            command = f"simlease cancel {self._request['id']}"
+            output.notice(f"Still queued{reason}. Ctrl-C or `{command}` ends the wait.")
+
+    def _describe(self, request: Json) -> str:
+        if request["state"] != "queued":
+            return _STEPS.get(request["state"], str(request["state"]))
+        wanted = "a device" if self._devices == 1 else f"{self._devices} devices"
+        return ": ".join(filter(None, [f"Waiting for {wanted}", describe_wait(request)]))
 
 
 def announce(notice: Json) -> None:
@@ -71,21 +100,16 @@ def announce(notice: Json) -> None:
         sentence = f"Lease {notice['leaseId']} {ending}. {notice.get('cause', '')}".strip()
     elif notice["event"] == "device_recovered":
         where = f" at {notice['address']}" if "address" in notice else ""
-        sentence = f"The device is running again{where}."
+        sentence = f"The device of lease {notice['leaseId']} is running again{where}."
     elif notice["event"] == "device_unhealthy":
-        sentence = "The device has stopped. It is being restarted under the same lease."
+        sentence = f"The device of lease {notice['leaseId']} has stopped, and is being restarted."
+    elif notice["event"] == "hold_ending":
+        sentence = describe_hold_ending(notice)
     elif notice["event"] == "renewal_refused":
         sentence = f"Lease {notice['leaseId']} could not be renewed; retrying. {notice['cause']}"
     else:
         sentence = notice["event"]
     output.aside({"push": notice["event"].replace("_", "-"), **details}, f"simlease: {sentence}")
-
-
-def _describe(push: Json) -> str:
-    if push["stage"] != "queued":
-        return _STEPS.get(push["stage"], str(push["stage"]))
-    place = f": number {push['queuePosition']} in the queue" if "queuePosition" in push else ""
-    return f"Waiting for a device{place}" + (f" ({push['reason']})" if "reason" in push else "")
 
 
 def _is_in_foreground() -> bool:

@@ -1,4 +1,4 @@
-"""`run`: one lease for the life of one command."""
+"""`run`: one lease, or a group of them, for the life of one command."""
 
 from __future__ import annotations
 
@@ -9,20 +9,22 @@ from simlease.cli import acquire, output
 from simlease.cli.command import Command, check_runnable
 from simlease.cli.invocation import Invocation, usage
 from simlease.cli.progress import announce
+from simlease.cli.request_flags import add_request_flags, request_body
 from simlease.client.calls import Json
 from simlease.client.choose import endpoint_variables, unique_requester
 from simlease.client.daemon_variables import GRANTED_NAMES
-from simlease.client.renewer import loss_notice
+from simlease.client.held_lease import HeldLease
+from simlease.client.outer_run import OUTER_LEASES, numbered_variables
 from simlease.client.request import UNREACHABLE
 from simlease.client.session import LeaseSession
 from simlease.client.urls import route
-from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
+from simlease.contract.errors import SimleaseError
 
 
 def run(call: Invocation) -> int:
-    acquire.add_request_flags(call)
+    add_request_flags(call)
     args = call.parse(tail="-- COMMAND [ARGS...]")
-    body = acquire.request_body(args, unique_requester())
+    body = request_body(args, unique_requester())
     if not args.tail:
         raise usage("Name the command to run.", "As in `simlease run --platform web -- npm test`.")
     check_runnable(args.tail[0])
@@ -32,9 +34,10 @@ def run(call: Invocation) -> int:
     session = LeaseSession(call.client, body, output.notice)
     try:
         acquire.wait_for_grant(session, owner_is_gone)
-        if not acquire.connect_device(session, session.expose, session.open_tunnel):
-            return EXIT_LEASE_LOST
-        command = Command(args.tail, _environment(session))  # It forks, so no thread may run yet.
+        if not acquire.connect_devices(session, session.expose, session.open_tunnels):
+            return acquire.release_the_rest(session)
+        environment = _environment(session, body.get("runId"))
+        command = Command(args.tail, environment)  # It forks, so no thread may run yet.
         try:
             code = _supervise(session, command, owner_is_gone if is_bound else None)
         except BaseException:
@@ -49,18 +52,18 @@ def run(call: Invocation) -> int:
     if code is not None:
         # The daemon kills the command when the lease ends, and may do so before its notice
         # arrives. So only the release can confirm that the command had the device throughout.
-        reason = acquire.close(session)
-        if reason is None or reason == UNREACHABLE:
+        loss = acquire.close(session)
+        if loss is None or loss["reason"] == UNREACHABLE:
             return code
-        announce(loss_notice(session.grant.lease, reason))
-    command.stop_everything()
-    return EXIT_LEASE_LOST
+        announce(loss)
+    command.stop_everything()  # First, since it may still be using the other devices.
+    return acquire.release_the_rest(session)
 
 
 def _supervise(
     session: LeaseSession, command: Command, owner_is_gone: Callable[[], bool] | None
 ) -> int | None:
-    """The command's exit code, or None if the lease was lost first."""
+    """The command's exit code, or None if a lease was lost first."""
 
     def on_notice(notice: Json) -> None:
         command.wake()
@@ -71,42 +74,47 @@ def _supervise(
         if session.client.endpoint.is_local and not _attach(session, command):
             return None
         command.start()
-        while (code := command.wait(poll=owner_is_gone is not None)) is None and not session.lost:
+        while (code := command.wait(poll=owner_is_gone is not None)) is None and not session.loss:
             if owner_is_gone and owner_is_gone():
                 command.stop_everything()
-        if not session.lost:
+        if not session.loss:
             command.stop_leftovers()
-        return None if session.lost else code
+        return None if session.loss else code
     finally:
         session.stop()
 
 
 def _attach(session: LeaseSession, command: Command) -> bool:
     """Have the daemon end the command before the next holder, even if we are killed outright."""
-    path = route("/leases/{}/processes", session.lease_id)
-    try:
+
+    def attach(member: HeldLease) -> None:
+        path = route("/leases/{}/processes", member.lease_id)
         session.client.call("POST", path, command.process._asdict())
-    except SimleaseError as error:
-        if error.code != "LEASE_ENDED":
+
+    try:
+        session.for_each(attach)
+    except SimleaseError:
+        if not session.loss:
             raise
-        session.renewer.lose_if_ended(error)
-    return not session.lost
+    return not session.loss
 
 
-def _environment(session: LeaseSession) -> dict[str, str]:
-    grant, variables = session.grant, session.variables()
-    if dropped := [name for name in grant.variables() if name not in variables]:
+def _environment(session: LeaseSession, run_id: str | None) -> dict[str, str]:
+    variables = session.variables()
+    on_worker = session.variables(lambda member: member.grant.variables())
+    if dropped := [name for name in on_worker if name not in variables]:
         output.notice(f"Left out {', '.join(dropped)}: of use only on the worker's machine.")
-    # Unset an enclosing `run`'s address, in case this device has none.
     merged = {
         **os.environ,
-        "SIMLEASE_DEVICE_ADDRESS": None,
+        # Unset an enclosing `run`'s address and members, in case these devices replace none.
+        **dict.fromkeys(["SIMLEASE_DEVICE_ADDRESS", *numbered_variables()]),
         **endpoint_variables(session.client.endpoint),
         **dict.fromkeys(dropped),
         **variables,
+        OUTER_LEASES: " ".join(session.holding) or None,
+        "SIMLEASE_RUN": run_id,
     }
-    if grant.environment:
-        merged[GRANTED_NAMES] = " ".join(
-            [*os.environ.get(GRANTED_NAMES, "").split(), *grant.environment]
-        )
+    granted = session.variables(lambda member: member.grant.environment)
+    if granted := granted | session.variables(lambda member: member.port_variables):
+        merged[GRANTED_NAMES] = " ".join([*os.environ.get(GRANTED_NAMES, "").split(), *granted])
     return {name: value for name, value in merged.items() if value is not None}

@@ -5,6 +5,7 @@ import os
 from simlease.cli.invocation import Invocation, usage
 from simlease.client.calls import Client, Json
 from simlease.client.choose import default_requester
+from simlease.client.outer_run import member_ids
 
 _LISTED = 10
 
@@ -17,7 +18,7 @@ def which_lease(client: Client, named: str | None, platform: str | None = None) 
     if named is not None:
         return named
     if inherited := os.environ.get("SIMLEASE_LEASE_ID"):
-        return inherited
+        return _member_on(client, platform, inherited) or inherited
     principal = client.call("GET", "/identity")["principal"]
     leases = [
         lease
@@ -42,6 +43,15 @@ def which_lease(client: Client, named: str | None, platform: str | None = None) 
     )
     error.details["leaseIds"] = [lease["id"] for lease in candidates]
     raise error
+
+
+def _member_on(client: Client, platform: str | None, first: str) -> str | None:
+    """In a `run` with a mixed group, `adb` means its first Android device, wherever that is."""
+    members = member_ids()
+    if platform is None or len(members) < 2 or members[0] != first:
+        return None
+    platforms = {each["id"]: each["platform"] for each in client.call("GET", "/leases")["leases"]}
+    return next((each for each in members if platforms.get(each) == platform), None)
 
 
 def _is_ours(lease: Json) -> bool:

@@ -1,19 +1,21 @@
-"""`simlease.lease`. See docs/python.md."""
+"""`simlease.lease` and `simlease.leases`. See docs/python.md."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from typing import TypedDict, Unpack
 
-from simlease.client._device import AsyncDevice, Device
-from simlease.client._python_session import LeaseLost, PythonSession
-from simlease.client._threads import in_thread
-from simlease.client.calls import Client, Json, do_nothing
-from simlease.client.choose import choose_endpoint, unique_requester
+from simlease.client._blocks import GroupBlock, LeaseBlock
+from simlease.client.calls import Client, Json
+from simlease.client.choose import choose_endpoint
 from simlease.client.ports import as_list, parse_ports, ports_on_wire
+from simlease.client.request_fields import checked, without_unset
 from simlease.contract.durations import format_duration, parse_duration
 from simlease.contract.errors import SimleaseError
 from simlease.contract.limits import DURATION_MS
+
+_KIND_KEYS = ("platform", "model", "device_class", "os", "image_tag", "physical", "count")
 
 
 def lease(
@@ -29,6 +31,10 @@ def lease(
     wait: bool = True,
     label: str | None = None,
     expose: int | str | Sequence[int | str] | None = None,
+    priority: int = 0,
+    run_id: str | None = None,
+    metadata: Mapping[str, str] | None = None,
+    requires: str | Sequence[str] | None = None,
     url: str | None = None,
     token: str | None = None,
     pin: str | None = None,
@@ -42,87 +48,101 @@ def lease(
     With `expose=3000`, the device reaches this machine's port 3000 as `localhost:3000`. With
     `expose="3000:5173"`, that address leads to port 5173. A list names several ports.
     """
-    if model is not None and device_class is not None:
-        raise _usage("model and device_class cannot go together.", "Pass one of them.")
-    texts = {"platform": platform, "model": model, "device_class": device_class, "os": os}
-    texts |= {"image_tag": image_tag, "label": label, "url": url, "token": token, "pin": pin}
-    for name, text in texts.items():
-        if not isinstance(text, str) and (text is not None or name == "platform"):
-            raise _usage(f"{name} must be a string, not {type(text).__name__}.")
+    _check_texts(label=label, url=url, token=token, pin=pin)
     body = {
-        "platform": platform,
-        "device": model,
-        "class": device_class and device_class.lower(),
-        "os": os,
-        "imageTag": image_tag,
-        "physical": physical or None,
+        **_kind(platform, model, device_class, os, image_tag, physical),
         "ttlMs": _milliseconds("ttl", ttl),
         "timeoutMs": _milliseconds("timeout", timeout),
         "noWait": not wait or None,
         "label": label,
         "expose": ports_on_wire(parse_ports(as_list(expose))) or None,
+        "priority": priority,
+        "runId": run_id,
+        "metadata": metadata,
+        "requires": requires,
     }
-    client = Client(choose_endpoint(url, token, pin=pin))
-    return LeaseBlock(client, {key: value for key, value in body.items() if value is not None})
+    return LeaseBlock(Client(choose_endpoint(url, token, pin=pin)), checked(body))
 
 
-class LeaseBlock:
-    """Sends no request until it is entered."""
+class _LeaseOptions(TypedDict, total=False):
+    """The keywords of `lease`."""
 
-    def __init__(self, client: Client, body: Json) -> None:
-        self._session = PythonSession(client, {**body, "requesterId": unique_requester()})
-        self._unused = [True]
+    model: str | None
+    device_class: str | None
+    os: str | None
+    image_tag: str | None
+    physical: bool
+    ttl: float | timedelta | str | None
+    timeout: float | timedelta | str | None
+    wait: bool
+    label: str | None
+    expose: int | str | Sequence[int | str] | None
+    priority: int
+    run_id: str | None
+    metadata: Mapping[str, str] | None
+    requires: str | Sequence[str] | None
+    url: str | None
+    token: str | None
+    pin: str | None
 
-    def __enter__(self) -> Device:
-        self._mark_entered()
-        try:
-            self._session.open(do_nothing)
-            return Device(self._session)
-        except BaseException as error:
-            self._close(error)
-            raise
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._close(error)
-        self._report(error)
+def leases(
+    platform: str,
+    *,
+    count: int = 1,
+    others: Sequence[Mapping[str, object]] = (),
+    **options: Unpack[_LeaseOptions],
+) -> GroupBlock:
+    """`lease` for several devices, which are granted together or not at all.
 
-    async def __aenter__(self) -> AsyncDevice:
-        self._mark_entered()
-        try:
-            await in_thread(self._session.open)
-            return AsyncDevice(self._session)
-        except GeneratorExit:
-            raise  # The loop was abandoned, so nothing can be awaited. The exit handler cancels.
-        except BaseException:
-            await in_thread(lambda _: self._session.close())
-            raise
+    The block gets a tuple: `count` devices of the kind that `platform` and `options` describe,
+    and then those of `others`, as in `[{"platform": "ios", "os": "18"}]`. Losing one raises
+    `LeaseLost` from them all, and leaving the block releases the rest.
+    """
+    first = lease(platform, **options)
+    if not (isinstance(others, list | tuple) and all(isinstance(x, Mapping) for x in others)):
+        raise _usage("others must be a list of dicts.", 'As in [{"platform": "ios", "os": "18"}].')
+    body = {**first.body, "count": count, "and": [_other_kind(each) for each in others]}
+    return GroupBlock(first.client, checked(body))
 
-    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        await in_thread(lambda _: self._session.close())
-        self._report(error)
 
-    def _mark_entered(self) -> None:
-        try:
-            self._unused.pop()  # Atomic, so that two threads cannot come to share a device.
-        except IndexError:
-            raise _usage(
-                "This lease has been entered before.", "Call simlease.lease() for each block."
-            ) from None
+def _other_kind(given: Mapping[str, object]) -> Json:
+    if unknown := [key for key in given if key not in _KIND_KEYS]:
+        raise _usage(f"others: {unknown[0]!r} is not a key.", f"Use {', '.join(_KIND_KEYS)}.")
+    if "platform" not in given:
+        raise _usage("others: each needs a platform.")
+    kind = dict(given)
+    count = kind.pop("count", None)
+    return without_unset({**_kind(**kind), "count": count})
 
-    def _close(self, error: BaseException | None) -> None:
-        try:
-            self._session.close()
-        except KeyboardInterrupt:
-            if not isinstance(error, KeyboardInterrupt):  # On a second Ctrl-C, leave at once.
-                self._session.close()
-            raise
 
-    def _report(self, error: BaseException | None) -> None:
-        lost = self._session.lost
-        if error is None:
-            self._session.raise_if_lost()
-        elif lost and not (isinstance(error, LeaseLost) and error.details == lost.details):
-            error.add_note(f"simlease: {lost.message}")
+def _kind(
+    platform: object,
+    model: object = None,
+    device_class: object = None,
+    os: object = None,
+    image_tag: object = None,
+    physical: object = False,
+) -> Json:
+    if model is not None and device_class is not None:
+        raise _usage("model and device_class cannot go together.", "Pass one of them.")
+    if not isinstance(platform, str):
+        raise _usage(f"platform must be a string, not {type(platform).__name__}.")
+    _check_texts(model=model, device_class=device_class, os=os, image_tag=image_tag)
+    return {
+        "platform": platform,
+        "device": model,
+        "class": device_class and str(device_class).lower(),
+        "os": os,
+        "imageTag": image_tag,
+        "physical": physical or None,
+    }
+
+
+def _check_texts(**texts: object) -> None:
+    for name, text in texts.items():
+        if not isinstance(text, str | None):
+            raise _usage(f"{name} must be a string, not {type(text).__name__}.")
 
 
 def _milliseconds(name: str, value: float | timedelta | str | None) -> int | None:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from simlease.client.request import Grant
 
-_WORKER_ONLY = ("ANDROID_ADB_SERVER_PORT", "SIMLEASE_IOS_DEVICE_SET")
+_WORKER_ONLY = ("ANDROID_ADB_SERVER_PORT", "SIMLEASE_IOS_DEVICE_SET", "SIMLOCK_IOS_DEVICE_SET")
 _LOOPBACK_PORT = r"(?<![\w.-])(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]):\d+"
 _EMULATOR = r"emulator-\d+"
 

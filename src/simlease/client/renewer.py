@@ -8,16 +8,10 @@ from contextlib import suppress
 
 from simlease.client.calls import OUTAGES, Cancelled, Client, Json, RetryPolicy
 from simlease.client.http import is_from_proxy
-from simlease.client.request import UNREACHABLE
+from simlease.client.request import UNREACHABLE, loss_notice
 from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock, elapsed_ms
-
-
-def loss_notice(lease: Json, reason: str) -> Json:
-    """The notice that `lease` has ended."""
-    ids = {"leaseId": lease["id"], "deviceId": lease["deviceId"]}
-    return {"event": "lease_lost", **ids, "reason": reason}
 
 
 class Renewer:
@@ -52,10 +46,6 @@ class Renewer:
     def close(self) -> None:
         with self._lock:
             self._finished.set()
-
-    def wait(self, seconds: float) -> bool:
-        """Whether the lease was lost within `seconds`."""
-        return self._finished.wait(seconds)
 
     @property
     def is_within_ttl(self) -> bool:

@@ -4,7 +4,9 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from simlease.client.calls import Backoff, Client, Json, RetryPolicy, Tick, do_nothing
+from simlease.client.calls import OUTAGES, Backoff, Client, Json, RetryPolicy, Tick, do_nothing
+from simlease.client.ports import too_old_to_expose
+from simlease.client.request_fields import group_size, too_old_for
 from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 
@@ -15,6 +17,17 @@ _WAITER_OUTAGE_MS = 60_000
 _RELEASE_POLICY = RetryPolicy(silence_ms=5_000, outage_ms=3_000)
 _REMOTE_RELEASE_MS = 30_000
 """Enough for a gateway to restart, or for a silent uplink to be noticed and dialled again."""
+
+_NEWER_FIELDS = {
+    "count": "several devices at once (--count)",
+    "and": "several devices at once (--and)",
+    "priority": "priorities (--priority)",
+    "runId": "runs (--run, SIMLEASE_RUN or SIMLOCK_RUN)",
+    "metadata": "metadata (--meta)",
+    "requires": "required tags (--requires)",
+}
+_UNKNOWN_FIELD = ("is not a field here", "is a simlock field")
+"""How release 0.1.0 refuses a field that it does not know, after the field's name."""
 
 
 class Grant(NamedTuple):
@@ -35,8 +48,14 @@ class Grant(NamedTuple):
         }
 
 
+def loss_notice(lease: Json, reason: str) -> Json:
+    """The notice that `lease` has ended."""
+    ids = {"leaseId": lease["id"], "deviceId": lease["deviceId"]}
+    return {"event": "lease_lost", **ids, "reason": reason}
+
+
 class LeaseRequest:
-    """One request for a lease. However `wait` ends, `withdraw` undoes it.
+    """One request for a lease or a group. However `wait` ends, `withdraw` undoes it.
 
     `default_ttl_ms` is used if `body` has no TTL, and is lowered to the daemon's `maxTtlMs`.
     """
@@ -49,16 +68,22 @@ class LeaseRequest:
         default_ttl_ms: int | None = None,
         key: str | None = None,
     ) -> None:
+        self.latest: Json | None = None
+        """The request as the daemon last showed it."""
+        self.grants: list[Grant] = []
+        """Set by `wait`: one for each device, in the order asked for."""
         self._client = client
         self._has_default_ttl = default_ttl_ms is not None and "ttlMs" not in body
-        self._body = {**body, "ttlMs": default_ttl_ms} if self._has_default_ttl else body
+        self._body = {**body, "ttlMs": default_ttl_ms} if self._has_default_ttl else dict(body)
+        if self._body.get("count") == 1:
+            del self._body["count"]  # So that a 0.1.0 daemon can serve it.
         self._given_key = key
         self._key = key or os.urandom(16).hex()
         self._awaits_reply = False
-        self._request: Json | None = None
+        self._needs_no_release: set[str] = set()
 
     def wait(self, on_progress: Callable[[Json], None], tick: Tick = do_nothing) -> Grant:
-        """`on_progress` gets the request each time it changes before it is granted or fails."""
+        """Returns the first of `grants`. Until then, `on_progress` gets each change of state."""
         # The daemon enforces the timeout, but cannot during an outage.
         outage_ms = min(_WAITER_OUTAGE_MS, self._body.get("timeoutMs", _WAITER_OUTAGE_MS))
         policy = RetryPolicy(outage_ms=outage_ms, tick=tick, busy_ms=outage_ms)
@@ -66,40 +91,88 @@ class LeaseRequest:
         if not _is_settled(request):
             on_progress(request)
             request = self._follow(request, on_progress, policy)
-        return _grant(request)
+        self.grants = _grants(request, group_size(self._body))
+        return self.grants[0]
 
     def withdraw(self, tick: Tick = do_nothing) -> None:
-        """Cancel the request, or release the lease that it was granted."""
-        lease = (self._request or {}).get("lease", {})
+        """`give_back`, which raises its first error."""
+        for error in self.give_back(tick).values():
+            raise error
+
+    def give_back(self, tick: Tick = do_nothing) -> dict[str | None, SimleaseError]:
+        """Cancel the request, or release each lease that it was granted.
+
+        Returns the errors by lease id. That of a failed cancel is under None.
+        """
+        lease = (self.latest or {}).get("lease", {})
         policy = _release_policy(self._client, lease.get("ttlMs"))
         policy = policy._replace(tick=tick, is_holder=True)
-        if self._request is None and self._awaits_reply:
-            self._post(policy)  # The same idempotency key returns the request, if it arrived.
-        if self._request is None or self._request["state"] in ("failed", "cancelled"):
-            return
         try:
-            path = route("/lease-requests/{}", self._request["id"])
-            if "lease" not in self._request:
-                self._client.call("DELETE", path, policy=policy)
-                return
-            lease_id = self._request["lease"]["id"]
+            lease_ids = self._cancel(policy)
+        except SimleaseError as error:
+            return {None: error}
+        errors: dict[str | None, SimleaseError] = {}
+        for lease_id in lease_ids:
+            if lease_id in self._needs_no_release:
+                continue
+            try:
+                release(self._client, lease_id, policy)
+                self.forget(lease_id)
+            except SimleaseError as error:
+                errors[lease_id] = error
+                if error.code in OUTAGES:  # One outage is waited out once, not for each member.
+                    policy = policy._replace(outage_ms=0)
+        return errors
+
+    def forget(self, lease_id: str) -> None:
+        """`give_back` will not release this lease."""
+        self._needs_no_release.add(lease_id)
+
+    def _cancel(self, policy: RetryPolicy) -> list[str]:
+        """Returns the leases to release, if it is too late to cancel."""
+        if self.latest is None and self._awaits_reply:
+            self._post(policy)  # The same idempotency key returns the request, if it arrived.
+        if (request := self.latest) is None or request["state"] == "cancelled":
+            return []
+        if request["state"] == "failed":
+            # If one member of a group ended before the grant was read, the others are still ours.
+            error = request.get("error", {})
+            return error.get("leaseIds", []) if error.get("code") == "LEASE_ENDED" else []
+        if "lease" in request:
+            return [member["lease"]["id"] for member in _members(request)]
+        try:
+            self._client.call("DELETE", route("/lease-requests/{}", request["id"]), policy=policy)
         except SimleaseError as error:
             if error.code != "REQUEST_NOT_CANCELLABLE":
                 raise
-            lease_id = error.details.get("leaseId")
-        if lease_id:
-            release(self._client, lease_id, policy)
+            lease_ids = error.details.get("leaseIds") or [error.details.get("leaseId")]
+            return [each for each in lease_ids if each]
+        return []
 
     def _submit(self, policy: RetryPolicy) -> Json:
-        try:
-            return self._post(policy)
-        except SimleaseError as error:
-            highest = error.details.get("maxTtlMs")
-            if not (self._has_default_ttl and error.code == "BAD_REQUEST" and highest):
-                raise
-        self._body = {**self._body, "ttlMs": highest}
-        self._key = self._given_key or os.urandom(16).hex()
-        return self._post(policy)
+        while True:
+            try:
+                return self._post(policy)
+            except SimleaseError as error:
+                if error.code != "BAD_REQUEST" or not self._amend(error):
+                    raise
+            self._key = self._given_key or os.urandom(16).hex()
+
+    def _amend(self, refusal: SimleaseError) -> bool:
+        """Change what was refused, if the caller did not ask for it. Returns whether it did."""
+        if self._has_default_ttl and (highest := refusal.details.get("maxTtlMs")):
+            self._body["ttlMs"], self._has_default_ttl = highest, False
+            return True
+        field, _, problem = refusal.message.removeprefix("`").partition("` ")
+        if field not in self._body or not problem.startswith(_UNKNOWN_FIELD):
+            return False
+        if field == "expose":
+            raise too_old_to_expose() from None
+        if field in _NEWER_FIELDS:
+            raise too_old_for(_NEWER_FIELDS[field]) from None
+        if field == "holding":
+            del self._body["holding"]
+        return field == "holding"
 
     def _post(self, policy: RetryPolicy) -> Json:
         def on_send() -> None:
@@ -117,7 +190,7 @@ class LeaseRequest:
         except SimleaseError:
             self._awaits_reply = False  # Refused or unreachable: a repeat would fail too.
             raise
-        self._request = request
+        self.latest = request
         return request
 
     def _follow(
@@ -129,7 +202,7 @@ class LeaseRequest:
             for name, request in frames:
                 if name:
                     backoff.reset()
-                    self._request = request
+                    self.latest = request
                     if _is_settled(request):
                         break
                     on_progress(request)
@@ -158,10 +231,23 @@ def _is_settled(request: Json) -> bool:
     return request["state"] in ("granted", "failed", "cancelled")
 
 
-def _grant(request: Json) -> Grant:
+def _members(request: Json) -> list[Json]:
+    return request.get("members") or [request]
+
+
+def _grants(request: Json, wanted: int) -> list[Grant]:
     if "lease" in request:
-        environment, timing = request.get("environment", {}), request.get("timing", {})
-        return Grant(request["device"], environment, request["lease"], timing)
+        if len(members := _members(request)) != wanted:
+            raise SimleaseError(
+                "INTERNAL",
+                f"Request {request['id']} asked for {wanted} devices and was granted "
+                f"{len(members)}, so none is kept.",
+                hint="Upgrade the daemon or gateway to this version of simlease, and ask again.",
+            )
+        return [
+            Grant(m["device"], m.get("environment", {}), m["lease"], m.get("timing", {}))
+            for m in members
+        ]
     if "error" in request:
         raise SimleaseError.from_wire(request["error"])
     if request["state"] == "granted":
@@ -171,5 +257,8 @@ def _grant(request: Json) -> Grant:
             hint="Ask again.",
         )
     raise SimleaseError(
-        "REQUEST_CANCELLED", f"Request {request['id']} was cancelled.", hint="Ask again."
+        "REQUEST_CANCELLED",
+        f"Request {request['id']} was cancelled from elsewhere, as by `simlease cancel`.",
+        hint="Ask again if you still need a device.",
+        requestId=request["id"],
     )

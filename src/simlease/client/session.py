@@ -1,39 +1,30 @@
-"""One lease from the request to the release, for the CLI, the Python API and the MCP server."""
+"""One request from the asking to the release, for the CLI, the Python API and the MCP server."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
-from simlease.client.calls import Client, Json, RetryPolicy, Tick, do_nothing
+from simlease.client.calls import Client, Json, Tick, do_nothing
+from simlease.client.held_lease import HeldLease, OnError
 from simlease.client.inherited import describe_differences
-from simlease.client.ports import too_old_to_expose
-from simlease.client.request import UNREACHABLE, Grant, LeaseRequest
+from simlease.client.outer_run import outer_lease_ids
+from simlease.client.request import UNREACHABLE, LeaseRequest, loss_notice
+from simlease.client.request_fields import group_size
+from simlease.client.simlock_variables import describe_ignored_variables
 from simlease.contract.errors import SimleaseError
-from simlease.system.clocks import elapsed_ms
-
-# Methods import what only a held or a remote lease needs, so that `lease --detach` starts quickly.
-if TYPE_CHECKING:
-    from simlease.client.expose import PortServer
-    from simlease.client.renewer import Renewer
-    from simlease.client.tunnel import Tunnel
+from simlease.contract.limits import HELD_LEASES
 
 _DEFAULT_TTL_MS = 60_000
 """Short, so that a holder that is killed outright frees its device within a minute."""
 
 
 class LeaseSession:
-    """A lease, and all that runs on this machine for it.
+    """The lease, or the group of leases, that one request is granted.
 
-    The steps are `acquire`, `expose`, `open_tunnel`, `start`, and then `release` or `close`,
+    The steps are `acquire`, `expose`, `open_tunnels`, `start`, and then `release` or `close`,
     which undo however much of the others was done. No thread runs before `start`, so a caller may
     fork until then. Every call blocks, and a `tick` may raise to end the call that it is given.
     """
-
-    grant: Grant
-    """Set by `acquire`."""
-    renewer: Renewer
-    """Set by `start`."""
 
     def __init__(
         self,
@@ -43,134 +34,168 @@ class LeaseSession:
         *,
         is_detached: bool = False,
         idempotency_key: str | None = None,
+        holding: Sequence[str] = (),
     ) -> None:
-        """A detached lease is not renewed from here, so it gets the daemon's default TTL."""
+        """A detached lease is not renewed from here, so it gets the daemon's default TTL.
+
+        `holding` names the leases that the caller keeps while it waits, besides an outer `run`'s.
+        """
         self.client = client
-        self.is_started = False
-        ttl_ms = None if is_detached else _DEFAULT_TTL_MS
-        self._request = LeaseRequest(client, body, default_ttl_ms=ttl_ms, key=idempotency_key)
-        self._platform = body["platform"]
+        self.members: list[HeldLease] = []
+        """Set by `acquire`, in the order asked for."""
+        self.loss: Json | None = None
+        """The `lease_lost` notice of the first member that was lost."""
+        self.size = group_size(body)
+        self.is_group = "count" in body or "and" in body
+        """True for a count of 1 too, so that a script can take its count from a variable."""
+        self.holding = [*holding, *outer_lease_ids(client.endpoint)][:HELD_LEASES]
+        self._body = body
+        self._request = LeaseRequest(
+            client,
+            body | ({"holding": self.holding} if self.holding else {}),
+            default_ttl_ms=None if is_detached else _DEFAULT_TTL_MS,
+            key=idempotency_key,
+        )
         self._warn = warn
+        self._warnings: set[str] = set()
         self._ports = {each["port"]: each["to"] for each in body.get("expose", ())}
-        self.port_variables: dict[str, str] = {}
-        """Where the device finds the exposed ports, if that is not at `localhost`."""
-        self._port_server: PortServer | None = None
-        self._tunnel: Tunnel | None = None
 
-    @property
-    def lease_id(self) -> str:
-        return str(self.grant.lease["id"])
+    def acquire(
+        self,
+        on_progress: Callable[[Json], None],
+        tick: Tick,
+        on_warning: Callable[[str, str], None] | None = None,
+    ) -> None:
+        """`on_warning` gets `deadlock` or `priority_lowered` and a sentence, once for each."""
 
-    @property
-    def lost(self) -> str | None:
-        """Why the lease was lost while it was being renewed, or None."""
-        return self.renewer.lost if self.is_started else None
+        def warn_about(request: Json) -> None:
+            for kind, sentence in _warnings(request, self._body.get("priority")).items():
+                if sentence not in self._warnings:
+                    self._warnings.add(sentence)
+                    on_warning(kind, sentence) if on_warning else self._warn(sentence)
 
-    def acquire(self, on_progress: Callable[[Json], None], tick: Tick) -> None:
+        def on_change(request: Json) -> None:
+            on_progress(request)
+            warn_about(request)
+
+        if ignored := describe_ignored_variables():
+            self._warn(ignored)
         try:
-            self.grant = self._request.wait(on_progress, tick)
-            self._granted_at = elapsed_ms()
-        except SimleaseError as error:
-            # Release 0.1.0 says this of every field that it does not know.
-            if error.code == "BAD_REQUEST" and error.message.startswith("`expose` is not a field"):
-                raise too_old_to_expose() from None
-            raise
+            self._request.wait(on_change, tick)
+            self.members = [HeldLease(self.client, grant) for grant in self._request.grants]
+            warn_about(self._request.latest or {})
         finally:
             # Afterwards, since the request may have started the daemon.
-            if differences := describe_differences(self.client.endpoint, self._platform):
+            platforms = [kind["platform"] for kind in (self._body, *self._body.get("and", ()))]
+            notices = (describe_differences(self.client.endpoint, each) for each in platforms)
+            for differences in filter(None, dict.fromkeys(notices)):
                 self._warn(differences)
 
-    def expose(
-        self, tick: Tick = do_nothing, on_error: Callable[[SimleaseError], None] | None = None
-    ) -> None:
-        """Have the device lead the request's exposed ports to this machine's, if it has any."""
-        if not self._ports:
-            return
-        from simlease.client.expose import PortServer, expose_ports
+    def expose(self, tick: Tick = do_nothing, on_error: OnError | None = None) -> None:
+        """Have each device lead the request's exposed ports to this machine's, if it has any."""
+        if self._ports:
+            report = on_error or (lambda _, error: self._warn(str(error)))
+            self.for_each(lambda member: member.expose(self._ports, tick, report))
 
-        policy = RetryPolicy(outage_ms=self.grant.lease["ttlMs"], tick=tick, is_holder=True)
-        exposed = expose_ports(self.client, self.lease_id, self._ports, policy)
-        self.port_variables = exposed["environment"]
-        if not self.client.endpoint.is_local:
-            on_error = on_error or (lambda error: self._warn(str(error)))
-            self._port_server = PortServer(self.client, self.grant.lease, self._ports, on_error)
-            if self.is_started:
-                self._port_server.start()
-
-    def open_tunnel(
-        self, tick: Tick = do_nothing, on_error: Callable[[SimleaseError], None] | None = None
-    ) -> None:
-        """Listen on a local port for the device's, if it has one and is on another machine.
+    def open_tunnels(self, tick: Tick = do_nothing, on_error: OnError | None = None) -> None:
+        """Listen on a local port for each device that has one and is on another machine.
 
         A connection that fails later is a warning, unless there is an `on_error`.
         """
         if self.client.endpoint.is_local:
             return
-        from simlease.client.tunnel import describe_tunnel_error, tunnel_to
+        from simlease.client.tunnel import describe_tunnel_error
 
-        on_error = on_error or (lambda error: self._warn(describe_tunnel_error(error)))
-        self._tunnel = tunnel_to(self.client, self.grant, on_error, tick)
-        if self._tunnel and self.is_started:
-            self._tunnel.start()
+        report = on_error or (lambda _, error: self._warn(describe_tunnel_error(error)))
+        self.for_each(lambda member: member.open_tunnel(tick, report))
+
+    def for_each(self, step: Callable[[HeldLease], object]) -> None:
+        """If a step's error proves that its member has ended, `loss` is set before it is raised."""
+        for member in self.members:
+            try:
+                step(member)
+            except SimleaseError as error:
+                if member.is_started:
+                    member.renewer.lose_if_ended(error)
+                elif reason := self.client.end_reason(error):
+                    self.loss = self.loss or loss_notice(member.grant.lease, reason)
+                raise
 
     def start(self, on_notice: Callable[[Json], None]) -> None:
-        """Start the threads that renew the lease and serve its ports. They call `on_notice`."""
-        from simlease.client.renewer import Renewer
+        """Start the threads that renew the leases and serve their ports. They call `on_notice`.
 
-        age_ms = elapsed_ms() - self._granted_at
-        self.renewer = Renewer(self.client, self.grant.lease, on_notice, age_ms)
-        self.is_started = True
-        self.renewer.start()
-        for server in filter(None, [self._tunnel, self._port_server]):
-            server.start()
+        When one member is lost, the others are renewed until the holder has stopped using them.
+        `on_notice` must not call `stop`: two members' threads could wait for each other there.
+        """
+
+        def record(notice: Json) -> None:
+            if notice["event"] == "lease_lost" and self.loss is None:
+                self.loss = notice
+            on_notice(notice)
+
+        for member in self.members:
+            member.start(record)
+
+    def member(self, lease_id: str) -> HeldLease | None:
+        return next((each for each in self.members if each.lease_id == lease_id), None)
 
     def stop(self) -> None:
-        """Stop what `start` started, without releasing. Any thread may call it, more than once."""
-        if self.is_started:
-            self.renewer.close()
-        for server in filter(None, [self._tunnel, self._port_server]):
-            server.close()
+        """Stop what `start` started, without releasing. It may be called more than once."""
+        for member in self.members:
+            member.stop()
+
+    def forget_lost(self) -> None:
+        """Leave out of the release the members that were lost, or whose TTL has run out."""
+        for member in self.members:
+            if member.is_started and (member.renewer.lost or not member.renewer.is_within_ttl):
+                self._request.forget(member.lease_id)
 
     def release(self, tick: Tick = do_nothing) -> None:
-        """Cancel the request or release the lease. Raises if that fails or the lease had ended."""
+        """Cancel the request or release each lease. Raises if that fails or a lease had ended."""
         self.stop()  # First, or our own release would be reported as a loss.
         self._request.withdraw(tick)
 
-    def close(self, tick: Tick = do_nothing) -> str | None:
-        """`release`, with a warning if it fails. Returns why the lease ended early, if it did.
+    def close(self, tick: Tick = do_nothing) -> Json | None:
+        """`release`, with a warning if it fails. Returns the notice of a lease that ended early.
 
-        That is UNREACHABLE if the daemon could not be asked and the TTL may have run out.
+        Its reason is UNREACHABLE if the daemon could not be asked and the TTL may have run out.
         """
         self.stop()
-        was_within_ttl = self.is_started and self.renewer.is_within_ttl
-        try:
-            self.release(tick)
-        except SimleaseError as error:
-            reason = self.client.end_reason(error)
-            if reason is None:
-                self._warn(
-                    f"Could not give the device back; it will be freed in time. {error.message}"
-                )
-            # Within the TTL, a lease can only have expired while its release was on the way.
-            if self.is_started and not (was_within_ttl and reason in (None, "expired")):
-                return reason or UNREACHABLE
-        return None
+        started = [member for member in self.members if member.is_started]
+        within_ttl = [member for member in started if member.renewer.is_within_ttl]
+        errors = self._request.give_back(tick)
+        if failure := next((e for e in errors.values() if not self.client.end_reason(e)), None):
+            self._warn(
+                f"Could not give the device back; it will be freed in time. {failure.message}"
+            )
+        losses = []
+        for member in started:
+            if error := errors.get(member.lease_id):
+                reason = self.client.end_reason(error)
+                # Within the TTL, a lease can only have expired while its release was on the way.
+                if not (member in within_ttl and reason in (None, "expired")):
+                    losses.append(loss_notice(member.grant.lease, reason or UNREACHABLE))
+        # A lease that is known to have ended says more than one that could not be asked about.
+        return min(losses, key=lambda notice: notice["reason"] == UNREACHABLE, default=None)
 
-    def variables(self) -> dict[str, str]:
-        """The grant's variables that are of use on this machine, pointing at the tunnel if any."""
-        if self.client.endpoint.is_local:
-            return self.grant.variables() | self.port_variables
-        from simlease.client.remote_env import remote_variables
+    def variables(
+        self, of_member: Callable[[HeldLease], dict[str, str]] = HeldLease.variables
+    ) -> dict[str, str]:
+        """The first member's, and in a group each member's with `_1`, `_2` and so on appended."""
+        each = [of_member(member) for member in self.members]
+        numbered = {
+            f"{name}_{number}": value
+            for number, variables in enumerate(each if self.is_group else (), 1)
+            for name, value in variables.items()
+        }
+        return each[0] | numbered
 
-        variables = remote_variables(self.grant, self._tunnel.port if self._tunnel else None)
-        return {
-            name: value for name, value in variables.items() if value is not None
-        } | self.port_variables
 
-    def with_local_address(self, record: Json) -> Json:
-        """`record`, with the address at which the device is reached from this machine."""
-        if self._tunnel is None:
-            return record
-        from simlease.client.remote_env import tunnelled
-
-        return record | {"address": tunnelled(record.get("address"), self._tunnel.port)}
+def _warnings(request: Json, asked_priority: int | None) -> dict[str, str]:
+    found = {"deadlock": request["warning"]} if request.get("warning") else {}
+    if asked_priority is not None and (priority := request.get("priority", 0)) < asked_priority:
+        found["priority_lowered"] = (
+            f"The request has priority {priority}, not the {asked_priority} that you asked for. "
+            "Your team's maxPriority or the admission command lowered it."
+        )
+    return found

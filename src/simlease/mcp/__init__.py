@@ -1,1 +1,1 @@
-"""`simlease mcp`: one agent's lease, as MCP tools on standard input and output."""
+"""`simlease mcp`: one agent's devices, as MCP tools on standard input and output."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from simlease.client.calls import Cancelled, Json, do_nothing
+from simlease.client.wording import describe_progress
 
 
 class Call:
@@ -22,11 +23,7 @@ class Call:
 
     def report(self, request: Json) -> None:
         self.tick()
-        self.progress = request["state"]
-        if "queuePosition" in request:
-            self.progress += f": number {request['queuePosition']} in the queue"
-        if "etaSeconds" in request:
-            self.progress += f", about {max(request['etaSeconds'], 1):.0f} s"
-        if "reason" in request:
-            self.progress += f" ({request['reason']})"
+        self.progress = f"{describe_progress(request)} [{request['id']}]"
+        if "warning" in request:
+            self.progress += f" {request['warning']}"
         self._on_progress()

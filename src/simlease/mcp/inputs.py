@@ -6,11 +6,12 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType, field
 
 from simlease.client.ports import parse_ports, ports_on_wire
+from simlease.client.request_fields import checked, without_unset
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError, bad_request
 from simlease.contract.records import DeviceClass
 
-_UNSUPPORTED = ("mode", "allowDownload")
+_UNSUPPORTED = ("mode", "allowDownload", "baseline", "except")
 _TEXT = {"type": "string"}  # For clients that want a type beside an enum.
 
 
@@ -26,7 +27,7 @@ class ListDevices(Input, frozen=True):
     platform: Annotated[str, _name("Show only this platform.")] | UnsetType = UNSET
 
 
-class LeaseSimulator(Input, frozen=True):
+class DeviceKind(Input, frozen=True):
     platform: Annotated[str, _name("ios, android, web, or another that list_devices shows.")]
     model: Annotated[str, _name("A model from list_devices. Not with class.")] | UnsetType = UNSET
     device_class: (
@@ -41,6 +42,47 @@ class LeaseSimulator(Input, frozen=True):
     ) = UNSET
     image_tag: Annotated[str, _name("An Android system image's tag.")] | UnsetType = UNSET
     physical: Annotated[bool, Meta(description="Ask for a real phone.")] = False
+    count: (
+        Annotated[
+            int,
+            Meta(ge=1, le=limits.GROUP_DEVICES),
+            Meta(description="How many such devices. You get all of them or none."),
+        ]
+        | UnsetType
+    ) = UNSET
+
+    def kind(self) -> dict[str, Any]:
+        """As /v1 names the fields."""
+        if self.model and self.device_class:
+            raise bad_request("model and class cannot go together.", "Pass one of them.")
+        names = {"model": "device", "osVersion": "os"}
+        return {names.get(k, k): v for k, v in msgspec.to_builtins(self).items()}
+
+
+class LeaseSimulator(DeviceKind, frozen=True):
+    others: Annotated[
+        list[DeviceKind],
+        Meta(description="Other kinds of device that you need at the same time."),
+    ] = field(default_factory=list, name="and")
+    requires: Annotated[
+        list[str], Meta(description="Tags that the device's machine must have.")
+    ] = []
+    label: (
+        Annotated[
+            str,
+            Meta(max_length=limits.LABEL_CHARS, description="Tells people what it is for."),
+        ]
+        | UnsetType
+    ) = UNSET
+    priority: Annotated[
+        int,
+        Meta(ge=-limits.PRIORITY, le=limits.PRIORITY),
+        Meta(description="Higher is served first. Leave it out unless you were told one."),
+    ] = 0
+    run_id: Annotated[str, _name("The job that this lease belongs to.")] | UnsetType = UNSET
+    metadata: Annotated[
+        dict[str, str], Meta(description="Facts for the operator's admission command.")
+    ] = {}
     no_wait: Annotated[bool, Meta(description="Fail with NO_CAPACITY rather than queue.")] = False
     timeout_ms: (
         Annotated[int, Meta(ge=0, description="Fail with QUEUE_TIMEOUT after this long a wait.")]
@@ -76,26 +118,30 @@ class LeaseSimulator(Input, frozen=True):
     ) = UNSET
 
     def body(self) -> dict[str, Any]:
-        """As /v1 names the fields."""
-        if self.model and self.device_class:
-            raise bad_request("model and class cannot go together.", "Pass one of them.")
+        """The request for /v1."""
         if self.idempotency_key and self.idempotency_key.endswith("\n"):  # `$` lets one through.
             raise bad_request("idempotencyKey ends with a line break.", "Leave that out.")
-        names = {"model": "device", "osVersion": "os"}
-        fields = msgspec.to_builtins(self)
+        fields = self.kind() | {"and": [other.kind() for other in self.others]}
+        fields.pop("idempotencyKey", None)
         try:
-            if ports := parse_ports(fields.pop("expose")):
-                fields["expose"] = ports_on_wire(ports)
+            fields["expose"] = ports_on_wire(parse_ports(self.expose)) or None
+            return checked(fields)
         except SimleaseError as error:
             raise bad_request(error.message, error.hint) from None
-        return {names.get(k, k): v for k, v in fields.items() if k != "idempotencyKey"}
 
 
 class ReleaseSimulator(Input, frozen=True):
     lease_id: Annotated[str, _name("`lease.id` from lease_simulator.")]
 
 
-class RunOnDevice(Input, frozen=True):
+class OnDevice(Input, frozen=True, kw_only=True):
+    lease_id: (
+        Annotated[str, _name("Which device, if you hold several. By default the first.")]
+        | UnsetType
+    ) = UNSET
+
+
+class RunOnDevice(OnDevice, frozen=True):
     tool: Annotated[str, _name("One of the platform's `tools` in list_devices, such as adb.")]
     args: Annotated[
         list[str], Meta(description="One word each; no shell reads them. Leave the device out.")
@@ -107,13 +153,24 @@ _I = TypeVar("_I", bound=Input)
 
 
 def schema(kind: type[Input]) -> dict[str, Any]:
-    described: dict[str, Any] = msgspec.json.schema(kind)["$defs"][kind.__name__]
-    return {key: value for key, value in described.items() if key != "title"}
+    """It has no `$ref`, which some clients cannot follow."""
+    definitions = msgspec.json.schema(kind)["$defs"]
+
+    def described(name: str) -> dict[str, Any]:
+        return {key: value for key, value in definitions[name].items() if key != "title"}
+
+    whole = described(kind.__name__)
+    for each in whole["properties"].values():
+        if reference := each.get("items", {}).get("$ref"):
+            each["items"] = described(reference.rpartition("/")[2])
+    return whole
 
 
 def read(kind: type[_I], arguments: dict[str, Any]) -> _I:
     # Some models send null for what they mean to leave out.
-    given = {key: value for key, value in arguments.items() if value is not None}
+    given = without_unset(arguments)
+    if isinstance(others := given.get("and"), list):
+        given["and"] = [without_unset(each) if isinstance(each, dict) else each for each in others]
     for name in _UNSUPPORTED if kind is LeaseSimulator else ():
         if given.pop(name, False) is not False:
             raise bad_request(f"simlease does not support {name}.", "Leave it out.")

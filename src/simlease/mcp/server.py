@@ -22,6 +22,7 @@ from mcp.shared.exceptions import MCPDeprecationWarning
 from simlease._version import __version__
 from simlease.client.calls import Cancelled, Json
 from simlease.client.endpoint import Endpoint
+from simlease.client.wording import MAX_HOLD, describe_hold_ending
 from simlease.contract.errors import SimleaseError, presentable
 from simlease.mcp import inputs
 from simlease.mcp.call import Call
@@ -130,7 +131,7 @@ class _Handlers:
                     await self._connection.send_log_message(level, notice, "simlease")
 
     def _on_notice(self, notice: Json) -> None:
-        notice = notice | {"message": _ADVICE.get(notice["event"], notice["event"])}
+        notice = notice | {"message": _advice(notice)}
         self._unread.append(notice)
         self._unlogged.append(notice)
         self._wake(self._has_unlogged)
@@ -240,6 +241,15 @@ class _Handlers:
     ) -> types.EmptyResult:
         self._level = _LEVELS.index(params.level)
         return types.EmptyResult()
+
+
+def _advice(notice: Json) -> str:
+    if notice["event"] == "hold_ending":
+        return describe_hold_ending(notice)
+    advice = [_ADVICE.get(notice["event"]), notice.get("message")]
+    if notice.get("reason") == "max-hold":
+        advice.insert(0, MAX_HOLD)
+    return " ".join(filter(None, advice)) or str(notice["event"])
 
 
 def _text(value: Json) -> types.TextContent:

@@ -1,4 +1,4 @@
-"""The one lease that an agent holds through this server. Everything here blocks its thread."""
+"""The one lease or group that an agent holds through this server. Every call here blocks."""
 
 import logging
 import os
@@ -10,10 +10,12 @@ from functools import partial
 from simlease.client.calls import Client, Json, RetryPolicy
 from simlease.client.choose import default_requester
 from simlease.client.endpoint import Endpoint
+from simlease.client.held_lease import HeldLease
 from simlease.client.http import SLICE_SECONDS
 from simlease.client.request import release
 from simlease.client.session import LeaseSession
 from simlease.client.urls import route
+from simlease.client.wording import MAX_HOLD
 from simlease.contract.errors import SimleaseError
 from simlease.mcp.call import Call
 from simlease.mcp.inputs import LeaseSimulator
@@ -42,15 +44,20 @@ class McpSession:
     def lease(self, call: Call, wanted: LeaseSimulator) -> Json:
         body = wanted.body() | {"requesterId": self._requester}
         with self._locked(call):
-            if (lease := self._lease) and not lease.lost:
+            if (lease := self._lease) and not lease.loss:
                 if wanted.idempotency_key and wanted == self._wanted:
-                    return _describe_grant(lease)
+                    return _describe_grants(lease)
+                ids = [member.lease_id for member in lease.members]
                 raise SimleaseError(
                     "REQUESTER_ALREADY_LEASED",
-                    f"You already hold lease {lease.lease_id}.",
-                    hint="Use that device, or call release_simulator first.",
-                    leaseId=lease.lease_id,
+                    f"You already hold lease {', '.join(ids)}.",
+                    hint="Use that device, or call release_simulator first. "
+                    "For several devices, ask for all at once with `count` or `and`.",
+                    leaseId=ids[0],
+                    existingLeaseId=ids[0],
                 )
+            if lease:
+                self._release_the_rest(lease)
             key = wanted.idempotency_key or None
             new = LeaseSession(self.client(), body, _log.warning, idempotency_key=key)
             self._waiting_call = call
@@ -58,9 +65,9 @@ class McpSession:
                 if self._is_closed:
                     call.cancel()
                 call.tick()
-                new.acquire(call.report, call.tick)
-                new.expose(call.tick, partial(self._on_port_error, new))
-                new.open_tunnel(call.tick, partial(self._on_tunnel_error, new))
+                new.acquire(call.report, call.tick, self._on_warning)
+                new.expose(call.tick, self._on_port_error)
+                new.open_tunnels(call.tick, self._on_tunnel_error)
                 new.start(partial(self._on_lease_notice, new))
                 self._lease, self._wanted = new, wanted
             except BaseException:
@@ -70,23 +77,31 @@ class McpSession:
             finally:
                 self._waiting_call = None
             call.undo = partial(self._abandon, new)
-            return _describe_grant(new)
+            return _describe_grants(new)
 
     def status(self, call: Call) -> Json:
+        def read(member: HeldLease) -> Json:
+            with self.using(member.lease_id):
+                path, policy = route("/leases/{}", member.lease_id), RetryPolicy(tick=call.tick)
+                record = member.client.call("GET", path, policy=policy)["lease"]
+                return member.with_local_address(record)
+
         try:
-            with self.using() as lease:
-                path, policy = route("/leases/{}", lease.lease_id), RetryPolicy(tick=call.tick)
-                record = lease.client.call("GET", path, policy=policy)["lease"]
-                return {"held": True, **lease.with_local_address(record)}
+            lease = self._held()
+            records = [read(member) for member in lease.members]
+            return {"held": True, **records[0], **({"members": records} if lease.is_group else {})}
         except SimleaseError as error:
             if error.code not in ("NO_LEASE", "LEASE_ENDED"):
                 raise
         return {"held": False}
 
     def release(self, call: Call, lease_id: str) -> Json:
-        if (lease := self._lease) and lease.lease_id == lease_id and not lease.lost:
+        released: Json = {"leaseId": lease_id, "released": True}
+        if (lease := self._lease) and lease.member(lease_id) and not lease.loss:
             with self._locked(call):
                 self._release(lease)
+            if lease.is_group:
+                released["leaseIds"] = [member.lease_id for member in lease.members]
         else:
             # Agents share a socket or a token, so the daemon would let one end another's lease.
             client = self.client()
@@ -98,20 +113,21 @@ class McpSession:
                     hint="lease_status shows the one that you hold.",
                 )
             release(client, lease_id)
-        return {"leaseId": lease_id, "released": True}
+        return released
 
     @contextmanager
-    def using(self) -> Iterator[LeaseSession]:
-        lease = self._lease
-        if lease is None or lease.lost:
-            lost = f"Lease {lease.lease_id} was lost ({lease.lost})." if lease else None
+    def using(self, lease_id: str | None) -> Iterator[HeldLease]:
+        """The member of that id, or else the first."""
+        lease = self._held()
+        if (member := lease.member(lease_id) if lease_id else lease.members[0]) is None:
+            ids = ", ".join(each.lease_id for each in lease.members)
             raise SimleaseError(
-                "NO_LEASE", lost or "You hold no device.", hint="Call lease_simulator."
+                "NO_LEASE", f"You do not hold lease {lease_id}.", hint=f"You hold {ids}."
             )
         try:
-            yield lease
+            yield member
         except SimleaseError as error:
-            lease.renewer.lose_if_ended(error)
+            member.renewer.lose_if_ended(error)
             raise
 
     def close(self) -> None:
@@ -120,13 +136,26 @@ class McpSession:
         if waiting := self._waiting_call:
             waiting.cancel()
         with self._lock:
-            if (lease := self._lease) and not lease.lost:
-                self._lease = None
+            lease, self._lease = self._lease, None
+            if lease and lease.loss:
+                self._release_the_rest(lease)
+            elif lease:
                 lease.close()
+
+    def _held(self) -> LeaseSession:
+        lease = self._lease
+        if lease and not lease.loss:
+            return lease
+        message = "You hold no device."
+        if lease and lease.loss:
+            reason = lease.loss.get("reason", "unknown")
+            message = f"Lease {lease.loss['leaseId']} was lost ({reason})."
+            message += f" {MAX_HOLD}" if reason == "max-hold" else ""
+        raise SimleaseError("NO_LEASE", message, hint="Call lease_simulator.")
 
     def _abandon(self, lease: LeaseSession) -> None:
         with self._lock, suppress(SimleaseError):
-            if self._lease is lease and not lease.lost:
+            if self._lease is lease and not lease.loss:
                 self._release(lease)
 
     def _release(self, lease: LeaseSession) -> None:
@@ -134,17 +163,34 @@ class McpSession:
             self._lease = None
         lease.release()
 
-    def _on_lease_notice(self, lease: LeaseSession, notice: Json) -> None:
-        self._on_notice(lease.with_local_address(notice) if "address" in notice else notice)
-        if notice["event"] == "lease_lost":
-            lease.stop()
+    def _release_the_rest(self, lease: LeaseSession) -> None:
+        """After a loss. Call it with the lock held; a second call finds nothing left to do."""
+        lease.forget_lost()
+        lease.close()
 
-    def _on_tunnel_error(self, lease: LeaseSession, error: SimleaseError) -> None:
-        notice = {"event": "tunnel_failed", "leaseId": lease.lease_id, "cause": error.message}
+    def _on_lease_notice(self, lease: LeaseSession, notice: Json) -> None:
+        def clean_up() -> None:
+            with self._lock:
+                self._release_the_rest(lease)
+
+        if "address" in notice and (member := lease.member(notice["leaseId"])):
+            notice = member.with_local_address(notice)
+        if notice is lease.loss:
+            if lease.size > 1:
+                notice = notice | {"message": "Your other devices are released too."}
+            # `close` and the next `lease` do the same, so nothing has to wait for this thread.
+            threading.Thread(target=clean_up, daemon=True).start()
         self._on_notice(notice)
 
-    def _on_port_error(self, lease: LeaseSession, error: SimleaseError) -> None:
-        notice = {"event": "exposed_port_failed", "leaseId": lease.lease_id, "cause": str(error)}
+    def _on_warning(self, event: str, sentence: str) -> None:
+        self._on_notice({"event": event, "message": sentence})
+
+    def _on_tunnel_error(self, member: HeldLease, error: SimleaseError) -> None:
+        notice = {"event": "tunnel_failed", "leaseId": member.lease_id, "cause": error.message}
+        self._on_notice(notice)
+
+    def _on_port_error(self, member: HeldLease, error: SimleaseError) -> None:
+        notice = {"event": "exposed_port_failed", "leaseId": member.lease_id, "cause": str(error)}
         self._on_notice(notice)
 
     @contextmanager
@@ -163,7 +209,12 @@ class McpSession:
             self._lock.release()
 
 
-def _describe_grant(lease: LeaseSession) -> Json:
+def _describe_grants(lease: LeaseSession) -> Json:
+    grants = [_describe_grant(member) for member in lease.members]
+    return grants[0] | ({"members": grants} if lease.is_group else {})
+
+
+def _describe_grant(lease: HeldLease) -> Json:
     """The grant, with its addresses and variables as they are on this machine."""
     grant = lease.grant
     if not lease.client.endpoint.is_local:

@@ -31,13 +31,13 @@ def _list_devices(session: McpSession, call: Call, given: inputs.ListDevices) ->
 
 
 def _run_on_device(session: McpSession, call: Call, given: inputs.RunOnDevice) -> Json:
-    body: Json = msgspec.to_builtins(given)
+    body: Json = {k: v for k, v in msgspec.to_builtins(given).items() if k != "leaseId"}
     tails = {"stdout": b"", "stderr": b""}
 
     def keep_tail(stream: str, chunk: bytes) -> None:
         tails[stream] = (tails[stream] + chunk)[-_OUTPUT_BYTES:]
 
-    with session.using() as lease:
+    with session.using(given.lease_id or None) as lease:
         code = run_tool(lease.client, lease.lease_id, body, keep_tail, RetryPolicy(tick=call.tick))
     texts = {stream: tail.decode(errors="replace") for stream, tail in tails.items()}
     return {
@@ -47,8 +47,8 @@ def _run_on_device(session: McpSession, call: Call, given: inputs.RunOnDevice) -
     }
 
 
-def _screenshot(session: McpSession, call: Call, _: inputs.Input) -> bytes:
-    with session.using() as lease:
+def _screenshot(session: McpSession, call: Call, given: inputs.OnDevice) -> bytes:
+    with session.using(given.lease_id or None) as lease:
         return take_screenshot(lease.client, lease.lease_id, RetryPolicy(tick=call.tick))
 
 
@@ -69,14 +69,16 @@ TOOLS = {
         "the queue and while the device boots, which may take minutes. Returns `lease.id`, "
         "`device.driverDeviceId` (the UDID or serial), `device.address` if it has one (a browser's "
         "DevTools URL), and the `environment` that your own commands need. If the device must "
-        "open your dev server, name its port in `expose`. You hold one device at a time. It is "
+        "open your dev server, name its port in `expose`. If you need several devices, ask for "
+        "all in one call with `count` or `and`; `members` then has each. What you hold is "
         "renewed for you until you call release_simulator or this server exits.",
     ),
     "lease_status": Tool(
         inputs.Input,
         lambda session, call, _: session.status(call),
         "Say whether you still hold a device: {held: false}, or {held: true} with the lease and "
-        "its current `address`. Call it after a device misbehaves, or if you have lost the id. "
+        "its current `address`, and `members` if you hold several. "
+        "Call it after a device misbehaves, or if you have lost the id. "
         "`state: unreachable` means the device's machine is out of touch, and it is still yours.",
         is_read_only=True,
     ),
@@ -84,7 +86,8 @@ TOOLS = {
         inputs.ReleaseSimulator,
         lambda session, call, given: session.release(call, given.lease_id),
         "Give your device back as soon as you are done, since others may be waiting. It is reset "
-        "for the next holder, so fetch what you need first and do not use it afterwards.",
+        "for the next holder, so fetch what you need first and do not use it afterwards. If you "
+        "hold several, this gives back all of them.",
     ),
     "run_on_device": Tool(
         inputs.RunOnDevice,
@@ -97,7 +100,7 @@ TOOLS = {
         "read on the device's machine. Needs lease_simulator first.",
     ),
     "screenshot": Tool(
-        inputs.Input,
+        inputs.OnDevice,
         _screenshot,
         "See your leased device's screen, as a PNG image. Needs lease_simulator first.",
         is_read_only=True,

@@ -5,24 +5,27 @@ pytest loads this into every suite, so the client is imported only when a test a
 
 from __future__ import annotations
 
+import logging
+import os
 import re
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import pytest
 
 import simlease
 
-_MARKER_HELP = "(platform, **options): choose the device; the options are simlease.lease's"
-_DEVICE: pytest.StashKey[simlease.Device] = pytest.StashKey()
+_MARKER_HELP = "(platform, **options): choose the devices; the options are simlease.leases'"
+_DEVICES: pytest.StashKey[tuple[simlease.Device, ...]] = pytest.StashKey()
 _LOSS_IS_REPORTED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
-    # A later plugin's `device` fixture overrides ours, so only earlier plugins need checking.
-    if not any(map(_has_device_fixture, pluginmanager.get_plugins())):
-        pluginmanager.register(_DeviceAlias(), "simlease-device")
+    # A later plugin's fixture overrides ours, so only earlier plugins need checking.
+    for name, alias in (("device", _DeviceAlias), ("devices", _DevicesAlias)):
+        if not any(_has_fixture(plugin, name) for plugin in pluginmanager.get_plugins()):
+            pluginmanager.register(alias(), f"simlease-{name}")
     group = parser.getgroup("simlease")
     for name, default, text in (
         ("platform", "", "the platform of a `device` that no marker chooses"),
@@ -37,6 +40,31 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"simlease_device{_MARKER_HELP}")
     if not _marker_is_taken(config):
         config.addinivalue_line("markers", f"device{_MARKER_HELP}")
+    with suppress(OSError):  # There may be no standard error.
+        handler, logger = _LiveWarnings(), logging.getLogger("simlease")
+        logger.addHandler(handler)
+        config.add_cleanup(handler.stream.close)
+        config.add_cleanup(lambda: logger.removeHandler(handler))
+
+
+class _LiveWarnings(logging.Handler):
+    """Prints a warning while its test runs. pytest would hold it back, and a deadlock never ends.
+
+    Create it while nothing is captured. An xdist worker shares its controller's standard error.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stream = os.fdopen(os.dup(2), "wb", buffering=0)
+        self._last: str | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "simlease_warning") and (text := record.getMessage()) != self._last:
+            self._last = text
+            test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+            line = ": ".join(filter(None, ["simlease", test, text]))
+            with suppress(OSError, ValueError):
+                self.stream.write(f"\n{line}\n".encode(errors="replace"))
 
 
 class _DeviceAlias:
@@ -46,16 +74,29 @@ class _DeviceAlias:
         return simlease_device
 
 
+class _DevicesAlias:
+    @pytest.fixture
+    def devices(self, simlease_devices: tuple[simlease.Device, ...]) -> tuple[simlease.Device, ...]:
+        """Clean devices, granted together. `@pytest.mark.device("web", count=2)` chooses them."""
+        return simlease_devices
+
+
 @pytest.fixture
-def simlease_device(request: pytest.FixtureRequest) -> Iterator[simlease.Device]:
+def simlease_device(simlease_devices: tuple[simlease.Device, ...]) -> simlease.Device:
     """`device`, for a suite in which that name is taken."""
+    return simlease_devices[0]
+
+
+@pytest.fixture
+def simlease_devices(request: pytest.FixtureRequest) -> Iterator[tuple[simlease.Device, ...]]:
+    """`devices`, for a suite in which that name is taken."""
     item = request.node
     item.stash[_LOSS_IS_REPORTED] = False
     try:
         with ExitStack() as stack:
-            item.stash[_DEVICE] = stack.enter_context(simlease.lease(**_options(item)))
-            stack.callback(item.stash.__delitem__, _DEVICE)
-            yield item.stash[_DEVICE]
+            item.stash[_DEVICES] = stack.enter_context(simlease.leases(**_options(item)))
+            stack.callback(item.stash.__delitem__, _DEVICES)
+            yield item.stash[_DEVICES]
     except simlease.SimleaseError as error:
         if not (isinstance(error, simlease.LeaseLost) and item.stash[_LOSS_IS_REPORTED]):
             raise _failure(f"{error} [{error.code}]") from None
@@ -64,7 +105,7 @@ def simlease_device(request: pytest.FixtureRequest) -> Iterator[simlease.Device]
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     result = yield
-    if device := item.stash.get(_DEVICE, None):
+    for device in item.stash.get(_DEVICES, ()):
         try:
             device.check()  # What a test saw on a device that was no longer its own proves nothing.
         except simlease.LeaseLost as error:
@@ -79,8 +120,10 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     # The screenshot is taken before the test's other fixtures close what is on the screen.
-    if report.failed and _DEVICE in item.stash and not item.stash[_LOSS_IS_REPORTED]:
-        text = _save_screenshot(item, item.stash[_DEVICE])
+    if report.failed and _DEVICES in item.stash and not item.stash[_LOSS_IS_REPORTED]:
+        # A loss gives the same line for each device of a group.
+        lines = dict.fromkeys(_save_screenshot(item, device) for device in item.stash[_DEVICES])
+        text = "\n".join(lines)
         if add_section := getattr(report.longrepr, "addsection", None):
             add_section("simlease", text)  # Unlike `sections`, shown whatever --show-capture says.
         else:
@@ -123,10 +166,10 @@ def _options(item: pytest.Item) -> dict[str, Any]:
         "label": re.sub(r"[^ -~]", "?", item.nodeid)[-LABEL_CHARS:],
     }
     if marker:
+        given = dict(marker.kwargs)
+        options |= {key: given.pop(key) for key in ("count", "others") if key in given}
         try:
-            options |= (
-                signature(simlease.lease).bind_partial(*marker.args, **marker.kwargs).arguments
-            )
+            options |= signature(simlease.lease).bind_partial(*marker.args, **given).arguments
         except TypeError as error:
             raise _failure(f"@pytest.mark.{marker.name}: {error}.") from None
     if not options["platform"]:
@@ -137,9 +180,9 @@ def _options(item: pytest.Item) -> dict[str, Any]:
     return options
 
 
-def _has_device_fixture(plugin: object) -> bool:
+def _has_fixture(plugin: object, wanted: str) -> bool:
     return any(
-        type(value) is type(simlease_device) and getattr(value, "name", name) == "device"
+        type(value) is type(simlease_device) and getattr(value, "name", name) == wanted
         for owner in (plugin, *type(plugin).__mro__)
         for name, value in getattr(owner, "__dict__", {}).items()
     )

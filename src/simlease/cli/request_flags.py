@@ -1,0 +1,155 @@
+"""The flags with which `lease` and `run` describe what they ask for."""
+
+from __future__ import annotations
+
+from argparse import ArgumentTypeError, Namespace
+
+from simlease.cli.invocation import Invocation, duration, usage
+from simlease.client.calls import Json
+from simlease.client.ports import parse_ports, ports_on_wire
+from simlease.client.request_fields import checked
+from simlease.contract.errors import SimleaseError
+
+_CLASSES = ("phone", "tablet", "watch", "tv", "vision", "auto", "desktop")
+_KIND_KEYS = ("platform", "device", "class", "os", "image-tag", "physical", "count")
+_KIND_FIELDS = {key: key for key in _KIND_KEYS} | {
+    "model": "device",
+    **dict.fromkeys(("image-tag", "image_tag", "imagetag"), "imageTag"),
+}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def add_request_flags(call: Invocation) -> None:
+    def repeatable(flag: str, metavar: str, text: str, **options: str) -> None:
+        help_text = f"{text}; repeatable"
+        call.add(flag, action="append", default=[], metavar=metavar, help=help_text, **options)
+
+    call.add("--platform", help="required: web, or another that `simlease catalog` lists")
+    call.add("--device", metavar="MODEL", help="a model that the catalog lists")
+    call.add(
+        "--class",
+        dest="device_class",
+        type=str.lower,
+        choices=_CLASSES,
+        metavar="CLASS",
+        help=", ".join(_CLASSES),
+    )
+    call.add("--os", metavar="RANGE", help="18.1, '>=18 <26' or '18 - 26' (default: the newest)")
+    call.add("--image-tag", metavar="TAG", help="an Android system image's tag")
+    call.switch("--physical", "ask for an enrolled phone")
+    call.add("--count", type=_whole_number, metavar="N", help="this many devices, all or none")
+    repeatable(
+        "--and", "KIND", "another device in the group, as in platform=ios,os=18", dest="others"
+    )
+    repeatable("--requires", "TAG,...", "use only a worker that has these tags")
+    call.add(
+        "--ttl",
+        type=duration,
+        help="how long the lease lasts without a renewal, as in 90s; a bare number is milliseconds",
+    )
+    call.add("--timeout", type=duration, help="how long to wait for a device (default: no limit)")
+    call.switch("--no-wait", "fail instead of joining the queue")
+    call.add(
+        "--priority",
+        type=_whole_number,
+        metavar="N",
+        help="from -1000 to 1000; higher is served first (default: 0)",
+    )
+    call.add("--agent-id", metavar="NAME", help="the requester, which holds one lease at a time")
+    call.add("--lease-id", metavar="ID", help="choose the lease's id")
+    call.add("--label", metavar="TEXT", help="a note to show with the lease")
+    call.add("--run", metavar="ID", help="a name for `release --run` (default: SIMLEASE_RUN)")
+    repeatable("--meta", "KEY=VALUE", "a fact for the admission command")
+    repeatable(
+        "--expose", "PORT[:MINE]", "let the device reach this machine's port MINE as localhost:PORT"
+    )
+    call.add("--bind-pid", type=int, metavar="PID", help="release the lease when this process ends")
+    call.refuse("--mode", "--allow-download", "--baseline", "--except")
+
+
+def request_body(args: Namespace, default_requester: str) -> Json:
+    if not args.platform:
+        raise usage("--platform is required.", "`simlease catalog` lists the platforms.")
+    if args.device is not None and args.device_class is not None:
+        raise usage("--device and --class cannot go together.", "Pass one of them.")
+    body = {
+        "platform": args.platform,
+        "device": args.device,
+        "class": args.device_class,
+        "os": args.os,
+        "imageTag": args.image_tag,
+        "physical": args.physical or None,
+        "count": args.count,
+        "and": [_read_kind(text) for text in args.others],
+        "requires": args.requires,
+        "ttlMs": args.ttl,
+        "timeoutMs": args.timeout,
+        "noWait": args.no_wait or None,
+        "priority": args.priority,
+        "leaseId": args.lease_id,
+        "requesterId": default_requester if args.agent_id is None else args.agent_id,
+        "label": args.label,
+        "runId": args.run,
+        "metadata": _read_metadata(args.meta),
+        "expose": ports_on_wire(parse_ports(args.expose)) or None,
+    }
+    return checked(body)
+
+
+def _whole_number(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text[:20]!r} is not a whole number") from None
+
+
+def _read_kind(text: str) -> Json:
+    """The device that one `--and` describes."""
+
+    def refuse(problem: str) -> SimleaseError:
+        hint = f"Write it as platform=ios,os=18. The keys are {', '.join(_KIND_KEYS)}."
+        return usage(f"--and {text[:60]!r}: {problem}.", hint)
+
+    kind: Json = {}
+    field = ""
+    for part in filter(str.strip, text.split(",")):
+        key, has_value, value = (word.strip() for word in part.partition("="))
+        if not has_value and field == "device" and key.lower() not in _KIND_FIELDS:
+            kind[field] += f",{part.rstrip()}"  # A model's name may have a comma: iPhone14,2.
+            continue
+        if not (field := _KIND_FIELDS.get(key.lower(), "")):
+            raise refuse(f"{key[:30]!r} is not a key")
+        if field in kind:
+            raise refuse(f"{key} is given twice")
+        if not value and (has_value or field != "physical"):
+            raise refuse(f"{key} needs a value")
+        kind[field] = value or "true"
+    if "platform" not in kind:
+        raise refuse("it needs a platform")
+    if "class" in kind:
+        kind["class"] = kind["class"].lower()
+        if "device" in kind:
+            raise refuse("device and class cannot go together")
+        if kind["class"] not in _CLASSES:
+            raise refuse(f"the class must be one of {', '.join(_CLASSES)}")
+    if "physical" in kind:
+        kind["physical"] = _BOOLEANS.get(kind["physical"].lower())
+        if kind["physical"] is None:
+            raise refuse("physical must be true or false")
+    if "count" in kind:
+        try:
+            kind["count"] = _whole_number(kind["count"])
+        except ArgumentTypeError as error:
+            raise refuse(f"the count {error}") from None
+    return kind
+
+
+def _read_metadata(pairs: list[str]) -> dict[str, str]:
+    metadata: dict[str, str] = {}
+    for pair in pairs:
+        key, has_value, value = pair.partition("=")
+        if not has_value:
+            raise usage("--meta takes KEY=VALUE.", "Pass it once for each key.")
+        if metadata.setdefault(key, value) != value:
+            raise usage(f"--meta gives {key[:64]!r} two values.", "Pass one of them.")
+    return metadata

@@ -1,0 +1,136 @@
+"""Checks a request's group, priority, run, metadata and requirements before it is sent.
+
+The daemon checks them too. Here a mistake is refused at once, and no daemon is started for it.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+
+from simlease.client.calls import Json
+from simlease.contract import limits
+from simlease.contract.errors import SimleaseError
+
+_PLAIN_NAME = "1 to 128 letters, digits, dots, - or _"
+
+
+def checked(fields: Json) -> Json:
+    """The body for `fields`, which are named as in /v1. One that is None is left out."""
+    body = without_unset(fields)
+    for kind in (body, *body.get("and", ())):
+        _check_range("count", kind.get("count", 1), 1, limits.GROUP_DEVICES)
+    if (size := group_size(body)) > limits.GROUP_DEVICES:
+        raise _usage(f"A group can have at most {limits.GROUP_DEVICES} devices, not {size}.")
+    if size > 1 and "leaseId" in body:
+        raise _usage(
+            "Each device of a group has a lease of its own, so one lease id cannot be chosen.",
+            "Leave it out. A run id names several leases.",
+        )
+    _check_range("priority", body.get("priority", 0), -limits.PRIORITY, limits.PRIORITY)
+    if "runId" in body:
+        check_run_id(body["runId"])
+    elif run_id := _inherited_run_id():
+        body["runId"] = run_id
+    if "requires" in body:
+        body["requires"] = _required_names(body["requires"])
+    if "metadata" in body:
+        body["metadata"] = _metadata(body["metadata"])
+    # These say nothing when empty, and a 0.1.0 daemon would refuse them.
+    optional = ("and", "priority", "requires", "metadata")
+    return {name: value for name, value in body.items() if value or name not in optional}
+
+
+def without_unset(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def group_size(body: Json) -> int:
+    return sum(kind.get("count", 1) for kind in (body, *body.get("and", ())))
+
+
+def check_run_id(run_id: object, source: str = "The run id") -> None:
+    if not _is_plain_name(run_id):
+        raise _usage(f"{source} must be {_PLAIN_NAME}, not {_shown(run_id)}.")
+    if not str(run_id).strip("."):  # No URL could name it to release it.
+        raise _usage(f"{source} cannot be dots alone.")
+
+
+def too_old_for(what: str) -> SimleaseError:
+    return SimleaseError(
+        "CAPABILITY_MISSING",
+        f"The daemon or gateway is too old for {what}.",
+        hint="Upgrade it to simlease 0.2.0 or later, and restart it.",
+    )
+
+
+def _inherited_run_id() -> str | None:
+    for name in ("SIMLEASE_RUN", "SIMLOCK_RUN"):
+        if run_id := os.environ.get(name, "").strip():
+            check_run_id(run_id, f"The run id in {name}")
+            return run_id
+    return None
+
+
+def _required_names(given: object) -> list[str]:
+    """Each item may be several names with commas between them."""
+    items = [given] if isinstance(given, str) else given
+    if not isinstance(items, list | tuple | set | frozenset):
+        raise _usage(f"requires must be a list of names, not {type(given).__name__}.")
+    names: dict[str, None] = {}
+    for item in items:
+        for name in map(str.strip, item.split(",")) if isinstance(item, str) else [item]:
+            if not _is_plain_name(name):
+                raise _usage(
+                    f"A required tag must be {_PLAIN_NAME}, not {_shown(name)}.",
+                    "Put commas between several, as in gpu,eu.",
+                )
+            names[name] = None
+    if len(names) > limits.REQUIRED_NAMES:
+        raise _usage(f"A request can require at most {limits.REQUIRED_NAMES} tags.")
+    return list(names)
+
+
+def _metadata(given: object) -> dict[str, str]:
+    """A value may be a secret, so no message repeats one."""
+    if not isinstance(given, Mapping):
+        raise _usage(f"metadata must be a dict of strings, not {type(given).__name__}.")
+    if len(given) > limits.METADATA_KEYS:
+        raise _usage(f"The metadata can have at most {limits.METADATA_KEYS} keys.")
+    for key, value in given.items():
+        if not (_is_text(key) and 0 < len(key) <= limits.METADATA_KEY_CHARS):
+            raise _usage(
+                f"A metadata key must be text of 1 to {limits.METADATA_KEY_CHARS} characters, "
+                f"not {_shown(key)}."
+            )
+        if not (_is_text(value) and len(value) <= limits.METADATA_VALUE_CHARS):
+            raise _usage(
+                f"The metadata's {key!r} must be text of at most "
+                f"{limits.METADATA_VALUE_CHARS} characters."
+            )
+    if sum(len(key) + len(value) for key, value in given.items()) > limits.METADATA_CHARS:
+        raise _usage(f"The metadata can have at most {limits.METADATA_CHARS} characters in all.")
+    return dict(given)
+
+
+def _check_range(name: str, value: object, lowest: int, highest: int) -> None:
+    if isinstance(value, bool) or not (isinstance(value, int) and lowest <= value <= highest):
+        raise _usage(
+            f"The {name} must be a whole number from {lowest} to {highest}, not {_shown(value)}."
+        )
+
+
+def _is_plain_name(name: object) -> bool:
+    return isinstance(name, str) and re.fullmatch(limits.PLAIN_NAME_PATTERN, name) is not None
+
+
+def _is_text(value: object) -> bool:
+    """A surrogate stands for a byte of the command line that was not UTF-8."""
+    return isinstance(value, str) and not any("\ud800" <= each <= "\udfff" for each in value)
+
+
+def _shown(value: object) -> str:
+    return repr(value[:40]) if isinstance(value, str) else repr(value)[:40]
+
+
+def _usage(message: str, hint: str | None = None) -> SimleaseError:
+    return SimleaseError("USAGE", message, hint=hint)

@@ -1,0 +1,36 @@
+"""Sentences about waiting and holding that the CLI, Python and MCP share."""
+
+from simlease.client.calls import Json
+
+MAX_HOLD = "It was held for as long as maxHoldMs allows, and renewing does not extend that."
+
+
+def describe_wait(request: Json) -> str:
+    """As in `number 3 in the queue, 2 ahead, about 4m (every device is leased)`."""
+    parts = []
+    if position := request.get("queuePosition"):
+        parts.append(f"number {position} in the queue")
+        if position > 1:
+            parts.append(f"{position - 1} ahead")
+    if "etaSeconds" in request:
+        parts.append(f"about {rounded_duration(request['etaSeconds'] * 1000)}")
+    reason = f" ({request['reason']})" if "reason" in request else ""
+    return f"{', '.join(parts)}{reason}".strip()
+
+
+def describe_progress(request: Json) -> str:
+    """The request's state, and what is known of its wait."""
+    return ": ".join(filter(None, [request["state"], describe_wait(request)]))
+
+
+def describe_hold_ending(notice: Json) -> str:
+    return (
+        f"Lease {notice['leaseId']} ends in {rounded_duration(notice.get('remainingMs', 0))}, "
+        "when it reaches maxHoldMs. Renewing does not extend it, so save what you need."
+    )
+
+
+def rounded_duration(ms: float) -> str:
+    from simlease.contract.durations import format_duration
+
+    return format_duration(max(round(ms / 1000), 1) * 1000)
