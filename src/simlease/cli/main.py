@@ -22,6 +22,7 @@ COMMANDS = {
     "lease": ("leases", "lease", "Lease a device until Ctrl-C, or use --detach to exit at once"),
     "lease renew": ("leases", "renew", "Renew a lease, so that it lasts another TTL"),
     "release": ("leases", "release", "End a lease and give its device back"),
+    "cancel": ("leases", "cancel", "Take a waiting request out of the queue"),
     "exec": ("device", "execute", "Run a tool that `catalog` lists on a leased device"),
     "simctl": ("device", "vendor_tool", "Run simctl on your leased iOS simulator"),
     "adb": ("device", "vendor_tool", "Run adb on your leased Android emulator or phone"),
