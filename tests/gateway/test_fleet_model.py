@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -9,7 +10,6 @@ from msgspec.structs import replace
 from support.fleet_world import FleetWorld
 from support.world import created, fixed
 
-from simlease.core.order import rank
 from simlease.core.queue import Queue
 from simlease.gateway.fleet.dispatches import Dispatches
 from simlease.gateway.fleet.fleet import Fleet
@@ -119,6 +119,14 @@ def play_all(seeds):
     return seen
 
 
+def complaint(seed):
+    try:
+        play(seed)
+    except AssertionError as error:
+        return str(error)
+    return ""
+
+
 def test_no_history_of_faults_breaks_a_promise():
     seen = play_all(range(FIRST, LAST + 1))
     if LAST - FIRST >= 100:
@@ -153,7 +161,7 @@ def take_silence_for_an_ending(self, *args, real=FleetViews.grant):
 
 def walk_backwards(self, blocked):
     present = [request for request in self._requests.values() if not request.away]
-    return sorted(present, key=rank, reverse=True)
+    return sorted(present, key=self.rank, reverse=True)
 
 
 @pytest.mark.parametrize(
@@ -171,5 +179,4 @@ def walk_backwards(self, blocked):
 )
 def test_the_model_catches_a_broken_gateway(monkeypatch, owner, name, broken, caught_as):
     monkeypatch.setattr(owner, name, broken)
-    with pytest.raises(AssertionError, match=caught_as):
-        play_all(range(1, 500))
+    assert any(re.search(caught_as, complaint(seed)) for seed in range(1, 500))

@@ -2,7 +2,7 @@ import json
 
 import pytest
 from msgspec.structs import replace
-from support.fleet_world import FleetWorld
+from support.fleet_world import AGENT, FleetWorld
 from support.world import created, fixed
 
 from simlease.contract.errors import SimleaseError
@@ -17,7 +17,7 @@ def world():
 
 def refusal(world, platform, **more):
     with pytest.raises(SimleaseError) as raised, world.transaction() as now:
-        world.fleet.ask("tok_1", AskForLease(platform, **more), now)
+        world.fleet.ask(AGENT, AskForLease(platform, **more), now)
     return raised.value
 
 
@@ -75,12 +75,31 @@ def test_no_wait_takes_a_device_being_reset_unless_an_older_request_waits_for_it
 
 def test_a_request_that_no_worker_could_serve_fails_at_once_and_says_why(world):
     assert "No worker has joined" in refusal(world, "web").message
-    machine = world.add("wrk_a", web=created("web"))
+    world.add("wrk_a", web=created("web"))
     assert refusal(world, "ios").code == "NO_DRIVER"
     assert refusal(world, "web", device="z").code == "UNKNOWN_MODEL"
     assert refusal(world, "web", os="9").code == "RUNTIME_MISSING"
+
+
+def test_requests_wait_for_a_drained_worker_until_it_has_been_away_for_too_long(world):
+    machine = world.add("wrk_a", web=created("web"))
+    holder, earlier = world.take("web"), world.take("web")
     world.drain(machine)
-    assert "is drained" in refusal(world, "web").message
+    later = world.take("web")
+    world.release(holder)
+    for _ in range(FleetPolicy().away_ms // 30_000 + 1):
+        world.wait(30_000)
+        world.poll(earlier), world.poll(later)
+        world.settle()
+    assert (earlier.shown.cause, earlier.shown.reason) == ("drained", "worker wrk_a is drained")
+    assert "worker wrk_a is drained" in refusal(world, "web", no_wait=True).message
+    world.drain(machine, False)
+    world.settle()
+    assert world.holding(earlier.request_id)
+    world.drain(machine)
+    world.cut(machine)
+    world.wait(FleetPolicy().away_ms)
+    assert "away for too long" in refusal(world, "web").message
 
 
 def test_a_request_waits_for_a_worker_that_is_away_but_not_for_ever(world):
@@ -135,6 +154,7 @@ def test_what_a_gateway_stores_is_format_version_1(world):
             "createdAt": 1800000000000,
             "asked": 0,
             "chosenId": "never",
+            "tokenLabel": "agent",
             "key": "agent_7",
             "state": "cancelled",
             "settled": 0,

@@ -52,7 +52,7 @@ def skips_the_reset(real, self, device, fence, now, lost):
 
 
 def serves_only_at_first(real, self, driver, need, now):
-    return None if need.asked else real(self, driver, need, now)
+    return None if need.checked_after else real(self, driver, need, now)
 
 
 def ignores_the_setup(real, self, *args, answering, setup=None):

@@ -176,6 +176,7 @@ class Asker:
 
     ask: AskForLease
     request_id: str | None = None
+    shown: object = None
     lease: object = None
     error: str | None = None
     gone: bool = False
@@ -441,11 +442,11 @@ class FleetWorld:
         chosen = asker.ask.lease_id
         former = chosen and former_location(self.fleet, self.store, chosen)
         taken = chosen and self.fleet.views.why_id_is_taken(chosen, former)
-        return self.fleet.ask(AGENT.principal, asker.ask, now, id_taken=taken)
+        return self.fleet.ask(AGENT, asker.ask, now, id_taken=taken)
 
     def _tell(self, asker, shown):
         assert asker.request_id in (None, shown.id), "one key, two requests"
-        asker.request_id = shown.id
+        asker.request_id, asker.shown = shown.id, shown
         if lease := shown.lease:
             same = asker.lease or lease
             assert (same.worker_id, same.fence) == (lease.worker_id, lease.fence), "handed two"

@@ -14,7 +14,7 @@ from simlease.contract.errors import SimleaseError, id_was_used
 from simlease.contract.hosting import DAEMON_BYTES
 from simlease.contract.messages import AskForLease
 from simlease.contract.policy import Policy
-from simlease.contract.records import Spec
+from simlease.contract.records import Caller, Spec
 from simlease.core.outcome import Moment
 from simlease.core.state import DriverKey, StoredRequest
 from simlease.worker.pool import state
@@ -28,6 +28,10 @@ SHAPES = {
     "counter": int,
 }
 LEAVING = ("stop", "destroy")
+
+
+def caller(owner, team=None):
+    return Caller(owner, owner, "agent", "token", team)
 
 
 def kind(platform, model, physical=False):
@@ -120,13 +124,13 @@ class World:
         with self.transaction() as now:
             self._supersede(self.pool.remove(name, now).id)
 
-    def ask(self, platform, shape=AskForLease, owner="owner", **more):
+    def ask(self, platform, shape=AskForLease, owner="owner", team=None, **more):
         more.setdefault("requester_id", self.new_id("agent"))
         ask = shape(platform, physical=platform == "phone", **more)
         with self.transaction() as now:
             ended = self.find("ended", ask.lease_id)
             taken = ended and id_was_used(ended.id, ended.reason)
-            request = self.pool.ask(owner, ask, now, id_taken=taken)
+            request = self.pool.ask(caller(owner, team), ask, now, id_taken=taken)
             if request.id not in self.seen:
                 self.waiting[request.id], self.seen[request.id] = request, self.ms
         return request.id

@@ -34,6 +34,7 @@ UPLINK_PATH = "/v1/uplink"
 KEY_HEADER = "X-Simlease-Worker-Key"
 INSTANCE_HEADER = "X-Simlease-Worker-Instance"
 LABEL_HEADER = "X-Simlease-Worker-Label"
+THROUGH_GATEWAY = "gw:"
 
 
 def worker_id_of(key: str) -> str:
@@ -43,7 +44,7 @@ def worker_id_of(key: str) -> str:
 
 def owner_prefix(gateway_id: str) -> str:
     """A worker puts this before the owner id of each lease taken through that gateway."""
-    return f"gw:{gateway_id}:"
+    return f"{THROUGH_GATEWAY}{gateway_id}:"
 
 
 class Welcome(Record, frozen=True):
@@ -129,6 +130,10 @@ class Dispatch(m.Params, frozen=True, kw_only=True, forbid_unknown_fields=False)
     want: Want
     ttl_ms: int
     label: str | None = None
+    team: str | None = None
+    token_label: str | None = None
+    run_id: str | None = None
+    max_hold_ms: int | None = None
 
 
 class Abandon(m.Params, frozen=True, forbid_unknown_fields=False):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from simlease.contract.driver import Handle, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import AskForHostedLease
-from simlease.contract.limits import EXPOSED_PORTS
-from simlease.contract.messages import AskForLease
-from simlease.contract.records import ExposedPort, Spec, Want
+from simlease.contract.limits import EXPOSED_PORTS, GROUP_DEVICES
+from simlease.contract.messages import AskForDevices, AskForLease
+from simlease.contract.records import Capability, ExposedPort, Spec, Want
 from simlease.contract.text import fold_name
 from simlease.contract.versions import parse_os_range, version_key
 
@@ -28,7 +28,27 @@ class Fit(NamedTuple):
         return spec in self.specs and self.name in (None, name)
 
 
-def want_of(ask: AskForLease) -> Want:
+def wants_of(ask: AskForLease) -> tuple[Want, ...]:
+    """One for each device that is asked for."""
+    size = sum(each.count for each in (ask, *ask.others))
+    if size > GROUP_DEVICES:
+        message = f"A group can have at most {GROUP_DEVICES} devices, and this one has {size}."
+        raise SimleaseError("BAD_REQUEST", message)
+    if size > 1 and ask.lease_id:
+        raise SimleaseError(
+            "BAD_REQUEST", "Each member of a group gets its own id; drop `leaseId`."
+        )
+    hosted, ports = isinstance(ask, AskForHostedLease), merge_ports((), ask.expose)
+    requires = tuple(sorted(set(ask.requires)))
+    wants: list[Want] = []
+    for each in (ask, *ask.others):
+        _check(each)
+        kind = (each.device, each.device_class, each.os, each.image_tag, each.physical)
+        wants += [Want(each.platform.strip().lower(), *kind, hosted, ports, requires)] * each.count
+    return tuple(wants)
+
+
+def _check(ask: AskForDevices) -> None:
     if ask.device and ask.device_class:
         raise SimleaseError("BAD_REQUEST", "`device` and `class` exclude each other; give one.")
     if ask.physical and ask.image_tag:
@@ -38,9 +58,6 @@ def want_of(ask: AskForLease) -> Want:
             parse_os_range(ask.os)
         except ValueError as error:
             raise SimleaseError("BAD_REQUEST", f"`os`: {error}.") from None
-    platform, hosted = ask.platform.strip().lower(), isinstance(ask, AskForHostedLease)
-    kind = (platform, ask.device, ask.device_class, ask.os, ask.image_tag, ask.physical)
-    return Want(*kind, hosted, merge_ports((), ask.expose))
 
 
 def merge_ports(old: Sequence[ExposedPort], new: Sequence[ExposedPort]) -> tuple[ExposedPort, ...]:
@@ -63,6 +80,23 @@ def cannot_expose(platform: str) -> SimleaseError:
         "CAPABILITY_MISSING",
         f"These {platform} devices cannot reach an exposed port.",
         hint="`simlease catalog` lists `expose` for those that can. A worker needs 0.2.0 for it.",
+    )
+
+
+def names_of(tags: Iterable[str], capabilities: Iterable[Capability]) -> set[str]:
+    """What a request's `requires` may name on one worker."""
+    return {*tags, *(each.name for each in capabilities if each.state == "available")}
+
+
+def lacks_required(want: Want, had: set[str]) -> SimleaseError:
+    """`had` is what the workers that lend such a device have between them."""
+    missing = [name for name in want.requires if name not in had] or list(want.requires)
+    return SimleaseError(
+        "CAPABILITY_MISSING",
+        f"No worker that lends such a {want.platform} device has {' and '.join(missing)}. "
+        f"Tags and capabilities: {_listing(sorted(had))}.",
+        hint="`tags` in a worker's config.toml gives it tags.",
+        capabilities=missing,
     )
 
 
@@ -158,6 +192,9 @@ def _runtime_missing(want: Want, kinds: Sequence[Kind], offer: Offer) -> Simleas
         f"Installed: {_listing([' '.join(pair).strip() for pair in ordered if any(pair)])}.",
         hint=hint,
         runtimes=runtimes,
+        platform=want.platform,
+        osVersion=want.os_version,
+        downloadable=False,
     )
 
 

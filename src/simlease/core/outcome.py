@@ -33,7 +33,7 @@ class Outcome(Generic[E]):
         self.changes[kind, key] = Change(kind, key, value, keep_ms)
         self.touched.add(key)
 
-    def emit(self, event: EventName, **payload: Any) -> None:
+    def emit(self, event: EventName, /, **payload: Any) -> None:
         self.events.append(PendingEvent(event, payload))
 
     def take(self) -> "Outcome[E]":

@@ -1,34 +1,44 @@
 """The requests that wait to be placed, in order."""
 
 import heapq
-from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Container, Iterable, Iterator
-from typing import TypeVar
+import itertools
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Set
+from typing import NamedTuple
 
 from simlease.contract.records import Want
-from simlease.core.order import Rank, rank
+from simlease.core.order import Rank, in_turn, rank
+from simlease.core.placement import Scope
+from simlease.core.shares import Score
 from simlease.core.state import DriverKey, StoredRequest
+from simlease.core.team_queue import TeamQueue
+from simlease.core.teams import OTHERS, Teams
 
-K = TypeVar("K")
+_EXACT_PLACES = 100
+_FIRST: Score = (-math.inf, 0)
+
+
+class _Forecast(NamedTuple):
+    """The order of one driver's requests, if nothing changes and every hold is typical."""
+
+    rest: Iterator[Rank]
+    ahead: dict[Rank, int]
+    waiting: int
+    weight: float
 
 
 class Queue:
-    """Requests for the same thing form a group, so that a walk can skip them all at once.
+    """The teams take turns at each driver. A group queues for the driver of its first member."""
 
-    A group that waits for one named device can be parked. Walks then do not visit it at all,
-    which keeps their cost flat when thousands of requests each name a different device.
-    """
-
-    def __init__(self) -> None:
+    def __init__(self, teams: Teams, step_ms: int) -> None:
+        self.step_ms = step_ms
+        self._teams = teams
         self._requests: dict[str, StoredRequest] = {}
-        self._ranks: dict[str, Rank] = {}
-        self._groups: dict[Want, list[Rank]] = {}
-        """Without the requests whose callers are away."""
-        self._by_driver: dict[DriverKey, list[Rank]] = {}
-        self._heads: dict[DriverKey, list[Rank]] = {}
-        """The first request of each group that is not parked."""
-        self._parked: dict[str | None, set[Want]] = {}
-        """By the name of the device that they wait for."""
+        self._by_driver: dict[DriverKey, dict[str, TeamQueue]] = {}
+        self._with_priority = 0
+        self._forecasts: dict[DriverKey, _Forecast] = {}
 
     def __len__(self) -> int:
         return len(self._requests)
@@ -38,115 +48,177 @@ class Queue:
 
     def restore(self, requests: Iterable[StoredRequest]) -> None:
         """Like `put` for each, but in bulk, since a start waits for this."""
-        self._requests = {request.id: request for request in requests}
-        self._ranks = dict(zip(self._requests, map(rank, self._requests.values()), strict=True))
-        for place in sorted(self._ranks.values()):
-            request = self._requests[place[-1]]
-            self._by_driver.setdefault(DriverKey.of(request.want), []).append(place)
+        self._requests = by_id = {request.id: request for request in requests}
+        self._by_driver, self._forecasts = {}, {}
+        places = sorted(map(rank, by_id.values(), itertools.repeat(self.step_ms)))
+        self._with_priority = sum([1 for place in places if place[2]])
+        found: dict[tuple[str, bool, str], TeamQueue] = {}
+        name_of = self._teams.name_of if self._teams.policies else None
+        for place in places:
+            request = by_id[place[-1]]
+            want = request.want
+            key = want.platform, want.physical, name_of(request) if name_of else OTHERS
+            own = found.get(key) or found.setdefault(key, self._open(request))
+            own.places.append(place)
             if not request.away:
-                self._groups.setdefault(request.want, []).append(place)
-        self.park_only(lambda want: False)
+                own.by_demand.setdefault(request.wants if request.others else want, []).append(
+                    place
+                )
+        for own in found.values():
+            own.heads = [alike[0] for alike in own.by_demand.values()]
+
+    def reorder(self, step_ms: int) -> None:
+        """For new settings."""
+        self.step_ms = step_ms
+        self.restore(self._requests.values())
 
     def put(self, request: StoredRequest) -> None:
         """Add a request, or replace it with a newer version."""
         if request in self:
             self.remove(request)
-        place = self._ranks[request.id] = rank(request)
         self._requests[request.id] = request
-        insort(self._by_driver.setdefault(DriverKey.of(request.want), []), place)
-        if not request.away:
-            self._remove_head(request.want)
-            insort(self._groups.setdefault(request.want, []), place)
-            self._add_head(request.want)
+        self._open(request).add(request, self.rank(request))
+        self._with_priority += request.priority != 0
+        self._forecasts.clear()
 
     def remove(self, request: StoredRequest) -> None:
-        del self._requests[request.id]
-        place = self._ranks.pop(request.id)
-        _discard(self._by_driver, DriverKey.of(request.want), place)
-        self._remove_head(request.want)
-        _discard(self._groups, request.want, place)
-        self._add_head(request.want)
+        driver, team = DriverKey.of(request.want), self._teams.name_of(request)
+        teams = self._by_driver[driver]
+        teams[team].remove(self._requests.pop(request.id), self.rank(request))
+        if not teams[team].places:
+            del teams[team]
+        if not teams:
+            del self._by_driver[driver]
+        self._with_priority -= request.priority != 0
+        self._forecasts.clear()
 
-    def park(self, want: Want) -> None:
-        """Leave a group out of walks, until it changes or its device's name is unparked."""
-        self._remove_head(want)
-        self._parked.setdefault(want.model, set()).add(want)
+    def rank(self, request: StoredRequest) -> Rank:
+        return rank(request, self.step_ms)
 
-    def unpark(self, device_name: str) -> None:
-        for want in self._parked.pop(device_name, ()):
-            self._add_head(want)
+    def keep_turn(self, group: StoredRequest) -> None:
+        """Its team stays first until it is served, or it might never have all of its devices."""
+        self._open(group).gathering.add(self.rank(group))
+
+    def park(self, request: StoredRequest) -> None:
+        self._open(request).park(request.want)
+
+    def unpark(self, driver: DriverKey, device_name: str) -> None:
+        for own in self._by_driver.get(driver, {}).values():
+            own.unpark(device_name)
 
     def park_only(self, should_park: Callable[[Want], bool]) -> set[Want]:
-        """Decide afresh for every group. Returns those that are parked."""
-        self._heads, self._parked = {}, {}
-        for want, group in self._groups.items():
-            if should_park(want):
-                self._parked.setdefault(want.model, set()).add(want)
-            else:
-                self._heads.setdefault(DriverKey.of(want), []).append(group[0])
-        for heads in self._heads.values():
-            heads.sort()
-        return set().union(*self._parked.values())
+        queues = (own for teams in self._by_driver.values() for own in teams.values())
+        return set().union(*(own.park_only(should_park) for own in queues))
 
     def drivers(self) -> set[DriverKey]:
         return set(self._by_driver)
 
+    def has_platform(self, platform: str) -> bool:
+        return any(driver.platform == platform for driver in self._by_driver)
+
+    def ahead_in_team(self, request: StoredRequest) -> int:
+        return bisect_left(self._open(request).places, self.rank(request))
+
     def ahead_of(self, request: StoredRequest) -> int:
-        """How many requests for the same driver come before this one."""
-        return bisect_left(self._by_driver[DriverKey.of(request.want)], self._ranks[request.id])
+        """How many requests for the same driver come first. Far back, that is an estimate."""
+        driver, in_team = DriverKey.of(request.want), self.ahead_in_team(request)
+        if len(self._by_driver[driver]) == 1:
+            return in_team
+        rest, ahead, waiting, weight = self._forecast(driver)
+        place = self.rank(request)
+        own_share = self._teams.policy_of(request).weight / weight
+        estimate = min(round((in_team + 0.5) / own_share), waiting - 1)
+        if estimate < 2 * _EXACT_PLACES or self._with_priority:
+            while place not in ahead and len(ahead) < _EXACT_PLACES:
+                ahead[next(rest)] = len(ahead)
+        return ahead.get(place, max(estimate, _EXACT_PLACES))
 
     def ends_with(self, request: StoredRequest) -> bool:
-        last = max((places[-1] for places in self._by_driver.values()), default=None)
-        return last is not None and last[-1] == request.id
+        if any(len(teams) > 1 for teams in self._by_driver.values()):
+            return False
+        lasts = (own.places[-1] for teams in self._by_driver.values() for own in teams.values())
+        return max(lasts, default=None) == self.rank(request)
 
-    def walk(self, blocked: Container[Want | DriverKey]) -> Iterator[StoredRequest]:
-        """In order. Meanwhile the caller may remove the request, or block its group or driver."""
-        # A heap merges one cursor for each driver's heads with one for each group that has been
-        # entered. Both can reach the same request, which `last` filters out.
-        cursors = [(heads[0], False, driver) for driver, heads in self._heads.items()]
-        heapq.heapify(cursors)
-        last = None
-        while cursors:
-            place, in_group, driver = heapq.heappop(cursors)
+    def walk(self, blocked: Set[Scope]) -> Iterator[StoredRequest]:
+        """In order. Meanwhile the caller may remove the request, or block any of its scopes.
+
+        Between the next requests of two drivers, the rank decides.
+        """
+        self._forecasts.clear()
+        walks = [self._walk_driver(driver, blocked) for driver in list(self._by_driver)]
+        for place in heapq.merge(*walks):
+            request = self._requests[place[-1]]
+            if not self.is_blocked(request, blocked):
+                yield request
+
+    def is_blocked(self, request: StoredRequest, blocked: Set[Scope]) -> bool:
+        scopes = request.demand, DriverKey.of(request.want), self._teams.name_of(request)
+        return bool(blocked) and not blocked.isdisjoint(scopes)
+
+    def _open(self, request: StoredRequest) -> TeamQueue:
+        teams = self._by_driver.setdefault(DriverKey.of(request.want), {})
+        team = self._teams.name_of(request)
+        return teams.get(team) or teams.setdefault(team, TeamQueue())
+
+    def _walk_driver(self, driver: DriverKey, blocked: Set[Scope]) -> Iterator[Rank]:
+        queues = dict(self._by_driver[driver])
+
+        def walk(team: str) -> Iterator[Rank]:
+            places = queues[team].walk(self._requests, blocked)
+            while team not in blocked and driver not in blocked and (place := next(places, None)):
+                yield place
+
+        if len(queues) == 1:
+            yield from walk(next(iter(queues)))
+            return
+        heads = {team: own.heads[0] for team, own in queues.items() if own.heads}
+        for place in self._in_turn(driver, queues, heads, walk, blocked):
+            yield place
             if driver in blocked:
-                continue
-            if place != last:
-                last, request = place, self._requests[place[-1]]
-                if request.want not in blocked:
-                    yield request
-                if request.want not in blocked:
-                    _advance(cursors, self._groups.get(request.want), place, True, driver)
-            if not in_group:
-                _advance(cursors, self._heads.get(driver), place, False, driver)
+                return
 
-    def _remove_head(self, want: Want) -> None:
-        if want in (parked := self._parked.get(want.model, set())):
-            parked.remove(want)
-            if not parked:
-                del self._parked[want.model]
-        elif group := self._groups.get(want):
-            _discard(self._heads, DriverKey.of(want), group[0])
+    def _forecast(self, driver: DriverKey) -> _Forecast:
+        if driver not in self._forecasts:
+            queues = self._by_driver[driver]
 
-    def _add_head(self, want: Want) -> None:
-        if group := self._groups.get(want):
-            insort(self._heads.setdefault(DriverKey.of(want), []), group[0])
+            def order() -> Iterator[Rank]:
+                heads = {team: own.places[0] for team, own in queues.items()}
+                yield from self._in_turn(
+                    driver, queues, heads, lambda team: iter(queues[team].places), frozenset()
+                )
 
+            waiting = sum([len(own.places) for own in queues.values()])
+            weight = sum(map(self._teams.weight, queues))
+            self._forecasts[driver] = _Forecast(order(), {}, waiting, weight)
+        return self._forecasts[driver]
 
-def _discard(lists: dict[K, list[Rank]], key: K, place: Rank) -> None:
-    places = lists.get(key, [])
-    index = bisect_left(places, place)
-    if index < len(places) and places[index] == place:
-        del places[index]
-        if not places:
-            del lists[key]
+    def _in_turn(
+        self,
+        driver: DriverKey,
+        queues: dict[str, TeamQueue],
+        heads: dict[str, Rank],
+        walk: Callable[[str], Iterator[Rank]],
+        blocked: Set[Scope],
+    ) -> Iterator[Rank]:
+        teams, platform = self._teams, driver.platform
+        on_the_way: Counter[str] = Counter()
 
+        def score(team: str, place: Rank) -> Score:
+            if (gathering := queues[team].gathering) and max(gathering) >= place:
+                return _FIRST
+            return teams.score(team, platform, on_the_way.get(team, 0))
 
-def _advance(
-    cursors: list[tuple[Rank, bool, DriverKey]],
-    places: list[Rank] | None,
-    after: Rank,
-    in_group: bool,
-    driver: DriverKey,
-) -> None:
-    if places and places[-1] > after:
-        heapq.heappush(cursors, (places[bisect_right(places, after)], in_group, driver))
+        def is_spent(team: str) -> bool:
+            return bool(blocked) and queues[team].by_demand.keys() <= blocked
+
+        def cut_off(priority: int) -> int:
+            return teams.now - priority * self.step_ms
+
+        for place in in_turn(
+            heads, walk, score, is_spent, cut_off if self._with_priority else None
+        ):
+            yield place
+            # One that has left the queue has its devices, which its team's score counts by itself.
+            request = self._requests.get(place[-1])
+            if request and not self.is_blocked(request, blocked):
+                on_the_way[teams.name_of(request)] += request.size

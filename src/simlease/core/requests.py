@@ -1,6 +1,6 @@
 """The table of requests, from admission until they are forgotten."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from functools import cached_property
 from operator import attrgetter
@@ -9,42 +9,59 @@ from typing import Any
 from msgspec.structs import replace
 
 from simlease.contract.policy import LeasePolicy
+from simlease.core.holders import team_of
 from simlease.core.lease_index import IdsByKey
-from simlease.core.order import rank
 from simlease.core.outcome import Moment, Outcome
 from simlease.core.placement import Admitted, ChangeLog
 from simlease.core.queue import Queue
 from simlease.core.state import DriverKey, StoredRequest
+from simlease.core.teams import Teams
 from simlease.core.timers import Timers
 
 
 class _Lookups:
-    """Of the waiting requests, for admission."""
+    """Of the waiting requests."""
 
     def __init__(self) -> None:
         self.by_requester = IdsByKey[tuple[str, str]]()
         self.by_owner_and_driver = IdsByKey[tuple[str, DriverKey]]()
+        self.by_holding = IdsByKey[tuple[str, str]]()
+        """By the owner, and a lease that its caller holds."""
         self.by_chosen_id: dict[str, str] = {}
+        self.count_by_team: Counter[str] = Counter()
 
     def add(self, request: StoredRequest) -> None:
         self.by_requester.add((request.owner, request.requester), request.id)
         self.by_owner_and_driver.add((request.owner, DriverKey.of(request.want)), request.id)
+        for lease_id in request.holding:
+            self.by_holding.add((request.owner, lease_id), request.id)
+        self.count_by_team[team_of(request)] += not request.dispatched
         if request.chosen_id is not None:
             self.by_chosen_id[request.chosen_id] = request.id
 
     def remove(self, request: StoredRequest) -> None:
         self.by_requester.remove((request.owner, request.requester), request.id)
         self.by_owner_and_driver.remove((request.owner, DriverKey.of(request.want)), request.id)
+        for lease_id in request.holding:
+            self.by_holding.remove((request.owner, lease_id), request.id)
+        self.count_by_team[team_of(request)] -= not request.dispatched
+        if not self.count_by_team[team_of(request)]:
+            del self.count_by_team[team_of(request)]
         self.by_chosen_id.pop(request.chosen_id or "", None)
 
 
 class Requests:
     def __init__(
-        self, policy: LeasePolicy, outcome: Outcome[Any], timers: Timers, changes: ChangeLog
+        self,
+        policy: LeasePolicy,
+        teams: Teams,
+        outcome: Outcome[Any],
+        timers: Timers,
+        changes: ChangeLog,
     ) -> None:
         self.by_id: dict[str, StoredRequest] = {}
         self.waiting: set[str] = set()
-        self.queue = Queue()
+        self.queue = Queue(teams, policy.priority_step_ms)
         """The waiting requests, except those that a gateway has sent to a worker."""
         self.no_wait: set[str] = set()
         """The queued requests that would rather fail than wait."""
@@ -74,7 +91,12 @@ class Requests:
         return waiting
 
     def in_order(self) -> list[StoredRequest]:
-        return sorted(map(self.by_id.__getitem__, self.waiting), key=rank)
+        return sorted(map(self.by_id.__getitem__, self.waiting), key=self.queue.rank)
+
+    def drivers(self) -> set[DriverKey]:
+        """Those that are being waited for."""
+        others = (want for key in self.waiting for want in self.by_id[key].others)
+        return self.queue.drivers() | set(map(DriverKey.of, others))
 
     def with_same_key(self, request: StoredRequest) -> StoredRequest | None:
         return self.by_id.get(self._by_key.get(_key_of(request), "")) if request.key else None
@@ -108,10 +130,11 @@ class Requests:
             self.no_wait.discard(request.id)
             self._changes.append(request.id)
 
-    def grant(self, request: StoredRequest, lease_id: str, now: Moment) -> None:
+    def grant(self, request: StoredRequest, lease_ids: Sequence[str], now: Moment) -> None:
         if not request.dispatched:
             self.uncollected.add(request.id)
-        self.settle(request, now, state="granted", lease_id=lease_id)
+        first, *others = lease_ids
+        self.settle(request, now, state="granted", lease_id=first, other_lease_ids=tuple(others))
 
     def settle(self, request: StoredRequest, now: Moment, **to: Any) -> None:
         self.lookups.remove(request)
@@ -143,7 +166,7 @@ class Requests:
 
     def _store(self, request: StoredRequest) -> None:
         self.by_id[request.id] = request
-        self._outcome.store("request", request.id, request)
+        self._outcome.store(request.kind, request.id, request)
 
     def _enqueue(self, request: StoredRequest) -> None:
         self.queue.put(request)
@@ -166,7 +189,7 @@ class Requests:
     def _forget(self, request: StoredRequest) -> None:
         self._by_key.pop(_key_of(request), None)
         del self.by_id[request.id]
-        self._outcome.store("request", request.id, None)
+        self._outcome.store(request.kind, request.id, None)
 
 
 def _key_of(request: StoredRequest) -> tuple[str, str, str | None]:

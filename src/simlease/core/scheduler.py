@@ -2,29 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from simlease.contract.durations import format_duration
+from msgspec.structs import replace
+
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import AskForLease
 from simlease.contract.policy import LeasePolicy, TeamPolicy
-from simlease.contract.records import Want
+from simlease.contract.records import Caller
 from simlease.core import admission
+from simlease.core.gauges import Gauges
+from simlease.core.holders import holder_fields
 from simlease.core.lease_index import Indexable, LeaseIndex
-from simlease.core.matching import want_of
 from simlease.core.outcome import Moment, Outcome
-from simlease.core.placement import Admitted, Blocked, ChangeLog, Placement, Refusal
+from simlease.core.placement import Admitted, Blocked, ChangeLog, Placement, Refusal, Scope
 from simlease.core.requests import Requests
-from simlease.core.state import DriverKey, StoredRequest
+from simlease.core.state import StoredRequest
+from simlease.core.teams import Teams, Use
 from simlease.core.timers import Timers
 from simlease.core.views import RequestViews
+from simlease.core.waits import Waits
 
 E = TypeVar("E")
 L = TypeVar("L", bound=Indexable)
 
 _PLAN_LIFETIME_MS = 1_000
 """Time alone can change a plan, as when a reset becomes overdue or a worker stays away."""
+_UNSERVED_REASONS = {"ADMISSION_DENIED": "admission-denied", "ADMISSION_FAILED": "admission-failed"}
 
 
 class Scheduler(ABC, Generic[E, L]):
@@ -36,16 +42,21 @@ class Scheduler(ABC, Generic[E, L]):
 
     _placement: Placement[Any]
 
-    def __init__(self, policy: LeasePolicy, new_id: Callable[[str], str]) -> None:
+    def __init__(
+        self, policy: LeasePolicy, teams: Mapping[str, TeamPolicy], new_id: Callable[[str], str]
+    ) -> None:
         self._limits = policy
         self._new_id = new_id
         self._outcome = Outcome[E]()
         self._timers = Timers()
         self._changes: ChangeLog = []
-        self._requests = Requests(policy, self._outcome, self._timers, self._changes)
+        self._teams = Teams(teams)
+        self._requests = Requests(policy, self._teams, self._outcome, self._timers, self._changes)
+        self._gauges = Gauges(self._outcome)
+        self._gauges.add("queue.changed", lambda: {"depth": len(self._requests.waiting)})
         self._index = LeaseIndex[L]()
         self._watchers: Counter[str] = Counter()
-        self._blocked: set[Want | DriverKey] = set()
+        self._blocked: set[Scope] = set()
         self._to_refuse: deque[tuple[StoredRequest, Refusal]] = deque()
         self._planned_at = 0
 
@@ -53,9 +64,13 @@ class Scheduler(ABC, Generic[E, L]):
     def leases(self) -> Mapping[str, L]:
         return self._index.by_id
 
-    @property
+    @cached_property
     def requests(self) -> RequestViews:
-        return RequestViews(self._requests, self._placement)
+        return RequestViews(self._requests, self._placement, self._waits, self._teams)
+
+    @cached_property
+    def _waits(self) -> Waits:
+        return Waits(self._requests, self._index, self._teams, self._placement)
 
     def hosted_leases(self, owner: str) -> list[L]:
         return self._index.hosted_by(owner)
@@ -64,43 +79,45 @@ class Scheduler(ABC, Generic[E, L]):
         return admission.check_ttl(ttl_ms, self._limits)
 
     def advance(self, now: Moment) -> None:
+        self._teams.now = now.ms
         self._timers.fire(now)
 
     def conclude(self, now: Moment) -> Outcome[E]:
         self._plan(now)
+        self._gauges.emit_changes(now)
         return self._outcome.take()
 
-    def ask(
+    def is_new(
         self,
-        owner: str,
+        caller: Caller,
         ask: AskForLease,
         now: Moment,
         unserved: SimleaseError | None = None,
         id_taken: SimleaseError | None = None,
+    ) -> bool:
+        """Raises as `ask` would, but queues nothing. False if the request is a repeat."""
+        new, earlier = self._draft(caller, ask, now, unserved)
+        if earlier is None:
+            self._check(new, id_taken, now)
+        return earlier is None
+
+    def ask(
+        self,
+        caller: Caller,
+        ask: AskForLease,
+        now: Moment,
+        unserved: SimleaseError | None = None,
+        id_taken: SimleaseError | None = None,
+        priority: int | None = None,
     ) -> StoredRequest:
-        """Queue a request, or raise why not. The last two are refusals that took I/O to find."""
-        new = StoredRequest(
-            id=self._new_id("req"),
-            arrival=self._requests.last_arrival + 1,
-            owner=owner,
-            requester=ask.requester_id or owner,
-            want=want_of(ask),
-            ttl_ms=self.check_ttl(ask.ttl_ms or self._limits.default_ttl_ms),
-            created_at=now.wall,
-            asked=now.ms,
-            timeout_ms=ask.timeout_ms,
-            no_wait=ask.no_wait,
-            chosen_id=ask.lease_id,
-            label=ask.label,
-            key=ask.idempotency_key,
-        )
-        if earlier := self._requests.with_same_key(new):
-            admission.check_replay(earlier, new)
-            return earlier
-        if unserved:
-            self._emit_rejected(new, "unresolvable-spec")
-            raise unserved
-        return self._admit(new, id_taken, now)
+        """Queue a request, or raise why not.
+
+        The last three took I/O to find: two refusals, and the admission command's priority.
+        """
+        new, earlier = self._draft(caller, ask, now, unserved)
+        if priority is not None:
+            new = replace(new, priority=priority)
+        return earlier or self._admit(new, id_taken, now)
 
     def cancel(self, request_id: str, now: Moment, reason: str = "cancelled") -> None:
         request = self._requests.by_id[request_id]
@@ -108,8 +125,9 @@ class Scheduler(ABC, Generic[E, L]):
             raise SimleaseError(
                 "REQUEST_NOT_CANCELLABLE",
                 f"Request {request.id} was granted already.",
-                hint=f"Run `simlease release {request.lease_id}`.",
+                hint=f"Run `simlease release` on {', '.join(request.lease_ids)}.",
                 leaseId=request.lease_id,
+                leaseIds=list(request.lease_ids),
             )
         if request.state == "waiting":
             self._reject(request, reason, now, state="cancelled")
@@ -118,6 +136,20 @@ class Scheduler(ABC, Generic[E, L]):
         for request in self._requests.in_order():
             self.cancel(request.id, now, "killed")
 
+    def cancel_run(self, caller: Caller, run_id: str, now: Moment) -> list[str]:
+        """Cancel the waiting requests of that run which the caller may change."""
+        waiting = [self._requests.by_id[key] for key in self._requests.waiting]
+        own = [r for r in waiting if r.run_id == run_id and caller.may_change(r.owner)]
+        for request in sorted(own, key=self._requests.queue.rank):
+            self.cancel(request.id, now)
+        return sorted(request.id for request in own)
+
+    def give_up(self, request_id: str, now: Moment) -> None:
+        """Take back a grant that its caller has not collected, and never will."""
+        if request_id in self._requests.uncollected:
+            self._take_back(self._requests.by_id[request_id], now)
+            self.collect(request_id)
+
     def watch(self, request_id: str, now: Moment) -> None:
         """The request's caller is polling or streaming it, until `unwatch`."""
         self._watchers[request_id] += 1
@@ -125,7 +157,7 @@ class Scheduler(ABC, Generic[E, L]):
         if request_id in self._requests.waiting and self._requests.by_id[request_id].away:
             request = self._requests.update(self._requests.by_id[request_id], away=False)
             queued = request in self._requests.queue
-            if queued and (refusal := self._placement.unsatisfiable(request.want, now)):
+            if queued and (refusal := self._placement.unsatisfiable(request, now)):
                 self._fail(request, refusal, now)
 
     def unwatch(self, request_id: str, now: Moment, *, hung_up: bool) -> None:
@@ -148,17 +180,27 @@ class Scheduler(ABC, Generic[E, L]):
 
     def _set_limits(self, policy: LeasePolicy, teams: Mapping[str, TeamPolicy]) -> None:
         self._limits = self._requests.policy = policy
+        queue = self._requests.queue
+        if (teams, policy.priority_step_ms) != (self._teams.policies, queue.step_ms):
+            self._teams.recount(teams, self._uses())
+            queue.reorder(policy.priority_step_ms)
         self._changes.append(policy)
 
     @abstractmethod
+    def _uses(self) -> Iterable[Use]:
+        """Every device that counts against a team's limit."""
+
+    @abstractmethod
     def _take_back(self, request: StoredRequest, now: Moment) -> None:
-        """End the lease of a granted request whose caller never came for it."""
+        """End the leases of a granted request whose caller never came for it."""
 
     def _has_work(self) -> bool:
         return bool(self._requests.queue)
 
     def _restore_requests(self, requests: Sequence[StoredRequest], now: Moment) -> None:
+        """Call it last, when the leases are known."""
         waiting = self._requests.restore(requests, now)
+        self._teams.recount(self._teams.policies, self._uses())
         time_outs = {r.id: r.asked + r.timeout_ms for r in waiting if r.timeout_ms is not None}
         self._timers.set_all(self._time_out, time_outs)
         due = now.ms + self._limits.abandon_after_ms
@@ -167,19 +209,41 @@ class Scheduler(ABC, Generic[E, L]):
         for request in [request for request in waiting if request.want.hosted]:
             self.cancel(request.id, now, "daemon-restarted")
 
-    def _admit(
+    def _draft(
+        self, caller: Caller, ask: AskForLease, now: Moment, unserved: SimleaseError | None
+    ) -> tuple[StoredRequest, StoredRequest | None]:
+        """The new request, and the earlier one that it repeats, if any."""
+        new = admission.new_request(caller, ask, self._limits, self._teams, now)
+        new = replace(new, id=self._new_id("req"), arrival=self._requests.last_arrival + 1)
+        if earlier := self._requests.with_same_key(new):
+            admission.check_replay(earlier, new)
+        elif unserved:
+            self._emit_rejected(new, _UNSERVED_REASONS.get(unserved.code, "unresolvable-spec"))
+            raise unserved
+        return new, earlier
+
+    def _check(
         self, new: StoredRequest, id_taken: SimleaseError | None, now: Moment
-    ) -> StoredRequest:
+    ) -> list[StoredRequest]:
+        """Raises if the request is refused. Returns the earlier ones that it replaces."""
+        team = self._teams.policy_of(new)
         verdict = (
-            self._placement.unsatisfiable(new.want, now)
+            self._placement.unsatisfiable(new, now)
             or (Refusal("lease-id-taken", id_taken) if id_taken else None)
-            or admission.admit(new, self._requests, self._index, self._limits)
+            or admission.admit(new, self._requests, self._index, self._limits, team)
         )
         if isinstance(verdict, Refusal):
             self._emit_rejected(new, verdict.reason)
             raise verdict.error
-        for replaced in verdict:
+        return verdict
+
+    def _admit(
+        self, new: StoredRequest, id_taken: SimleaseError | None, now: Moment
+    ) -> StoredRequest:
+        for replaced in self._check(new, id_taken, now):
             self.cancel(replaced.id, now)
+        if not self._requests.queue.has_platform(new.want.platform):
+            self._teams.level(new.want.platform)
         self._requests.add(new)
         if new.timeout_ms is not None:
             self._timers.set(self._time_out, new.id, new.asked + new.timeout_ms)
@@ -190,8 +254,10 @@ class Scheduler(ABC, Generic[E, L]):
                 requestId=new.id,
                 requestSpec=new.want,
                 platform=new.want.platform,
-                requester=new.requester,
+                count=new.size,
+                priority=new.priority,
                 waitPolicy="no-wait" if new.no_wait else "wait",
+                **holder_fields(new),
             )
         self._plan(now)
         request = self._requests.by_id.get(new.id, new)
@@ -200,7 +266,13 @@ class Scheduler(ABC, Generic[E, L]):
         if request.id in self._requests.waiting and (
             position := self._placement.progress(request, now).position
         ):
-            self._outcome.emit("lease.queued", requestId=request.id, queuePosition=position)
+            self._outcome.emit(
+                "lease.queued",
+                requestId=request.id,
+                queuePosition=position,
+                cause=self._waits.why(request).cause,
+                **holder_fields(request),
+            )
         return request
 
     def _plan(self, now: Moment) -> None:
@@ -208,8 +280,11 @@ class Scheduler(ABC, Generic[E, L]):
         expired = now.ms - self._planned_at >= _PLAN_LIFETIME_MS and self._has_work()
         while self._changes or expired:
             changes = list(self._changes)
+            self._gauges.may_have_changed |= bool(changes)
+            self._waits.begin_plan()
             if expired or not self._continue_plan(changes, now):
                 self._blocked, self._planned_at, expired = set(), now.ms, False
+                self._teams.begin_plan()
                 self._placement.begin_plan(changes, now)
                 for request in self._requests.queue.walk(self._blocked):
                     self._place(request, now)
@@ -220,8 +295,7 @@ class Scheduler(ABC, Generic[E, L]):
                 self._fail(*self._to_refuse.popleft(), now)
             for request_id in sorted(self._placement.unplaced(self._requests.no_wait)):
                 request = self._requests.by_id[request_id]
-                why = self._placement.why_waiting(request)
-                self._fail(request, _no_wait(request, why), now)
+                self._fail(request, self._waits.not_waiting(request), now)
 
     def _continue_plan(self, changes: list[object], now: Moment) -> bool:
         """Go on with the last plan, if no change can alter who is served first.
@@ -237,44 +311,63 @@ class Scheduler(ABC, Generic[E, L]):
             return False
         for request, action in actions:
             self._apply(request, action, now)
-        if newest and self._blocked.isdisjoint((newest.want, DriverKey.of(newest.want))):
+        if newest and not self._requests.queue.is_blocked(newest, self._blocked):
             self._place(newest, now)
         return True
 
     def _place(self, request: StoredRequest, now: Moment) -> None:
-        match answer := self._placement.plan(request, now):
-            case Blocked(scope, park):
+        match answer := self._answer(request, now):
+            case Blocked(scope, park, set_aside):
                 self._blocked.add(scope)
                 if park:
-                    self._requests.queue.park(request.want)
+                    self._requests.queue.park(request)
+                elif not isinstance(scope, str):
+                    self._teams.hold_back(request)
+                if set_aside is not None:
+                    self._requests.queue.keep_turn(request)
+                    self._placement.apply(request, set_aside, now)
             case Refusal():
                 self._to_refuse.append((request, answer))
             case _:
                 self._apply(request, answer, now)
 
-    def _apply(self, request: StoredRequest, action: object, now: Moment) -> None:
-        if lease_id := self._placement.apply(request, action, now):
-            self._grant(request, lease_id, now)
+    def _answer(self, request: StoredRequest, now: Moment) -> object:
+        teams = self._teams
+        if not teams.is_at_limit(request):
+            return self._placement.plan(request, now)
+        # The limit may have been lowered since the request was admitted.
+        too_large = admission.over_team_limit(request, teams.policy_of(request))
+        return too_large or Blocked(teams.name_of(request))
 
-    def _grant(self, request: StoredRequest, lease_id: str, now: Moment) -> None:
+    def _apply(self, request: StoredRequest, action: object, now: Moment) -> None:
+        teams, queue, platform = self._teams, self._requests.queue, request.want.platform
+        score = teams.score(teams.name_of(request), platform) if teams.policies else None
+        if lease_ids := self._placement.apply(request, action, now):
+            self._grant(request, lease_ids, now)
+        if request.others and request in queue:
+            queue.keep_turn(request)
+        if score and request in queue:
+            teams.promise(request)
+        elif score:
+            teams.served(request, score)
+
+    def _grant(self, request: StoredRequest, lease_ids: Sequence[str], now: Moment) -> None:
         self._timers.clear(self._time_out, request.id)
-        self._requests.grant(request, lease_id, now)
+        self._requests.grant(request, lease_ids, now)
 
     def _fail(self, request: StoredRequest, refusal: Refusal, now: Moment) -> None:
         self._reject(request, refusal.reason, now, state="failed", error=refusal.error.to_wire())
 
     def _time_out(self, request_id: str, now: Moment) -> None:
         request = self._requests.by_id[request_id]
-        self._fail(request, _timed_out(request, self._placement.why_waiting(request)), now)
+        self._fail(request, self._waits.timed_out(request), now)
 
     def _expect_caller(self, request_id: str, now: Moment) -> None:
         self._timers.set(self._caller_gone, request_id, now.ms + self._limits.abandon_after_ms)
 
     def _caller_gone(self, request_id: str, now: Moment) -> None:
-        if request_id in self._requests.uncollected:
-            self._take_back(self._requests.by_id[request_id], now)
-            self._requests.collect(request_id)
-        elif request_id in self._requests.waiting:
+        self.give_up(request_id, now)
+        if request_id in self._requests.waiting:
             self.cancel(request_id, now, "abandoned")
 
     def _reject(self, request: StoredRequest, reason: str, now: Moment, **to: Any) -> None:
@@ -288,20 +381,8 @@ class Scheduler(ABC, Generic[E, L]):
         self._outcome.emit(
             "lease.declined" if request.dispatched else "lease.rejected",
             requestId=request.id,
-            requester=request.requester,
+            requestSpec=request.want,
             platform=request.want.platform,
             reason=reason,
+            **holder_fields(request),
         )
-
-
-def _no_wait(request: StoredRequest, why: str) -> Refusal:
-    message = f"No {request.want.platform} device is free: {why}."
-    hint = "Leave out --no-wait to join the queue."
-    return Refusal("no-wait", SimleaseError("NO_CAPACITY", message, hint=hint))
-
-
-def _timed_out(request: StoredRequest, why: str) -> Refusal:
-    waited = format_duration(request.timeout_ms or 0)
-    message = f"No {request.want.platform} device within {waited}: {why}."
-    hint = "Give a longer --timeout; `simlease status` shows who holds what."
-    return Refusal("timeout", SimleaseError("QUEUE_TIMEOUT", message, hint=hint))

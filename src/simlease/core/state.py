@@ -23,6 +23,10 @@ class DriverKey(NamedTuple):
         return tuple.__new__(cls, (wanted.platform, wanted.physical))  # Half the cost of cls().
 
 
+Demand = Want | tuple[Want, ...]
+"""What a request asks for: one device, or each member of a group."""
+
+
 class StoredRequest(Record, frozen=True, kw_only=True):
     id: str
     arrival: int = field(name="ticket")
@@ -30,6 +34,8 @@ class StoredRequest(Record, frozen=True, kw_only=True):
     owner: str
     requester: str
     want: Want
+    others: tuple[Want, ...] = ()
+    """A group's members after the first."""
     ttl_ms: int
     created_at: int
     asked: int
@@ -38,6 +44,15 @@ class StoredRequest(Record, frozen=True, kw_only=True):
     no_wait: bool = False
     chosen_id: str | None = None
     label: str | None = None
+    team: str | None = None
+    """If unset, the owner is a team of its own."""
+    token_label: str | None = None
+    run_id: str | None = None
+    priority: int = 0
+    holding: tuple[str, ...] = ()
+    """The leases that its caller keeps while it waits."""
+    max_hold_ms: int | None = None
+    """The limit that a gateway sent with it."""
     key: str | None = None
     """The idempotency key."""
     dispatched: bool = False
@@ -49,12 +64,33 @@ class StoredRequest(Record, frozen=True, kw_only=True):
     settled: int | None = None
     """When it stopped waiting, on the listening clock."""
     lease_id: str | None = None
+    other_lease_ids: tuple[str, ...] = ()
     error: dict[str, Any] | None = None
+
+    @property
+    def wants(self) -> tuple[Want, ...]:
+        return (self.want, *self.others)
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.others)
+
+    @property
+    def demand(self) -> Demand:
+        return self.wants if self.others else self.want
+
+    @property
+    def lease_ids(self) -> tuple[str, ...]:
+        return (self.lease_id, *self.other_lease_ids) if self.lease_id else ()
+
+    @property
+    def kind(self) -> str:
+        """Groups are stored apart, or a 0.1.0 gateway that took over would grant one member."""
+        return "group" if self.others else "request"
 
     def wait_times(self, placed: int | None, granted: int) -> dict[str, Any]:
         """For the event of its grant. `placed` is when a device was first set aside for it."""
         return {
-            "platform": self.want.platform,
             "queuedMs": max((granted if placed is None else placed) - self.asked, 0),
             "waitedMs": max(granted - self.asked, 0),
         }

@@ -1,6 +1,9 @@
 """Requests and catalogs as callers see them."""
 
+from collections.abc import Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from simlease.contract.driver import Offer
 from simlease.contract.records import (
@@ -8,27 +11,41 @@ from simlease.contract.records import (
     DeviceClass,
     Image,
     LeaseRequest,
+    Member,
     PlatformCatalog,
     Waiting,
     iso_time,
 )
 from simlease.contract.versions import version_key
+from simlease.core.holders import team_of
 from simlease.core.outcome import Moment
-from simlease.core.placement import Placement
+from simlease.core.placement import Placement, Progress, Wait
 from simlease.core.requests import Requests
 from simlease.core.state import StoredRequest
+from simlease.core.teams import Teams
+from simlease.core.waits import Waits
+
+CAPACITY_KEYS = ("running", "maxRunning", "warm", "used", "limit", "reserved", "overLimit")
 
 
 class RequestViews:
     """Read-only access to a scheduler's requests."""
 
-    def __init__(self, requests: Requests, placement: Placement[Any]) -> None:
+    def __init__(
+        self, requests: Requests, placement: Placement[Any], waits: Waits, teams: Teams
+    ) -> None:
         self._requests = requests
         self._placement = placement
+        self._waits = waits
+        self._teams = teams
 
     @property
     def queue_depth(self) -> int:
         return len(self._requests.waiting)
+
+    @property
+    def physical_queue_depth(self) -> int:
+        return sum(self._requests.by_id[key].want.physical for key in self._requests.waiting)
 
     def find(self, request_id: str) -> StoredRequest | None:
         return self._requests.by_id.get(request_id)
@@ -42,23 +59,41 @@ class RequestViews:
         created_at = iso_time(request.created_at)
         if request.state != "waiting":
             return LeaseRequest(
-                id=request.id, created_at=created_at, state=request.state, error=request.error
+                id=request.id,
+                created_at=created_at,
+                state=request.state,
+                priority=request.priority,
+                error=request.error,
             )
-        progress = self._placement.progress(request, now)
+        progress, wait = self._progress(request, now)
+        queued = progress.state == "queued"
         return LeaseRequest(
             id=request.id,
             created_at=created_at,
             state=progress.state,
             queue_position=progress.position,
             eta_seconds=progress.eta_seconds,
-            reason=self._placement.why_waiting(request) if progress.state == "queued" else None,
+            reason=wait.reason if queued else None,
+            cause=wait.cause if queued else None,
+            priority=request.priority,
+            warning=self._waits.warning(request) if queued else None,
         )
 
     def waiting(self, caller: Caller, now: Moment) -> list[Waiting]:
-        return [self._row(each, now) for each in self.in_order() if caller.may_read(each.owner)]
+        rows = [self._row(each, now) for each in self.in_order() if caller.may_read(each.owner)]
+        if self._teams.policies:
+            rows.sort(key=lambda row: row.queue_position or 0)
+        return rows
+
+    def _progress(self, request: StoredRequest, now: Moment) -> tuple[Progress, Wait]:
+        progress, wait = self._placement.progress(request, now), self._waits.why(request)
+        if progress.position:
+            estimate = self._waits.estimate(request, wait, progress.position)
+            progress = progress._replace(eta_seconds=estimate)
+        return progress, wait
 
     def _row(self, request: StoredRequest, now: Moment) -> Waiting:
-        progress = self._placement.progress(request, now)
+        progress, wait = self._progress(request, now)
         away = "its caller has hung up" if request.away else None
         return Waiting(
             id=request.id,
@@ -67,9 +102,31 @@ class RequestViews:
             created_at=request.created_at,
             stage="queued" if progress.state == "queued" else "starting",
             queue_position=progress.position,
-            reason=away or self._placement.why_waiting(request),
+            reason=away or wait.reason,
             worker_id=progress.worker_id,
+            members=list(request.wants) if request.others else [],
+            team=team_of(request),
+            token_label=request.token_label,
+            label=request.label,
+            run_id=request.run_id,
+            priority=request.priority,
+            cause=wait.cause,
+            eta_seconds=progress.eta_seconds,
         )
+
+
+def group_view(each: Sequence[LeaseRequest], lease_ids: Sequence[str]) -> LeaseRequest:
+    """A granted group, from the request as it would look with each of its leases alone."""
+    members = [
+        Member(one.lease, one.device, one.environment or {}, one.timing)
+        for one in each
+        if one.lease and one.device and one.timing
+    ]
+    if len(members) == len(each):
+        return replace(each[0], members=members)
+    if failed := next((one for one in each if one.error), None):
+        return replace(failed, error={**(failed.error or {}), "leaseIds": list(lease_ids)})
+    return next(one for one in each if one.lease is None)
 
 
 def catalog_view(platform: str, offer: Offer) -> PlatformCatalog:

@@ -28,15 +28,13 @@ class FleetAdmin:
         self._uplinks = uplinks
         self._journal = journal
 
-    async def release_all(self) -> m.ReleasedAll:
-        """Only the gateway's own leases: those of a worker's local callers are left alone."""
-
+    async def release(self, caller: Caller, leases: Iterable[FleetLease]) -> m.ReleasedAll:
         async def release(lease: FleetLease) -> None:
             worker = self._fleet.views.find_worker(lease.worker_id)
-            await self._uplinks.remote(worker).tell("release", GATEWAY, m.ById(lease.id))
+            await self._uplinks.remote(worker).tell("release", caller, m.ById(lease.id))
 
         self._journal.admit()
-        results = await _each(self._fleet.leases.values(), release)
+        results = await _each(leases, release)
         return m.ReleasedAll(
             [lease.id for lease, error in results if error is None],
             [lease.id for lease, error in results if error and error.status == 503],
@@ -52,6 +50,11 @@ class FleetAdmin:
                 found = [Finding(kind="worker", severity="warning", message=message, hint=hint)]
             else:
                 found = [replace(f, message=f"{label}: {f.message}") for f in result.findings]
+            if self._fleet.limits_holds and worker.profile and worker.profile.version == "0.1.0":
+                message = f"Worker {label} runs 0.1.0, which ends no lease at maxHoldMs."
+                found.append(
+                    Finding(kind="worker", severity="warning", message=message, hint="Upgrade it.")
+                )
             findings += [replace(finding, worker_id=worker.id) for finding in found]
         return findings
 

@@ -51,8 +51,9 @@ def _as_ours(event: Event, batch: fleet.EventBatch, worker_id: str, prefix: str)
     payload: dict[str, Any] = {**event.payload, "workerId": worker_id}
     if isinstance(request := payload.get("requestId"), str):
         payload["requestId"] = request_of(request)
-    if isinstance(owner := payload.get("ownerId"), str):
-        payload["ownerId"] = owner.removeprefix(prefix)
+    for name in ("ownerId", "team"):
+        if isinstance(owner := payload.get(name), str):
+            payload[name] = owner.removeprefix(prefix)
     age = min(max(batch.wall - event.timestamp, 0), limits.DURATION_MS)
     return replace(event, timestamp=wall_ms() - age, payload=payload)
 

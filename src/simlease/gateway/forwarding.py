@@ -12,6 +12,7 @@ from simlease.contract.journal import Journal
 from simlease.contract.operations import Operation
 from simlease.contract.records import Caller, Lease
 from simlease.gateway.fleet.fleet import Fleet
+from simlease.gateway.fleet.leases import held_as
 from simlease.gateway.fleet.views import device_view, lease_view
 from simlease.gateway.fleet.workers import KnownWorker
 from simlease.gateway.routing import route
@@ -59,6 +60,8 @@ class Forwarder:
         """Show the worker's owners and times of day as this gateway's."""
 
         def ours(lease: Lease) -> Lease:
+            if known := self._fleet.leases.get(lease.id):
+                lease = held_as(lease, known.report.lease)
             return lease_view(lease, worker, lease.owner_id.removeprefix(self._fleet.owner_prefix))
 
         match result:

@@ -7,7 +7,7 @@ from simlease.contract.records import Caller
 from simlease.core.outcome import Moment
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.fleet.leases import worker_in
-from simlease.gateway.fleet.state import LeaseLocation, request_of
+from simlease.gateway.fleet.state import LeaseLocation
 from simlease.gateway.fleet.workers import KnownWorker
 
 
@@ -39,7 +39,7 @@ def route(
         if not caller.may_read(known.owner):
             raise unknown_lease(lease_id)
     if lease is not None and caller.principal == lease.owner:
-        fleet.collect(request_of(lease.report.lease.request_id))
+        fleet.collect(lease.request_id)
     worker = fleet.workers.get(known.worker_id if known else worker_in(lease_id) or "")
     if worker is not None:
         return worker

@@ -15,7 +15,7 @@ from simlease.gateway.admin import FleetAdmin
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.forwarding import Forwarder
 from simlease.gateway.routing import former_location
-from simlease.gateway.uplinks import Uplinks
+from simlease.gateway.uplinks import GATEWAY, Uplinks
 from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.host import this_host
 from simlease.runtime.request_service import RequestService
@@ -63,6 +63,7 @@ class Gateway(RequestService):
                 devices=[device.shown_to(caller, own) for device in self._views.devices()],
                 leases=leases,
                 queue_depth=self._fleet.requests.queue_depth,
+                physical_queue_depth=self._fleet.requests.physical_queue_depth,
                 waiting=self._fleet.requests.waiting(caller, now),
                 capabilities=self._views.capabilities(),
                 workers=self._views.workers(now),
@@ -88,9 +89,8 @@ class Gateway(RequestService):
         )
 
     async def release_all(self, caller: Caller, params: m.Params) -> m.ReleasedAll:
-        released = await self._admin.release_all()
-        async with self._engine.transaction():  # Wait until the endings are stored here too.
-            return released
+        """Only the gateway's own leases: those of a worker's local callers are left alone."""
+        return await self._release_each(GATEWAY, list(self._fleet.leases))
 
     async def attach_process(self, caller: Caller, params: m.AttachProcess) -> None:
         raise SimleaseError(
@@ -109,7 +109,7 @@ class Gateway(RequestService):
         async with self._engine.transaction() as now:
             self._fleet.cancel_all(now)
         admin = self._admin
-        released = await admin.release_all()
+        released = await self.release_all(caller, m.Params())
         deleted, errors = await admin.delete_idle_devices() if params.delete_devices else ([], [])
         return m.Nuked(released.lease_ids, deleted, released.unreachable, errors)
 
@@ -133,6 +133,12 @@ class Gateway(RequestService):
                 return m.Removed(params.id, False)
             self._fleet.remove(worker.id, now)
             return m.Removed(worker.id, True)
+
+    async def _release_each(self, caller: Caller, lease_ids: list[str]) -> m.ReleasedAll:
+        leases = filter(None, map(self._fleet.leases.get, lease_ids))
+        released = await self._admin.release(caller, leases)
+        async with self._engine.transaction():  # Wait until the endings are stored here too.
+            return released
 
     def _why_id_is_taken(self, lease_id: str) -> SimleaseError | None:
         former = former_location(self._fleet, self._journal, lease_id)

@@ -19,7 +19,7 @@ from simlease.contract.records import Caller
 from simlease.contract.text import as_one_line
 from simlease.gateway.event_sync import mark_start, sync_events
 from simlease.gateway.fleet.fleet import Fleet
-from simlease.gateway.fleet.state import Effect, SendAbandon, SendDispatch
+from simlease.gateway.fleet.state import Effect, SendAbandon, SendDispatch, SendRenew
 from simlease.gateway.fleet.workers import KnownWorker
 from simlease.gateway.routing import former_locations
 from simlease.runtime.engine import Engine
@@ -171,6 +171,9 @@ class Uplinks:
                     await remote.tell("abandon", GATEWAY, abandon)
                     with self.engine.deferred():
                         self._fleet.abandon_confirmed(abandon.id)
+                case SendRenew(_, _, lease_id):
+                    with contextlib.suppress(SimleaseError):  # A report says if it has ended.
+                        await remote.tell("renew", GATEWAY, m.Renew(lease_id))
                 case _:
                     assert_never(effect)
         except SimleaseError as error:

@@ -12,6 +12,7 @@ from simlease.contract.records import SETTLED_STATES, Caller, Lease, LeaseReques
 from simlease.core.outcome import Moment
 from simlease.core.scheduler import Scheduler
 from simlease.core.state import StoredRequest
+from simlease.core.views import group_view
 from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.engine import ChangeWaiter, Engine
 
@@ -37,6 +38,9 @@ class RequestService(ABC):
 
     @abstractmethod
     def _with_lease(self, request: LeaseRequest, lease_id: str, now: Moment) -> LeaseRequest: ...
+
+    @abstractmethod
+    async def _release_each(self, caller: Caller, lease_ids: list[str]) -> m.ReleasedAll: ...
 
     async def list_leases(self, caller: Caller, params: m.Params) -> m.Leases:
         async with self._engine.transaction() as now:
@@ -78,17 +82,34 @@ class RequestService(ABC):
             self._scheduler.cancel(params.id, now)
 
     async def release_run(self, caller: Caller, params: m.ByRun) -> m.ReleasedRun:
-        raise NotImplementedError
+        """Requests go first, or they would be granted the devices that the leases give back."""
+        async with self._engine.transaction() as now:
+            request_ids = self._scheduler.cancel_run(caller, params.id, now)
+            of_run = (each for each in self._scheduler.leases.values() if each.run_id == params.id)
+            lease_ids = [lease.id for lease in of_run if caller.may_change(lease.owner)]
+        released = await self._release_each(caller, lease_ids)
+        return m.ReleasedRun(released.lease_ids, request_ids, released.unreachable)
 
     async def _submit(
         self, caller: Caller, params: m.AskForLease, unserved: SimleaseError | None = None
     ) -> m.OneRequest:
+        scheduler, priority = self._scheduler, None
+
+        def id_taken() -> SimleaseError | None:
+            return self._why_id_is_taken(params.lease_id) if params.lease_id else None
+
+        if self._admission and self._admission.policy.command:
+            async with self._engine.transaction() as now:
+                is_new = scheduler.is_new(caller, params, now, unserved, id_taken())
+            try:
+                priority = await self._admission.priority_for(caller, params) if is_new else None
+            except SimleaseError as refusal:
+                unserved = refusal
         with contextlib.ExitStack() as until_answered:
             async with self._engine.transaction() as now:
-                taken = self._why_id_is_taken(params.lease_id) if params.lease_id else None
-                request = self._scheduler.ask(caller.principal, params, now, unserved, taken)
+                request = scheduler.ask(caller, params, now, unserved, id_taken(), priority)
                 until_answered.enter_context(self._caller_present(request.id))
-                shown = self._view(self._scheduler.requests.find(request.id) or request, now)
+                shown = self._view(caller, scheduler.requests.find(request.id) or request, now)
             return m.OneRequest(self._collected(shown))
 
     def _leases(self, caller: Caller, now: Moment) -> list[Lease]:
@@ -102,12 +123,18 @@ class RequestService(ABC):
     async def _read(self, caller: Caller, request_id: str) -> LeaseRequest:
         async with self._engine.transaction() as now:
             request = self._find(caller, request_id)
-            shown = self._view(request, now)
+            shown = self._view(caller, request, now)
         return self._collected(shown) if caller.principal == request.owner else shown
 
-    def _view(self, request: StoredRequest, now: Moment) -> LeaseRequest:
+    def _view(self, caller: Caller, request: StoredRequest, now: Moment) -> LeaseRequest:
         shown = self._scheduler.requests.view(request, now)
-        return self._with_lease(shown, request.lease_id, now) if request.lease_id else shown
+        each = [self._with_lease(shown, lease_id, now) for lease_id in request.lease_ids]
+        if len(each) <= 1:
+            return each[0] if each else shown
+        shown = group_view(each, request.lease_ids)
+        if shown.state == "failed" and caller.principal == request.owner:
+            self._scheduler.give_up(request.id, now)  # It is told that it has none.
+        return shown
 
     def _collected(self, shown: LeaseRequest) -> LeaseRequest:
         if shown.state == "granted":
@@ -152,8 +179,8 @@ class RequestService(ABC):
                 self._scheduler.unwatch(request_id, now, hung_up=hung_up)
 
 
-def _progress(request: LeaseRequest) -> tuple[str, int | None]:
-    return request.state, request.queue_position
+def _progress(request: LeaseRequest) -> tuple[object, ...]:
+    return request.state, request.queue_position, request.cause, request.warning
 
 
 def _not_yours(request_id: str) -> SimleaseError:

@@ -20,9 +20,10 @@ from simlease.contract.records import (
     LeaseRequest,
     Notice,
     Status,
+    Want,
 )
 from simlease.contract.service import DaemonReport
-from simlease.core.matching import merge_ports, want_of
+from simlease.core.matching import lacks_required, merge_ports, names_of, wants_of
 from simlease.core.outcome import Moment
 from simlease.core.state import DriverKey
 from simlease.core.views import catalog_view
@@ -79,6 +80,8 @@ class Worker(RequestService):
                 devices=[device.shown_to(caller, own) for device in self._devices(now)],
                 leases=leases,
                 queue_depth=self._pool.requests.queue_depth,
+                physical_queue_depth=self._pool.requests.physical_queue_depth,
+                warm_pool=self._views.warm_pool(),
                 waiting=self._pool.requests.waiting(caller, now),
                 capabilities=self._drivers.capabilities(),
                 uplink=self._runtime.uplink,
@@ -99,7 +102,10 @@ class Worker(RequestService):
             )
 
     async def request_lease(self, caller: Caller, params: m.AskForLease) -> m.OneRequest:
-        return await self._submit(caller, params, await self._drivers.prepare(want_of(params)))
+        for want in dict.fromkeys(wants_of(params)):
+            if unserved := await self._drivers.prepare(want) or await self._lacks_required(want):
+                return await self._submit(caller, params, unserved)
+        return await self._submit(caller, params)
 
     async def release_all(self, caller: Caller, params: m.Params) -> m.ReleasedAll:
         async with self._engine.transaction() as now:
@@ -144,8 +150,7 @@ class Worker(RequestService):
     async def release(self, caller: Caller, params: m.ById) -> m.Released:
         async with self._engine.transaction() as now:
             lease = self._runtime.lease(caller, params.id, change=True)
-            own = caller.principal == lease.owner
-            self._pool.end_lease(lease.id, "released" if own else "killed", now)
+            self._end(caller, lease, now)
             return m.Released(True, self._views.device_of(lease, now))
 
     async def exec(self, caller: Caller, params: m.Exec) -> m.Frames:
@@ -306,6 +311,7 @@ class Worker(RequestService):
                 host=this_host(),
                 capacity=self._views.capacity(),
                 capabilities=self._drivers.capabilities(),
+                tags=list(self._pool.tags),
             )
             return m.Workers([itself])
 
@@ -334,6 +340,28 @@ class Worker(RequestService):
     def _devices(self, now: Moment) -> list[Device]:
         devices = [self._views.device(device, now) for device in self._pool.devices.values()]
         return sorted(devices, key=lambda d: (d.spec.platform, d.driver_device_id, d.id))
+
+    async def _lacks_required(self, want: Want) -> SimleaseError | None:
+        def names() -> set[str]:
+            return names_of(self._pool.tags, self._drivers.capabilities())
+
+        if want.requires and not names().issuperset(want.requires):
+            await self._drivers.first_reading(_FIRST_OFFERS_SECONDS)
+            await self._drivers.read_host()
+            if not names().issuperset(want.requires):
+                return lacks_required(want, names())
+        return None
+
+    async def _release_each(self, caller: Caller, lease_ids: list[str]) -> m.ReleasedAll:
+        async with self._engine.transaction() as now:
+            live = [key for key in lease_ids if key in self._pool.leases]
+            for lease_id in live:
+                self._end(caller, self._pool.leases[lease_id], now)
+            return m.ReleasedAll(live)
+
+    def _end(self, caller: Caller, lease: StoredLease, now: Moment) -> None:
+        own = caller.principal == lease.owner
+        self._pool.end_lease(lease.id, "released" if own else "killed", now)
 
     def _why_id_is_taken(self, lease_id: str) -> SimleaseError | None:
         ended = self._runtime.ended(lease_id)

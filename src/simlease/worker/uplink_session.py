@@ -14,6 +14,7 @@ from simlease.contract.records import Caller, Uplink
 from simlease.contract.service import LeaseService
 from simlease.core.outcome import Moment, Outcome
 from simlease.system.tasks import Tasks
+from simlease.worker import first_release
 from simlease.worker.pool.state import Effect
 from simlease.worker.reports import Reports
 from simlease.worker.runtime import WorkerRuntime
@@ -36,6 +37,8 @@ class UplinkSession:
         self, welcome: fleet.Welcome, send: Callable[[fleet.Report], None]
     ) -> AsyncIterator[fleet.Handlers]:
         gateway_id = welcome.gateway_id
+        if welcome.version is None:
+            send = first_release.sender(send)
         runtime, reports = self._runtime, Reports(self._runtime, gateway_id)
 
         def on_outcome(outcome: Outcome[Effect], now: Moment) -> Callable[[], None] | None:
@@ -49,7 +52,8 @@ class UplinkSession:
                 runtime.journal.commit((), then=functools.partial(send, reports.everything(now)))
                 runtime.engine.observer = on_outcome
             runtime.uplink = Uplink(connected=True)
-            yield UplinkHandlers(runtime, self._service, self._link, gateway_id).method
+            method = UplinkHandlers(runtime, self._service, self._link, gateway_id).method
+            yield method if welcome.version else first_release.handlers(method)
         finally:
             runtime.engine.observer = None
             refreshing.cancel()

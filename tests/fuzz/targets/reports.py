@@ -10,7 +10,7 @@ import contextlib
 import msgspec
 from fuzz.harness import Target, lines_of
 from support.fleet_world import FleetWorld
-from support.world import created, fixed
+from support.world import caller, created, fixed
 
 from simlease.contract import fleet as wire
 from simlease.contract import messages as m
@@ -53,7 +53,7 @@ def check(data):
         assert fleet.leases[kept] == before, "it spoke for another worker's lease"
         assert fleet.workers["wrk_sound"].lease_ids == {kept}
     with world.transaction() as now, contextlib.suppress(SimleaseError):
-        fleet.ask("tok_2", m.AskForLease("web", device="b"), now)
+        fleet.ask(caller("tok_2"), m.AskForLease("web", device="b"), now)
     while world.unstored:
         world.commit()
     world.crash()  # What it stored can be read back.

@@ -10,7 +10,7 @@ from simlease.contract.driver import Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
 from simlease.contract.records import Want
-from simlease.core.matching import Fit, cannot_expose, no_driver, resolve
+from simlease.core.matching import Fit, cannot_expose, lacks_required, no_driver, resolve
 from simlease.core.placement import ChangeLog
 from simlease.core.state import DriverKey
 from simlease.gateway.fleet.workers import KnownWorker, Tier
@@ -36,7 +36,8 @@ class Candidates:
                 fits[id(offer)] = resolve(self._want, offer) if offer else None
             except SimleaseError:
                 fits[id(offer)] = None
-        if (fit := fits[id(offer)]) and (worker.can_host or not self._want.hosted):
+        qualifies = not self._want.requires or worker.names.issuperset(self._want.requires)
+        if (fit := fits[id(offer)]) and qualifies and (worker.can_host or not self._want.hosted):
             self.able[worker.id] = fit
             self.rank(worker)
         else:
@@ -120,6 +121,8 @@ class CandidateIndex:
                 resolve(want, offer)
         except SimleaseError as error:
             return error
+        if want.requires and (able := self.of(replace(want, requires=())).able):
+            return lacks_required(want, set().union(*(self._workers[key].names for key in able)))
         if offer is not None and want.hosted:
             return SimleaseError(
                 "CAPABILITY_MISSING",

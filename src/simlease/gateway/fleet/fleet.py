@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
+from msgspec.structs import replace
+
 from simlease.contract import fleet
 from simlease.contract.errors import SimleaseError
 from simlease.contract.policy import FleetPolicy, LeasePolicy, TeamPolicy
+from simlease.contract.records import EndReason
+from simlease.core.holders import holder_fields
 from simlease.core.outcome import Moment
 from simlease.core.scheduler import Scheduler
 from simlease.core.state import DriverKey, StoredRequest
-from simlease.gateway.fleet.dispatches import Dispatches
-from simlease.gateway.fleet.leases import FleetLease, FleetLeases
+from simlease.core.teams import Use
+from simlease.gateway.fleet.dispatches import Dispatches, use_id
+from simlease.gateway.fleet.leases import FleetLease, FleetLeases, with_holder
 from simlease.gateway.fleet.placement import WorkerPlacement
+from simlease.gateway.fleet.prospects import Prospects
 from simlease.gateway.fleet.registry import WorkerRegistry
 from simlease.gateway.fleet.state import Effect, LeaseLocation, Stored, StoredDispatch
 from simlease.gateway.fleet.views import FleetViews
@@ -31,23 +37,34 @@ class Fleet(Scheduler[Effect, FleetLease]):
         new_id: Callable[[str], str],
         teams: Mapping[str, TeamPolicy] = {},
     ) -> None:
-        super().__init__(lease, new_id)
+        super().__init__(lease, teams, new_id)
         outcome, timers = self._outcome, self._timers
         self.owner_prefix = fleet.owner_prefix(gateway_id)
         self._policy = policy
         self._began = 0
         self._registry = WorkerRegistry(outcome, self._changes)
         self._candidates = candidates = self._registry.candidates
-        self._leases = FleetLeases(self._index, outcome, timers, _keep_ms(lease))
-        self._dispatches = Dispatches(self.workers, candidates, outcome, new_id)
+        self._leases = FleetLeases(
+            self._index, self._teams, outcome, self._changes, timers, _keep_ms(lease)
+        )
+        self._dispatches = Dispatches(
+            self.workers, candidates, self._teams, self._max_hold_ms, outcome, timers, new_id
+        )
+        self._prospects = Prospects(policy, self.workers, candidates)
         self._placement = WorkerPlacement(
-            policy, self.workers, candidates, self._dispatches, self._requests, timers
+            self.workers, candidates, self._prospects, self._dispatches, self._requests, timers
         )
         self.views = FleetViews(self._registry, self._leases, self.leases, self._dispatches)
 
     @property
     def workers(self) -> Mapping[str, KnownWorker]:
         return self._registry.workers
+
+    @property
+    def limits_holds(self) -> bool:
+        return any(each.max_hold_ms for each in self._teams.policies.values()) or bool(
+            self._limits.max_hold_ms
+        )
 
     def is_in_grace(self, now: Moment) -> bool:
         """This gateway has just started, so workers may still be reconnecting."""
@@ -71,7 +88,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
     def reconfigure(
         self, lease: LeasePolicy, teams: Mapping[str, TeamPolicy], policy: FleetPolicy
     ) -> None:
-        self._policy = self._placement.policy = policy
+        self._policy = self._prospects.policy = policy
         self._leases.keep_ms = _keep_ms(lease)
         self._set_limits(lease, teams)
         for worker in self.workers.values():
@@ -123,6 +140,8 @@ class Fleet(Scheduler[Effect, FleetLease]):
         elif changed:
             self._candidates.room_changed(worker)
         for lease_id, reason in report.ended.items():
+            if member := self._dispatches.keeping(worker, lease_id):
+                self._member_ended(member, reason, now)
             self._leases.drop(worker, lease_id, reason, now)
         for lease in report.leases:
             self._lease_reported(worker, lease, now)
@@ -175,7 +194,18 @@ class Fleet(Scheduler[Effect, FleetLease]):
             self._leases.drop(self.workers[location.worker_id], lease_id, "released", now)
 
     def _take_back(self, request: StoredRequest, now: Moment) -> None:
-        self._release(request.lease_id or "", now)
+        for lease_id in request.lease_ids:
+            self._release(lease_id, now)
+
+    def _uses(self) -> Iterable[Use]:
+        for lease in self.leases.values():
+            yield lease.id, lease, lease.report.lease.platform
+        for request_id in self._dispatches.by_request.keys() & self._requests.waiting:
+            for dispatch in self._dispatches.of(request_id):
+                yield use_id(dispatch), self._requests.by_id[request_id], dispatch.driver.platform
+
+    def _max_hold_ms(self, request: StoredRequest) -> int | None:
+        return self._teams.policy_of(request).max_hold_ms or self._limits.max_hold_ms
 
     def _release(self, lease_id: str, now: Moment) -> None:
         if lease := self.leases.get(lease_id):
@@ -214,7 +244,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
     def _lost(self, dispatch: StoredDispatch) -> None:
         self._dispatches.close(dispatch)
         if not dispatch.abandoned:
-            self._requests.enqueue(dispatch.request_id)
+            self._placement.requeue(dispatch.request_id)
 
     def _lease_reported(self, worker: KnownWorker, report: fleet.LeaseReport, now: Moment) -> None:
         lease = report.lease
@@ -222,8 +252,10 @@ class Fleet(Scheduler[Effect, FleetLease]):
         if dispatch is None:
             ours = lease.owner_id.startswith(self.owner_prefix)
             if ours and self._leases.may_report(worker, lease.id):
+                owner = lease.owner_id.removeprefix(self.owner_prefix)
+                team = (lease.team or owner).removeprefix(self.owner_prefix)
                 self._leases.put(
-                    worker, report, lease.owner_id.removeprefix(self.owner_prefix), now
+                    worker, replace(report, lease=replace(lease, team=team)), owner, now
                 )
             return
         request = self._requests.by_id.get(dispatch.request_id)
@@ -231,24 +263,40 @@ class Fleet(Scheduler[Effect, FleetLease]):
             return
         if lease.id != dispatch.lease_id:
             raise InvalidReport("it granted a dispatch under another lease id")
-        if request.away:
-            self._dispatches.abandon(dispatch)
-            self._requests.enqueue(request.id)
+        self._dispatches.keep(dispatch, report, now.ms)
+        if self._dispatches.awaited(request.id):
             return
+        if request.away:
+            self._dispatches.abandon_all(request.id)
+            self._requests.enqueue(request.id)
+        else:
+            dispatches = self._dispatches.of(request.id)
+            self._grant(request, [self._hand_over(each, request, now) for each in dispatches], now)
+
+    def _hand_over(self, dispatch: StoredDispatch, request: StoredRequest, now: Moment) -> str:
+        worker, report = self.workers[dispatch.worker_id], self._dispatches.granted[dispatch.id]
         sent = self._dispatches.sent.get(dispatch.id)
         self._dispatches.close(dispatch)
         if request.chosen_id is not None:
             self._leases.locate(dispatch, request)
-        self._leases.put(worker, report, request.owner, now)
-        self._grant(request, lease.id, now)
+        self._leases.put(worker, with_holder(report, request), request.owner, now)
         self._outcome.emit(
             "request.granted",
             requestId=request.id,
             workerId=worker.id,
-            leaseId=lease.id,
-            requester=request.requester,
+            leaseId=dispatch.lease_id,
+            platform=dispatch.driver.platform,
+            **holder_fields(request),
             **request.wait_times(sent, now.ms),
         )
+        return dispatch.lease_id
+
+    def _member_ended(self, dispatch: StoredDispatch, reason: EndReason, now: Moment) -> None:
+        """Before its group was complete. It can only have expired if our renewals were held up."""
+        self._dispatches.close(dispatch)
+        message = f"A device of the group was lost ({reason}) before the others were ready."
+        error = None if reason == "expired" else SimleaseError("PROVISION_FAILED", message)
+        self._retry_or_fail(dispatch, error, now)
 
     def _progress_reported(
         self, worker: KnownWorker, progress: fleet.Progress, now: Moment
@@ -276,12 +324,12 @@ class Fleet(Scheduler[Effect, FleetLease]):
         self._timers.set(self._forget, worker.id, due)
 
     def _look_elsewhere(self, worker_id: str, now: Moment) -> None:
-        """Its dispatches are abandoned only once another worker has room for them."""
+        """A single request's dispatch is abandoned only once another worker has room for it."""
         worker = self.workers.get(worker_id)
         if worker is not None and not worker.reachable:
             for dispatch in self._dispatches.on(worker):
                 if not dispatch.abandoned:
-                    self._requests.enqueue(dispatch.request_id)
+                    self._placement.requeue(dispatch.request_id)
 
     def _forget(self, worker_id: str, now: Moment) -> None:
         """A worker that has leases is kept, since only it can say that they have ended."""

@@ -12,10 +12,12 @@ from msgspec.structs import replace
 
 from simlease.contract import limits
 from simlease.contract.fleet import LeaseReport
-from simlease.contract.records import EndReason
+from simlease.contract.records import EndReason, Lease
 from simlease.core.lease_index import LeaseIndex
 from simlease.core.outcome import Moment, Outcome
+from simlease.core.placement import ChangeLog
 from simlease.core.state import StoredRequest
+from simlease.core.teams import Teams
 from simlease.core.timers import Timers
 from simlease.gateway.fleet.state import (
     Effect,
@@ -23,6 +25,7 @@ from simlease.gateway.fleet.state import (
     Stored,
     StoredDispatch,
     StoredLeaseReport,
+    request_of,
 )
 from simlease.gateway.fleet.workers import KnownWorker
 
@@ -40,10 +43,37 @@ class FleetLease(NamedTuple):
     """On our own listening clock, from the time left that the worker reported."""
     report: LeaseReport
 
+    @property
+    def request_id(self) -> str:
+        return request_of(self.report.lease.request_id)
+
+    @property
+    def team(self) -> str | None:
+        return self.report.lease.team
+
+    @property
+    def run_id(self) -> str | None:
+        return self.report.lease.run_id
+
+
+def with_holder(report: LeaseReport, source: Lease | StoredRequest) -> LeaseReport:
+    return replace(report, lease=held_as(report.lease, source))
+
+
+def held_as(lease: Lease, source: Lease | StoredRequest) -> Lease:
+    """The gateway's own word on who holds a lease counts. A 0.1.0 worker does not report it."""
+    return replace(lease, team=source.team, token_label=source.token_label, run_id=source.run_id)
+
 
 class FleetLeases:
     def __init__(
-        self, index: LeaseIndex[FleetLease], outcome: Outcome[Effect], timers: Timers, keep_ms: int
+        self,
+        index: LeaseIndex[FleetLease],
+        teams: Teams,
+        outcome: Outcome[Effect],
+        changes: ChangeLog,
+        timers: Timers,
+        keep_ms: int,
     ) -> None:
         self.locations: dict[str, LeaseLocation] = {}
         self.reasons: OrderedDict[str, EndReason] = OrderedDict()
@@ -51,7 +81,9 @@ class FleetLeases:
         self.just_dropped: dict[str, LeaseLocation] = {}
         """Former locations that may not be in the store yet."""
         self._index = index
+        self._teams = teams
         self._outcome = outcome
+        self._changes = changes
         self._timers = timers
         self.keep_ms = keep_ms
 
@@ -93,11 +125,15 @@ class FleetLeases:
 
     def put(self, worker: KnownWorker, report: LeaseReport, owner: str, now: Moment) -> None:
         if known := self._index.by_id.get(report.lease.id):
+            report = with_holder(report, known.report.lease)
             self._index.put(known._replace(deadline=_deadline(report, now), report=report))
             return
         if location := self.locations.get(report.lease.id):
             owner = location.owner
         self._add(worker, report, owner, now)
+        self._teams.began(
+            report.lease.id, self._index.by_id[report.lease.id], report.lease.platform
+        )
         stored = StoredLeaseReport(worker.id, owner, replace(report, environment={}))
         self._outcome.store("held", report.lease.id, stored)
 
@@ -117,9 +153,17 @@ class FleetLeases:
         if lease := self._index.by_id.get(lease_id):
             self._index.remove(lease)
             self._outcome.store("held", lease_id, None)
+            self._teams.ended(lease_id)
+            self._changes.append(lease_id)
+            if reason is not None:
+                held_ms = now.wall - worker.shift - lease.report.lease.granted_at
+                held_ms = min(max(held_ms, 0), limits.DURATION_MS)
+                self._teams.hold_ended(lease.report.lease.platform, held_ms)
         if location := self.locations.pop(lease_id, None):
             self._outcome.store("placed", lease_id, None)
-            was = replace(location, reason=reason, unconfirmed=None, worker_removed=worker_removed)
+            # A 0.1.0 gateway that shares the store could not read the newer reason.
+            stored = "expired" if reason == "max-hold" else reason
+            was = replace(location, reason=stored, unconfirmed=None, worker_removed=worker_removed)
             self._outcome.store("was-placed", lease_id, was, self.keep_ms)
             self.just_dropped[lease_id] = was
             self._timers.set(self._forget, lease_id, now.ms + _RECENT_MS)

@@ -1,109 +1,120 @@
-"""Places requests on workers: each goes to the best worker that has room for it."""
+"""Places requests on workers: each goes to the best worker that has room for it.
 
-from collections.abc import Iterable, Mapping, Sequence
+A group is sent only when there is room for all of its members. Until then the room that it has
+found is set aside in each plan, and no worker knows of it.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from simlease.contract.errors import SimleaseError
-from simlease.contract.policy import FleetPolicy
 from simlease.contract.records import Want
+from simlease.core.groups import Machine, Slot, assign, give_back
+from simlease.core.matching import Fit
 from simlease.core.outcome import Moment
-from simlease.core.placement import Blocked, Progress, Refusal
+from simlease.core.placement import BEHIND_GROUP, Blocked, Progress, Refusal, Scope, Wait
 from simlease.core.requests import Requests
-from simlease.core.state import DriverKey, StoredRequest
+from simlease.core.state import Demand, DriverKey, StoredRequest
 from simlease.core.timers import Timers
+from simlease.gateway.fleet import machines
 from simlease.gateway.fleet.candidates import CandidateIndex, Candidates
-from simlease.gateway.fleet.dispatches import Dispatches
+from simlease.gateway.fleet.dispatches import Choice, Dispatches
+from simlease.gateway.fleet.prospects import Prospects
 from simlease.gateway.fleet.state import StoredDispatch
 from simlease.gateway.fleet.workers import KnownWorker, Tier
 
 _FULL_MS = 2_000
 _COOLDOWN_MS = 30_000
-_WORKERS_TRIED = 2
-_REASONS: dict[Tier, str] = {"warm": "warm-hit", "free": "free-capacity", "soon": "no-wait"}
+_WITH_ROOM: tuple[Tier, ...] = ("warm", "free")
 
 
-class Choice(NamedTuple):
-    worker_id: str
-    tier: Tier
+class _Gathered(NamedTuple):
+    found: int
+    missing: Want
 
 
 class WorkerPlacement:
     def __init__(
         self,
-        policy: FleetPolicy,
         workers: Mapping[str, KnownWorker],
         candidates: CandidateIndex,
+        prospects: Prospects,
         dispatches: Dispatches,
         requests: Requests,
         timers: Timers,
     ) -> None:
-        self.policy = policy
         self._workers = workers
         self._candidates = candidates
+        self._prospects = prospects
         self._dispatches = dispatches
         self._requests = requests
         self._timers = timers
-        self._closed: set[str] = set()
-        """In this plan: workers whose shared capacity an earlier request is waiting for."""
-        self._waiting_earlier: list[Candidates] = []
+        self.leases_in_the_way = prospects.leases_in_the_way
+        self.begin_plan((), Moment(0))
 
-    def unsatisfiable(self, want: Want, now: Moment) -> Refusal | None:
-        """Why no worker that is here, or likely to be back, could ever serve `want`."""
-        candidates = self._candidates.of(want)
-        for worker_id in candidates.able:
-            broken = worker_id in candidates.tiers["broken"]
-            if self._is_expected(self._workers[worker_id], now) and not broken:
-                return None
-        if any(self._may_be_able(worker, want, now) for worker in self._workers.values()):
-            return None
-        if broken_id := candidates.first("broken", ()):
-            error = _all_quarantined(self._workers[broken_id], candidates)
-        elif candidates.able or not any(worker.profile for worker in self._workers.values()):
-            error = self._nobody_takes_requests(candidates)
-        else:
-            error = self._candidates.why_none_is_able(want)
-        return Refusal("no-worker", error)
+    def unsatisfiable(self, request: StoredRequest, now: Moment) -> Refusal | None:
+        return self._prospects.unsatisfiable(request.wants, now)
 
     def begin_plan(self, changes: Sequence[object], now: Moment) -> None:
-        self._closed, self._waiting_earlier = set(), []
+        self._closed: set[str] = set()
+        """Workers whose shared capacity an earlier request is waiting for."""
+        self._waiting_earlier: list[Candidates] = []
+        self._partly_set_aside: dict[str, Machine] = {}
+        """What is left of each worker on which a group has room set aside."""
+        self._gathered: dict[str, _Gathered] = {}
+        self._waits: dict[Demand, Wait] = {}
 
-    def plan(self, request: StoredRequest, now: Moment) -> Choice | Blocked | Refusal:
+    def plan(self, request: StoredRequest, now: Moment) -> list[Choice] | Blocked | Refusal:
         """A request stays here until a worker has room, since any worker may be the first."""
+        if request.others:
+            return self._plan_group(request, now)
         candidates = self._candidates.of(request.want)
-        barred = {key for key in self._closed if self._shares_capacity(key, candidates.driver)}
-        for tier in ("warm", "free"):
+        barred = self._barred(candidates.driver)
+        left = [m for key, m in self._partly_set_aside.items() if key not in barred]
+        barred.update(self._partly_set_aside)
+        for tier in _WITH_ROOM:
             if worker_id := candidates.first(tier, barred):
-                return Choice(worker_id, tier)
-        if refusal := self.unsatisfiable(request.want, now):
+                return [Choice(worker_id, tier)]
+        options = [(each, candidates.able[each.id]) for each in left if each.id in candidates.able]
+        if options and (slot := assign([request.want], lambda want: options)[0]):
+            return [self._choice(request.want, slot, named=True)]
+        if refusal := self.unsatisfiable(request, now):
             return refusal
         if not request.no_wait:
             self._waiting_earlier.append(candidates)
         elif worker_id := candidates.first("soon", barred | self._owed(candidates.driver)):
-            return Choice(worker_id, "soon")
-        if crowded := candidates.first("crowded", self._closed):
-            self._closed.add(crowded)
+            return [Choice(worker_id, "soon")]
+        self._close_crowded(candidates)
         return Blocked(request.want)
 
-    def apply(self, request: StoredRequest, action: Choice, now: Moment) -> None:
-        self._requests.dequeue(request)
-        worker = self._workers[action.worker_id]
-        self._dispatches.send(request, worker, _REASONS[action.tier], now.ms)
+    def apply(self, request: StoredRequest, action: list[Choice], now: Moment) -> Sequence[str]:
+        if action:  # Setting room aside takes no action.
+            self._requests.dequeue(request)
+            self._dispatches.send(request, action, now.ms)
+        return ()
 
-    def end_plan(self, blocked: set[Want | DriverKey], now: Moment) -> None:
-        self._candidates.trim(blocked)
+    def end_plan(self, blocked: set[Scope], now: Moment) -> None:
+        members = (scope for scope in blocked if type(scope) is tuple)
+        self._candidates.trim(blocked.union(*members))
 
-    def continue_plan(self, changes: Sequence[object], blocked: set[Want | DriverKey]) -> None:
+    def continue_plan(self, changes: Sequence[object], blocked: set[Scope]) -> None:
         """Never: dispatched requests have left the queue, so a new plan is cheap."""
 
     def unplaced(self, request_ids: set[str]) -> Iterable[str]:
         return request_ids
 
     def withdraw(self, request: StoredRequest) -> None:
-        if dispatch := self._dispatches.by_request.get(request.id):
-            self._dispatches.abandon(dispatch)
+        self._dispatches.abandon_all(request.id)
+
+    def requeue(self, request_id: str) -> None:
+        """A group gives up its other members, since two that each kept some could deadlock."""
+        if request_id in self._requests.waiting and self._requests.by_id[request_id].others:
+            self._dispatches.abandon_all(request_id)
+        self._requests.enqueue(request_id)
 
     def progress(self, request: StoredRequest, now: Moment) -> Progress:
-        dispatch = self._dispatches.by_request.get(request.id)
+        dispatch = self._dispatches.awaited(request.id)
         worker_id = dispatch.worker_id if dispatch else None
         if request in self._requests.queue:
             return Progress("queued", self._requests.queue.ahead_of(request) + 1, None, worker_id)
@@ -112,14 +123,19 @@ class WorkerPlacement:
             return Progress("provisioning", None, None, worker_id)
         return Progress(reported.state, None, reported.eta_seconds, worker_id)
 
-    def why_waiting(self, request: StoredRequest) -> str:
-        if dispatch := self._dispatches.by_request.get(request.id):
+    def why_waiting(self, request: StoredRequest) -> Wait:
+        if dispatch := self._dispatches.awaited(request.id):
             worker = self._workers[dispatch.worker_id]
-            doing = "is preparing a device" if worker.reachable else "is not connected"
-            return f"worker {worker.stored.label} {doing}"
-        if any(self._able_now(request.want)):
-            return "every worker that has one is busy"
-        return "no worker that has one is connected"
+            if worker.reachable:
+                return Wait("starting", f"worker {worker.stored.label} is preparing a device")
+            return Wait("away", f"worker {worker.stored.label} is not connected")
+        if gathered := self._gathered.get(request.id):
+            wait = self._prospects.why_waiting(gathered.missing)
+            has = f"{gathered.found} of its {request.size} devices are set aside; "
+            return wait._replace(reason=has + wait.reason) if gathered.found else wait
+        if request.demand not in self._waits:
+            self._waits[request.demand] = self._why_queued(request)
+        return self._waits[request.demand]
 
     def refused(
         self, dispatch: StoredDispatch, error: SimleaseError | None, now: Moment
@@ -131,7 +147,7 @@ class WorkerPlacement:
         if error is None or error.code in ("NO_CAPACITY", "STORE_FAILED"):
             worker.full.add(dispatch.driver)
             self._timers.set(self._end_full, worker.id, now.ms + _FULL_MS)
-        elif self._another_could(request, worker, error):
+        elif self._another_could(request, dispatch, error):
             # Otherwise a worker whose devices never start would always have room, and get all.
             worker.in_cooldown.add(dispatch.driver)
             self._timers.set(self._end_cooldown, worker.id, now.ms + _COOLDOWN_MS)
@@ -140,12 +156,73 @@ class WorkerPlacement:
             wire = {**error.to_wire(), "workerId": worker.id}
             return Refusal("worker-failed", SimleaseError.from_wire(wire))
         self._candidates.room_changed(worker)
-        self._requests.enqueue(request.id)
+        self.requeue(request.id)
         return None
 
-    def _shares_capacity(self, worker_id: str, driver: DriverKey) -> bool:
-        offer = self._workers[worker_id].offers.get(driver)
-        return bool(offer and offer.memory_bytes)
+    def _plan_group(self, group: StoredRequest, now: Moment) -> list[Choice] | Blocked | Refusal:
+        wants, seen = group.wants, dict(self._partly_set_aside)
+        slots = assign(wants, lambda want: self._options(want, seen, soon=group.no_wait))
+        found = [slot for slot in slots if slot]
+        if len(found) == group.size:
+            # Each worker picks a device by itself, and might pick one that is meant for another.
+            mixed = len(set(wants)) > 1
+            return [
+                self._choice(want, slot, named=mixed or slot.machine.id in self._partly_set_aside)
+                for want, slot in zip(wants, found, strict=True)
+            ]
+        # Room is not kept idle for a group that has to wait for a drain or a repair anyway.
+        if group.no_wait or not self._prospects.fits_in_service(wants):
+            give_back(slots)
+            return self.unsatisfiable(group, now) or Blocked(wants)
+        self._partly_set_aside.update({slot.machine.id: slot.machine for slot in found})
+        missing = dict.fromkeys(want for want, slot in zip(wants, slots, strict=True) if not slot)
+        for candidates in map(self._candidates.of, missing):
+            self._waiting_earlier.append(candidates)
+            self._close_crowded(candidates)
+        self._gathered[group.id] = _Gathered(len(found), next(iter(missing)))
+        return Blocked(wants, set_aside=[] if found else None)
+
+    def _options(
+        self, want: Want, seen: dict[str, Machine], *, soon: bool
+    ) -> Iterator[tuple[Machine, Fit]]:
+        candidates = self._candidates.of(want)
+        barred = self._barred(candidates.driver)
+        owed = self._owed(candidates.driver) if soon else set()
+        tiers = (*_WITH_ROOM, "soon") if soon else _WITH_ROOM
+        for key in itertools.chain.from_iterable(candidates.tiers[tier] for tier in tiers):
+            if key not in barred:
+                if key not in seen:
+                    seen[key] = machines.as_it_is(self._workers[key], soon=soon and key not in owed)
+                yield seen[key], candidates.able[key]
+
+    def _choice(self, want: Want, slot: Slot, *, named: bool) -> Choice:
+        key, tiers = slot.machine.id, self._candidates.of(want).tiers
+        name = slot.device.name if named and slot.device else None
+        return Choice(key, "warm" if key in tiers["warm"] else "free", name)
+
+    def _why_queued(self, request: StoredRequest) -> Wait:
+        if request.others and not self._prospects.fits_in_service(request.wants):
+            return self._prospects.why_out_of_service(request.wants)
+        tiers = [self._candidates.of(want).tiers for want in request.wants]
+        with_room = [each["warm"].keys() | each["free"].keys() for each in tiers]
+        member = min(range(request.size), key=lambda member: len(with_room[member]))
+        wait = self._prospects.why_waiting(request.wants[member])
+        if with_room[member] & self._partly_set_aside.keys():
+            return Wait("group", BEHIND_GROUP, wait.slots)
+        return wait
+
+    def _close_crowded(self, candidates: Candidates) -> None:
+        """Later requests for other platforms must not take the shared capacity as it comes free."""
+        if crowded := candidates.first("crowded", self._closed):
+            self._closed.add(crowded)
+        for key, machine in self._partly_set_aside.items():
+            has_slot = key in candidates.able and machine.slots_left(candidates.driver) > 0
+            if has_slot and machine.is_crowded(candidates.driver):
+                self._closed.add(key)
+
+    def _barred(self, driver: DriverKey) -> set[str]:
+        offers = ((key, self._workers[key].offers.get(driver)) for key in self._closed)
+        return {key for key, offer in offers if offer and offer.memory_bytes}
 
     def _owed(self, driver: DriverKey) -> set[str]:
         """Workers whose next free device an earlier request could use.
@@ -161,37 +238,14 @@ class WorkerPlacement:
                 )
         return owed
 
-    def _is_expected(self, worker: KnownWorker, now: Moment) -> bool:
-        here = worker.reachable or now.ms - worker.since < self.policy.away_ms
-        return here and not worker.stored.drained
-
-    def _may_be_able(self, worker: KnownWorker, want: Want, now: Moment) -> bool:
-        """It has not yet said what it lends."""
-        if not self._is_expected(worker, now):
+    def _another_could(
+        self, request: StoredRequest, failed: StoredDispatch, why: SimleaseError
+    ) -> bool:
+        """A request gets one more try for each of its devices."""
+        if request.failures >= request.size or why.category == "conflict":
             return False
-        if worker.profile is not None:
-            return not worker.profile.complete
-        return worker.connection == "connecting" or want.platform in worker.stored.platforms
-
-    def _able_now(self, want: Want) -> Iterable[KnownWorker]:
-        able = (self._workers[worker_id] for worker_id in self._candidates.of(want).able)
-        return (worker for worker in able if worker.reachable and not worker.stored.drained)
-
-    def _another_could(self, request: StoredRequest, but: KnownWorker, why: SimleaseError) -> bool:
-        if request.failures + 1 >= _WORKERS_TRIED or why.category == "conflict":
-            return False
-        return any(worker is not but for worker in self._able_now(request.want))
-
-    def _nobody_takes_requests(self, candidates: Candidates) -> SimleaseError:
-        if not self._workers:
-            hint = "`simlease --gateway token create --role worker` shows how to add one."
-            return SimleaseError("NO_CAPACITY", "No worker has joined this gateway.", hint=hint)
-        return SimleaseError(
-            "NO_CAPACITY",
-            f"Every worker that could lend such a {candidates.driver.platform} device is drained "
-            "or has been away for too long.",
-            hint="`simlease --gateway worker list` shows them.",
-        )
+        able = self._prospects.able_now(request.wants[failed.member or 0])
+        return any(worker.id != failed.worker_id for worker in able)
 
     def _end_full(self, worker_id: str, now: Moment) -> None:
         if worker := self._workers.get(worker_id):
@@ -202,13 +256,3 @@ class WorkerPlacement:
         if worker := self._workers.get(worker_id):
             worker.in_cooldown.clear()
             self._candidates.room_changed(worker)
-
-
-def _all_quarantined(worker: KnownWorker, candidates: Candidates) -> SimleaseError:
-    cause = worker.fitting(candidates.able[worker.id])[0].quarantine_cause
-    return SimleaseError(
-        "PROVISION_FAILED",
-        f"Every device that would do is quarantined. On {worker.stored.label}: {cause}",
-        hint="Mend it, then run `simlease doctor --fix` on that worker.",
-        workerId=worker.id,
-    )

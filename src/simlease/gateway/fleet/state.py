@@ -32,6 +32,12 @@ class StoredDispatch(Record, frozen=True, kw_only=True):
     lease_id: str
     driver: DriverKey = field(name="source")
     abandoned: bool = False
+    member: int | None = None
+    """Which member of a group it is for. It is kept until all members have been granted."""
+
+    @property
+    def kind(self) -> str:
+        return "dispatch" if self.member is None else "group-dispatch"
 
     @property
     def request_id(self) -> str:
@@ -103,4 +109,12 @@ class SendAbandon(NamedTuple):
     abandon: fleet.Abandon
 
 
-Effect = SendDispatch | SendAbandon
+class SendRenew(NamedTuple):
+    """For a group's member, while the others are not ready."""
+
+    worker_id: str
+    link: int
+    lease_id: str
+
+
+Effect = SendDispatch | SendAbandon | SendRenew

@@ -19,7 +19,7 @@ from simlease.contract.records import (
 )
 from simlease.core.outcome import Moment
 from simlease.core.state import DriverKey
-from simlease.core.views import catalog_view
+from simlease.core.views import CAPACITY_KEYS, catalog_view
 from simlease.gateway.fleet.dispatches import Dispatches
 from simlease.gateway.fleet.leases import FleetLease, FleetLeases
 from simlease.gateway.fleet.registry import WorkerRegistry
@@ -38,6 +38,7 @@ def lease_view(lease: Lease, worker: KnownWorker, owner: str) -> Lease:
         state="live" if worker.reachable else "unreachable",
         request_id=request_of(lease.request_id),
         owner_id=owner,
+        team=lease.team or owner,
         granted_at=ours(lease.granted_at),
         last_renewed_at=ours(lease.last_renewed_at),
         ttl_deadline=ours(lease.ttl_deadline),
@@ -73,7 +74,10 @@ class FleetViews:
 
     def lease(self, lease: FleetLease, now: Moment) -> Lease:
         shown = lease_view(lease.report.lease, self._workers[lease.worker_id], lease.owner)
-        return replace(shown, remaining_ms=max(lease.deadline - now.ms, 0))
+        left_ms, hold_ms = lease.deadline - now.ms, shown.hold_remaining_ms
+        if hold_ms is not None:
+            hold_ms = max(hold_ms - shown.remaining_ms + left_ms, 0)
+        return replace(shown, remaining_ms=max(left_ms, 0), hold_remaining_ms=hold_ms)
 
     def grant(self, request: LeaseRequest, lease_id: str, now: Moment) -> LeaseRequest:
         """A granted request with its lease, or with the reason why that cannot be shown."""
@@ -117,7 +121,7 @@ class FleetViews:
 
     def capacity(self) -> dict[str, dict[str, int]]:
         """Of the workers that are connected."""
-        zeros = dict.fromkeys(("running", "maxRunning", "warm", "used", "limit"), 0)
+        zeros = dict.fromkeys(CAPACITY_KEYS, 0)
         totals = {"global": Counter(zeros), "ramBudget": Counter(limitBytes=0, usedBytes=0)}
         for worker in self._workers.values():
             for name, row in worker.capacity.items() if worker.reachable else ():
@@ -171,4 +175,5 @@ def _worker_view(worker: KnownWorker, now: Moment) -> Worker:
         host=profile.host if profile else None,
         capacity=worker.capacity,
         capabilities=profile.capabilities if profile else [],
+        tags=list(profile.tags) if profile else [],
     )

@@ -13,7 +13,7 @@ from simlease.contract.driver import Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
 from simlease.contract.records import Device
-from simlease.core.matching import Fit
+from simlease.core.matching import Fit, names_of
 from simlease.core.outcome import Moment
 from simlease.core.state import DriverKey
 from simlease.gateway.fleet.state import StoredWorker
@@ -82,6 +82,11 @@ class KnownWorker:
     def can_host(self) -> bool:
         capabilities = self.profile.capabilities if self.profile else ()
         return any(c.name == CAPABILITY and c.state == "available" for c in capabilities)
+
+    @property
+    def names(self) -> set[str]:
+        """Its tags and capabilities."""
+        return names_of(self.profile.tags, self.profile.capabilities) if self.profile else set()
 
     def update(self, report: fleet.Report, now: Moment) -> bool:
         """Apply a report, except leases and dispatches. Returns whether room may have changed."""

@@ -9,10 +9,12 @@ from msgspec.structs import replace
 from simlease.contract.driver import Handle, Health
 from simlease.contract.policy import Policy
 from simlease.contract.records import EndReason, ExposedPort, Notice
+from simlease.core.holders import holder_fields
 from simlease.core.lease_index import LeaseIndex
 from simlease.core.matching import merge_ports
 from simlease.core.outcome import Moment, Outcome
 from simlease.core.state import StoredRequest
+from simlease.core.teams import Teams
 from simlease.core.timers import Timers
 from simlease.worker.pool.inventory import Inventory
 from simlease.worker.pool.lifecycle import Lifecycle
@@ -26,6 +28,7 @@ from simlease.worker.pool.state import (
 )
 
 _NOTICES_KEPT = 16
+_LONGEST_WARNING_MS = 300_000
 
 
 class Leases:
@@ -33,6 +36,7 @@ class Leases:
         self,
         policy: Policy,
         index: LeaseIndex[StoredLease],
+        teams: Teams,
         inventory: Inventory,
         lifecycle: Lifecycle,
         outcome: Outcome[Effect],
@@ -42,6 +46,7 @@ class Leases:
         """Ended leases that are not in the database yet."""
         self.policy = policy
         self._index = index
+        self._teams = teams
         self._inventory = inventory
         self._lifecycle = lifecycle
         self._outcome = outcome
@@ -55,6 +60,7 @@ class Leases:
         self._index.restore(sorted(leases, key=attrgetter("fence")))
         self._inventory.count_daemons(sum(map(attrgetter("hosted"), leases)))
         self._timers.set_all(self._expire, {lease.id: lease.deadline for lease in leases})
+        self._timers.set_all(self._warn, {x.id: x.warn_at for x in leases if x.warn_at})
         self._outcome.effects.extend(ExposeAgain(lease.id) for lease in leases if lease.exposed)
 
     def end_hosted(self, now: Moment) -> None:
@@ -73,6 +79,7 @@ class Leases:
         # One counter for all devices, so that it still grows if one is removed and comes back.
         self._fence += 1
         self._outcome.store("counter", "fence", self._fence)
+        hold_ms = self._max_hold_ms(request)
         lease = StoredLease(
             id=lease_id,
             request_id=request.id,
@@ -82,13 +89,21 @@ class Leases:
             chosen="." not in (request.chosen_id or "."),
             hosted=request.want.hosted,
             label=request.label,
+            team=request.team,
+            token_label=request.token_label,
+            run_id=request.run_id,
             device_id=device.id,
             fence=self._fence,
             ttl_ms=request.ttl_ms,
-            deadline=now.ms + request.ttl_ms,
+            deadline=now.ms + min(request.ttl_ms, hold_ms or request.ttl_ms),
+            hold_until=hold_ms and now.ms + hold_ms,
+            warn_at=hold_ms and now.ms + hold_ms - min(hold_ms // 5, _LONGEST_WARNING_MS),
             granted_at=now.wall,
             renewed_at=now.wall,
         )
+        if lease.warn_at:
+            self._timers.set(self._warn, lease.id, lease.warn_at)
+        self._teams.began(lease.id, lease, device.driver.platform)
         self._inventory.count_daemons(lease.hosted)
         self._timers.set(self._expire, lease.id, lease.deadline)
         self._put(lease)
@@ -97,18 +112,20 @@ class Leases:
             "lease.granted",
             leaseId=lease_id,
             deviceId=device.id,
-            requester=request.requester,
             requestId=request.id,
             fence=lease.fence,
+            platform=device.driver.platform,
             source=device.origin if device.since > request.asked else "warm",
             dispatched=request.dispatched,
+            **holder_fields(lease),
             **request.wait_times(placed, now.ms),
         )
 
     def renew(self, lease: StoredLease, ttl_ms: int, now: Moment) -> StoredLease:
-        lease = replace(lease, ttl_ms=ttl_ms, deadline=now.ms + ttl_ms, renewed_at=now.wall)
+        deadline = min(now.ms + ttl_ms, lease.hold_until or now.ms + ttl_ms)
+        lease = replace(lease, ttl_ms=ttl_ms, deadline=deadline, renewed_at=now.wall)
         self._timers.set(self._expire, lease.id, lease.deadline)
-        self._outcome.emit("lease.renewed", leaseId=lease.id, newDeadline=now.wall + ttl_ms)
+        self._outcome.emit("lease.renewed", leaseId=lease.id, newDeadline=deadline + now.offset)
         return self._put(lease)
 
     def record_exposed(self, lease: StoredLease, ports: Sequence[ExposedPort]) -> None:
@@ -125,6 +142,7 @@ class Leases:
         self._index.remove(lease)
         self._inventory.count_daemons(-lease.hosted)
         self._timers.clear(self._expire, lease.id)
+        self._timers.clear(self._warn, lease.id)
         self._bad_readings.pop(lease.id, None)
         ended = self.just_ended[lease.id] = EndedLease(
             lease.id, lease.owner, lease.device_id, reason
@@ -134,15 +152,18 @@ class Leases:
         self._outcome.store("lease", lease.id, None)
         self._outcome.store("ended", lease.id, ended, keep_ms)
         device = self._inventory.by_id[lease.device_id]
+        held_ms = max(now.wall - lease.granted_at, 0)
+        self._teams.ended(lease.id)
+        self._teams.hold_ended(device.driver.platform, held_ms)
         self._outcome.emit(
-            "lease.expired" if reason == "expired" else "lease.released",
+            "lease.expired" if reason in ("expired", "max-hold") else "lease.released",
             leaseId=lease.id,
             deviceId=lease.device_id,
             ownerId=lease.owner,
             reason="explicit" if reason == "released" else reason,
             platform=device.driver.platform,
-            requester=lease.requester,
-            heldMs=max(now.wall - lease.granted_at, 0),
+            heldMs=held_ms,
+            **holder_fields(lease),
         )
         self._outcome.effects.append(EndResources(lease.fence))
         self._lifecycle.reclaim(
@@ -208,4 +229,19 @@ class Leases:
         return lease
 
     def _expire(self, lease_id: str, now: Moment) -> None:
-        self.end(self._index.by_id[lease_id], "expired", now)
+        lease = self._index.by_id[lease_id]
+        self.end(lease, "max-hold" if lease.deadline == lease.hold_until else "expired", now)
+
+    def _max_hold_ms(self, request: StoredRequest) -> int | None:
+        """A gateway's limit and this worker's both apply."""
+        own = self._teams.policy_of(request).max_hold_ms or self.policy.lease.max_hold_ms
+        return min(filter(None, [own, request.max_hold_ms]), default=None)
+
+    def _warn(self, lease_id: str, now: Moment) -> None:
+        lease = self._index.by_id[lease_id]
+        left_ms = max((lease.hold_until or 0) - now.ms, 0)
+        self._outcome.emit(
+            "lease.hold-ending", leaseId=lease.id, remainingMs=left_ms, **holder_fields(lease)
+        )
+        notice = Notice("hold_ending", lease.id, lease.device_id, remaining_ms=left_ms)
+        self._notify(replace(lease, warn_at=None), notice)

@@ -10,27 +10,28 @@ from msgspec.structs import replace
 from simlease.contract.driver import Setup
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import DAEMON_BYTES
-from simlease.contract.policy import WarmPolicy, WarmTarget
+from simlease.contract.policy import WarmPolicy
 from simlease.contract.records import LOCAL, RequestState, Want
+from simlease.core.groups import too_large
 from simlease.core.matching import Fit, resolve
 from simlease.core.outcome import Moment, Outcome
-from simlease.core.placement import Blocked, Progress, Refusal
+from simlease.core.placement import BEHIND_GROUP, Blocked, Progress, Refusal, Scope, Wait
 from simlease.core.requests import Requests
-from simlease.core.state import DriverKey, StoredRequest
-from simlease.worker.pool.inventory import DeviceChanged, DriverInventory, Inventory
+from simlease.core.state import Demand, DriverKey, StoredRequest
+from simlease.worker.pool import waits
+from simlease.worker.pool.groups import Gather, gather, slots_when_idle
+from simlease.worker.pool.inventory import DeviceChanged, Inventory
 from simlease.worker.pool.leases import Leases
 from simlease.worker.pool.lifecycle import Lifecycle
 from simlease.worker.pool.plan import Grant, Need, Plan, Prepare
 from simlease.worker.pool.state import Effect, StoredDevice
+from simlease.worker.pool.warm import Warming
 
-_WARM_BACKOFF_MS = 30_000
+Action = Grant | Prepare | Gather
+
+_RECENT_CHECK_MS = 1_000
 _FITS_CACHED = 1_000
 _NO_SETUP = Setup()
-
-
-def warm_want(target: WarmTarget) -> Want:
-    platform = target.platform.lower()
-    return Want(platform, target.model, target.device_class, target.os_version, target.image_tag)
 
 
 class _Pending(NamedTuple):
@@ -52,7 +53,7 @@ class DevicePlacement:
         outcome: Outcome[Effect],
         new_id: Callable[[str], str],
     ) -> None:
-        self.policy = policy
+        self.warming = Warming(policy, inventory, self._fit_or_none)
         self._inventory = inventory
         self._lifecycle = lifecycle
         self._leases = leases
@@ -67,9 +68,11 @@ class DevicePlacement:
         self._pending_counts: Counter[DriverKey] = Counter()
         self._awaited_by: dict[str | None, str] = {}
         self._making_room: Counter[DriverKey] = Counter()
-        self._warming_paused_until: dict[DriverKey, int] = {}
-        self._no_warming_through = -1
-        """Warming is off until a request with a higher arrival number has been admitted."""
+        self._gathered: dict[str, tuple[int, Want]] = {}
+        """For each blocked group, how many devices it has, and a member that has none."""
+        self._set_aside: dict[DriverKey, list[StoredDevice | None]] = {}
+        self._out_of_service: set[Demand] = set()
+        self._checks_began: dict[str, int] = {}
         self._stopping = False
 
     def fit(self, want: Want) -> Fit | None:
@@ -84,32 +87,32 @@ class DevicePlacement:
             self._fits[want] = resolve(want, driver.offer, driver.named)
         return self._fits[want]
 
-    def unsatisfiable(self, want: Want, now: Moment) -> Refusal | None:
+    def unsatisfiable(self, request: StoredRequest, now: Moment) -> Refusal | None:
         try:
-            self.fit(want)
+            fits = [self.fit(want) for want in request.wants]
         except SimleaseError as error:
             return Refusal("unresolvable-spec", error)
+        if request.others and all(fits):
+            slots = slots_when_idle(request.wants, self._known_fit, self._inventory)
+            if not all(slots):
+                return Refusal("group-too-large", too_large(request.wants, slots, "this machine"))
         return None
 
-    def offer_changed(self, now: Moment) -> dict[Want, Refusal]:
+    def offer_changed(self, now: Moment) -> dict[Demand, Refusal]:
         """Returns what is being waited for and can no longer be served."""
         self._fits.clear()
-        requests = self._requests
-        parked = requests.queue.park_only(self._names_a_leased_device)
-        wants = {requests.by_id[request_id].want for request_id in requests.waiting} - parked
-        return {want: refusal for want in wants if (refusal := self.unsatisfiable(want, now))}
-
-    def reconfigure(self, policy: WarmPolicy) -> None:
-        if policy != self.policy:
-            self.policy, self._no_warming_through = policy, -1
-            self._lifecycle.keep_warm(())
+        parked = self._requests.queue.park_only(self._names_a_leased_device)
+        waiting = map(self._requests.by_id.__getitem__, self._requests.waiting)
+        one_of_each = {request.demand: request for request in waiting}
+        return {
+            demand: refusal
+            for demand in one_of_each.keys() - parked
+            if (refusal := self.unsatisfiable(one_of_each[demand], now))
+        }
 
     def stop_warming(self) -> None:
-        self._no_warming_through = self._requests.last_arrival
+        self.warming.off_through = self._requests.last_arrival
         self._lifecycle.keep_warm(())
-
-    def pause_warming(self, driver: DriverKey, now: Moment) -> None:
-        self._warming_paused_until[driver] = now.ms + _WARM_BACKOFF_MS
 
     def stop_granting(self) -> None:
         """From the next plan on, idle devices are shut down instead."""
@@ -126,66 +129,71 @@ class DevicePlacement:
     def begin_plan(self, changes: Sequence[object], now: Moment) -> None:
         for change in changes:
             if isinstance(change, DeviceChanged) and change.before:
-                self._requests.queue.unpark(change.before.handle.name)
+                self._requests.queue.unpark(change.before.driver, change.before.handle.name)
         self._plan = Plan(self._inventory, self._new_id)
         self._pending_before, self._pending, self._awaited_by = self._pending, {}, {}
         self._pending_counts, self._making_room = Counter(), Counter()
+        self._gathered, self._set_aside, self._out_of_service = {}, {}, set()
 
-    def plan(self, request: StoredRequest, now: Moment) -> Grant | Prepare | Blocked | Refusal:
+    def plan(self, request: StoredRequest, now: Moment) -> Action | Blocked | Refusal:
+        if request.others:
+            return self._plan_group(request, now)
         want, key = request.want, DriverKey.of(request.want)
         if self._names_a_leased_device(want):
             return Blocked(want, park=True)
         if self._stopping or (fit := self.fit(want)) is None:
             return Blocked(key)
         driver = self._inventory.drivers[key]
-        need = Need(fit, request.asked, want.hosted * DAEMON_BYTES, self._setup_for(request))
+        checked_after = max(request.asked, now.ms - _RECENT_CHECK_MS)
+        need = Need(fit, checked_after, want.hosted * DAEMON_BYTES, self._setup_for(request, want))
         if action := self._plan.serve(driver, need, now.ms):
             return action
         if not any(map(self._lifecycle.stranded, driver.groups["quarantined"].values())):
             return Blocked(key if self._plan.is_exhausted(driver) else want)
-        if broken := self._only_stranded(driver, fit):
-            message = f"Every device that would do is quarantined. {broken.cause}"
-            hint = "Mend it, then run `simlease doctor --fix`."
-            return Refusal(
-                "provision-failed", SimleaseError("PROVISION_FAILED", message, hint=hint)
-            )
-        return Blocked(want)  # Later requests are still visited, since they may have to fail.
+        # Later requests are still visited, since they may have to fail.
+        return self._if_only_stranded(want) or Blocked(want)
 
-    def apply(self, request: StoredRequest, action: Grant | Prepare, now: Moment) -> str | None:
+    def apply(self, request: StoredRequest, action: Action, now: Moment) -> list[str]:
+        actions = action.actions if isinstance(action, Gather) else [action]
         earlier = self._pending.get(request.id) or self._pending_before.get(request.id)
         if request.id in self._pending:
             self._count(self._pending[request.id], -1)
-        if isinstance(action, Grant):
+        if all(isinstance(each, Grant) for each in actions):
             self._pending.pop(request.id, None)
-            self._awaited_by.pop(action.device.id, None)
-            lease_id = request.chosen_id or self._new_id("lse")
             placed = earlier.since if earlier else None
-            self._leases.grant(lease_id, request, action.device, placed, now)
-            return lease_id
-        self._prepare(action, self._setup_for(request), now)
-        device_id = action.device.id if action.device else None
+            return [self._grant(request, g.device, placed, now) for g in actions if g and g.device]
+        for want, each in zip(request.wants, actions, strict=True):
+            if isinstance(each, Prepare):
+                self._prepare(each, self._setup_for(request, want), now)
+            if each is not None:
+                self._awaited_by[each.device.id if each.device else None] = request.id
+        if None in actions:
+            return []
+        slowest = next(each for each in actions if isinstance(each, Prepare))
+        device_id = slowest.device.id if slowest.device else None
         if earlier is None or earlier.device_id != device_id:
             self._outcome.touched.add(request.id)
         since = earlier.since if earlier else now.ms
         self._pending[request.id] = _Pending(device_id, DriverKey.of(request.want), since)
         self._count(self._pending[request.id], 1)
-        self._awaited_by[device_id] = request.id
-        return None
+        return []
 
-    def end_plan(self, blocked: set[Want | DriverKey], now: Moment) -> None:
+    def end_plan(self, blocked: set[Scope], now: Moment) -> None:
         self._outcome.touched |= self._pending_before.keys() - self._pending.keys()
         self._pending_before = {}
+        self._checks_began = {k: at for k, at in self._checks_began.items() if k in self._pending}
         if self._stopping:
             for driver in self._inventory.drivers.values():
                 for device in [] if driver.key.physical else list(driver.groups["ready"].values()):
                     self._lifecycle.stop(device, now)
-        elif self.policy.enabled and self._requests.last_arrival > self._no_warming_through:
-            kept = [key for each in self.policy.targets for key in self._keep_warm(each, now)]
-            self._lifecycle.keep_warm(kept)
+            return
+        for driver, action in self.warming.actions(self._plan, self._requests.last_arrival, now):
+            self._prepare(action, (driver.offer and driver.offer.setup) or _NO_SETUP, now)
+        self._lifecycle.keep_warm(itertools.chain.from_iterable(self.warming.kept.values()))
 
     def continue_plan(
-        self, changes: Sequence[object], blocked: set[Want | DriverKey]
-    ) -> list[tuple[StoredRequest, Grant | Prepare]] | None:
+        self, changes: Sequence[object], blocked: set[Scope]
+    ) -> list[tuple[StoredRequest, Action]] | None:
         """Possible when awaited devices have booted, and nothing else has changed.
 
         Say that A waits for device 1 and the later B for device 2, and device 2 boots first. Then
@@ -193,13 +201,17 @@ class DevicePlacement:
         """
         booted = _booted(changes)
         # Warm targets claim whatever a plan leaves over.
-        if booted is None or self.policy.targets or self._stopping:
+        if booted is None or self.warming.policy.targets or self._stopping:
             return None
         if not all(device.id in self._awaited_by for device in booted):
             return None
         by_id = self._requests.by_id
         expecting = [by_id[self._awaited_by[device.id]] for device in booted]
         earliest = [by_id[key] for key in itertools.islice(self._pending, len(booted))]
+        if any(request.others for request in (*expecting, *earliest)) or (
+            booted and self._gathered
+        ):
+            return None
         displaced = [request for request in expecting if request not in earliest]
         wants = {request.want for request in (*expecting, *earliest)}
         if len(wants) > 1 or any(want.hosted for want in wants):
@@ -207,7 +219,7 @@ class DevicePlacement:
         if displaced and not blocked <= {*wants, *map(DriverKey.of, wants)}:
             return None  # A blocked request for something else might use what the earliest leave.
         for request, device in zip(earliest, booted, strict=True):
-            if device.handle.setup != self._setup_for(request):
+            if device.handle.setup != self._setup_for(request, request.want):
                 return None
         left = [self._pending[each.id].device_id for each in earliest if each not in expecting]
         inherited = [Prepare(self._inventory.by_id.get(device_id or "")) for device_id in left]
@@ -242,32 +254,95 @@ class DevicePlacement:
             left_ms = max(left_ms - (now.ms - device.since), 0)
         return Progress(state, eta_seconds=round(left_ms / 1000, 1))
 
-    def why_waiting(self, request: StoredRequest) -> str:
+    def why_waiting(self, request: StoredRequest) -> Wait:
+        inventory = self._inventory
         if pending := self._pending.get(request.id):
-            device = self._inventory.by_id.get(pending.device_id or "")
-            if device is not None and device.id in self._inventory.unanswered:
-                return f"{device.name} has not answered its health check"
-            if device is None or device.step is None:
-                return "an idle device is being shut down to make room"
-            return f"the {device.step} step of {device.name} is still running"
-        if self._inventory.offer(key := DriverKey.of(request.want)) is None:
-            return "the driver is still listing what it has"
-        groups = self._inventory.drivers[key].groups
-        busy = len(groups["booting"]) + len(groups["resetting"])
-        parts = [f"{len(groups['leased'])} leased"] if groups["leased"] else []
-        parts += [f"{busy} being prepared"] if busy else []
-        for group in ("quarantined", "absent"):
-            if device := next(iter(groups[group].values()), None):
-                cause = (device.cause or "").rstrip(".")
-                parts.append(f"{len(groups[group])} {group} ({device.handle.name}: {cause})")
-        return ", ".join(parts) or "other platforms are using this machine's capacity"
+            return waits.for_device(inventory, inventory.by_id.get(pending.device_id or ""))
+        found, want = self._gathered.get(request.id, (0, request.want))
+        key = DriverKey.of(want)
+        if not all(inventory.offer(DriverKey.of(each)) for each in request.wants):
+            return Wait("starting", "the driver is still listing what it has")
+        if request.demand in self._out_of_service:
+            drivers = [inventory.drivers[DriverKey.of(w)] for w in dict.fromkeys(request.wants)]
+            parts = dict.fromkeys(part for d in drivers for part in waits.out_of_service(d))
+            return Wait("out-of-service", ", ".join(parts))
+        if (fit := self._fit_or_none(want)) is None:  # It fails once its caller is back.
+            return Wait("out-of-service", "no such device is lent any more")
+        wait = waits.for_room(inventory.drivers[key], fit, self._plan.lacking_shared())
+        if found:
+            has = f"{found} of its {request.size} devices are set aside"
+            return wait._replace(reason=f"{has}; {wait.reason}")
+        aside = self._set_aside.get(key, ())
+        if any(d is None or not d.fixed or fit.admits(d.kind.spec, d.name) for d in aside):
+            return Wait("group", BEHIND_GROUP, wait.slots + len(aside))
+        return wait
+
+    def leases_in_the_way(self, want: Want) -> Iterable[str | None]:
+        if (fit := self._fit_or_none(want)) is None:
+            return [None]
+        driver = self._inventory.drivers[DriverKey.of(want)]
+        return waits.leases_in_the_way(self._inventory, driver, fit, self._plan.lacking_shared())
+
+    def _plan_group(self, group: StoredRequest, now: Moment) -> Gather | Blocked | Refusal:
+        """What is free is set aside for it, so that later requests cannot starve it."""
+        wants = group.wants
+        if self._stopping or not all(map(self.fit, wants)):
+            return Blocked(wants)
+        if not all(slots_when_idle(wants, self._known_fit, self._inventory, in_service=True)):
+            # Nothing is set aside, since that would keep devices idle until one is mended.
+            self._out_of_service.add(wants)
+            return next(filter(None, map(self._if_only_stranded, wants)), Blocked(wants))
+        needs = [Need(self._known_fit(w), -1, 0, self._setup_for(group, w)) for w in wants]
+        found = gather(self._plan, self._inventory, wants, needs, now.ms)
+        if found.found == group.size:
+            return self._checked(group, found, now)
+        missing = wants[found.actions.index(None)]
+        self._gathered[group.id] = 0 if group.no_wait else found.found, missing
+        if group.no_wait or not found.found:
+            return Blocked(wants)
+        for want, action in zip(wants, found.actions, strict=True):
+            if action is not None:
+                self._set_aside.setdefault(DriverKey.of(want), []).append(action.device)
+        return Blocked(wants, set_aside=found)
+
+    def _checked(self, group: StoredRequest, found: Gather, now: Moment) -> Gather:
+        """Phones are checked once all are ready, or the first check would be stale by the last."""
+        ready = [action.device for action in found.actions if isinstance(action, Grant)]
+        if len(ready) < group.size:
+            return found
+        began = self._checks_began.setdefault(group.id, max(group.asked, now.ms - _RECENT_CHECK_MS))
+
+        def is_due(device: StoredDevice) -> bool:
+            offer = self._inventory.offer(device.driver)
+            return bool(offer and offer.check_before_grant) and device.since < began
+
+        return Gather([Prepare(d, "verify") if is_due(d) else Grant(d) for d in ready])
+
+    def _grant(
+        self, request: StoredRequest, device: StoredDevice, placed: int | None, now: Moment
+    ) -> str:
+        self._awaited_by.pop(device.id, None)
+        lease_id = request.chosen_id or self._new_id("lse")
+        self._leases.grant(lease_id, request, device, placed, now)
+        return lease_id
+
+    def _fit_or_none(self, want: Want) -> Fit | None:
+        try:
+            return self.fit(want)
+        except SimleaseError:
+            return None
+
+    def _known_fit(self, want: Want) -> Fit:
+        fit = self.fit(want)
+        assert fit is not None
+        return fit
 
     def _count(self, pending: _Pending, more: int) -> None:
         self._pending_counts[pending.driver] += more
         self._making_room[pending.driver] += more if pending.device_id is None else 0
 
-    def _setup_for(self, request: StoredRequest) -> Setup:
-        offer, ports = self._inventory.offer(DriverKey.of(request.want)), request.want.expose
+    def _setup_for(self, request: StoredRequest, want: Want) -> Setup:
+        offer, ports = self._inventory.offer(DriverKey.of(want)), want.expose
         if offer is None or offer.setup is None:
             return _NO_SETUP
         if request.owner != LOCAL.principal:
@@ -283,19 +358,6 @@ class DevicePlacement:
                 device = replace(device, handle=replace(device.handle, setup=setup))
             self._lifecycle.boot(device, action.begin, now)
 
-    def _keep_warm(self, target: WarmTarget, now: Moment) -> Iterable[str]:
-        want = warm_want(target)
-        if self.unsatisfiable(want, now) or (fit := self.fit(want)) is None:
-            return  # `doctor` reports it.
-        driver = self._inventory.drivers[DriverKey.of(want)]
-        may_start = now.ms >= self._warming_paused_until.get(driver.key, 0)
-        for _ in range(target.count):
-            action = self._plan.keep_warm(driver, fit, may_start=may_start)
-            if action is None or action.device is None:
-                return
-            self._prepare(action, (driver.offer and driver.offer.setup) or _NO_SETUP, now)
-            yield action.device.id
-
     def _names_a_leased_device(self, want: Want) -> bool:
         """Such a request is sure to fit that device, and has nothing else to wait for."""
         if not want.model or want.os_version or want.image_tag:
@@ -306,8 +368,9 @@ class DevicePlacement:
         names_are_unique = len(driver.named) == len(driver.offer.fixed or ())
         return names_are_unique and driver.named[want.model].id in driver.groups["leased"]
 
-    def _only_stranded(self, driver: DriverInventory, fit: Fit) -> StoredDevice | None:
-        """One of the devices that a request waits for, if all of them are out of retries."""
+    def _if_only_stranded(self, want: Want) -> Refusal | None:
+        """The refusal, if every device that `want` could get is out of retries."""
+        driver, fit = self._inventory.drivers[DriverKey.of(want)], self._known_fit(want)
         assert driver.offer is not None
         devices = []
         for device in itertools.chain.from_iterable(map(dict.values, driver.groups.values())):
@@ -316,7 +379,11 @@ class DevicePlacement:
                     return None
                 devices.append(device)
         room = min(driver.offer.max_running, driver.offer.max_devices) > len(devices)
-        return None if room and driver.offer.fixed is None else next(iter(devices), None)
+        if not devices or (room and driver.offer.fixed is None):
+            return None
+        message = f"Every device that would do is quarantined. {devices[0].cause}"
+        hint = "Mend it, then run `simlease doctor --fix`."
+        return Refusal("provision-failed", SimleaseError("PROVISION_FAILED", message, hint=hint))
 
 
 def _booted(changes: Sequence[object]) -> list[StoredDevice] | None:

@@ -7,7 +7,7 @@ earlier one could use.
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from simlease.contract.driver import Handle, Offer, Setup
@@ -24,14 +24,14 @@ from simlease.worker.pool.inventory import (
 from simlease.worker.pool.state import StoredDevice
 
 _AVAILABLE: tuple[Group, ...] = ("ready", "booting", "resetting", "stopped", "stopping")
-_RECENT_CHECK_MS = 1_000
 
 
 class Need(NamedTuple):
     """What one request needs of a device."""
 
     fit: Fit
-    asked: int
+    checked_after: int
+    """If its driver asks for a check before each grant, an earlier one does not count."""
     extra_bytes: int
     """Memory beside the device's own."""
     setup: Setup
@@ -64,7 +64,8 @@ class Plan:
         self._claimed: set[str] = set()
         self._unclaimed: dict[tuple[DriverKey, Group, Fit], Iterator[StoredDevice]] = {}
         self._reserved: Usage = Counter()
-        self._closed: set[DriverKey | None] = set()
+        self._to_be_freed: Usage = Counter()
+        self._closed: dict[DriverKey | None, Resource] = {}
         """Capacity that an earlier request waits for, which no later one may take."""
 
     def serve(self, driver: DriverInventory, need: Need, now: int) -> Grant | Prepare | None:
@@ -79,6 +80,45 @@ class Plan:
             # Until the grant counts these bytes, a later request must not count on them.
             self._reserved[MEMORY] += extra_bytes
         return action
+
+    def serve_together(
+        self, needs: Mapping[int, tuple[DriverInventory, Need]], now: int
+    ) -> dict[int, Grant | Prepare | None]:
+        """`serve` for each member of a group, with no answer applied until all are given."""
+
+        def has_no_ready_device(member: int) -> bool:
+            driver, need = needs[member]
+            return self._ready(driver, need.fit, answering=True) is None
+
+        actions: dict[int, Grant | Prepare | None] = {}
+        to_be_started: Usage = Counter()
+        # Those with a device come first, or another member might evict it to make room.
+        for member in sorted(needs, key=has_no_ready_device):
+            driver, need = needs[member]
+            action = actions[member] = self.serve(driver, need, now)
+            if isinstance(action, Grant):
+                self._claim(action.device)
+            elif action is not None:
+                for eviction in action.evictions:
+                    self._claim(eviction.device)
+                    self._to_be_freed += self._freed_by(eviction)
+                if action.begin in ("create", "start"):
+                    footprint = driver.footprint(exists=action.begin == "create", up=True)
+                    to_be_started += footprint
+                    self._reserved += footprint
+        # Once the answers are applied, the inventory counts both.
+        self._reserved -= to_be_started
+        self._to_be_freed = Counter()
+        return actions
+
+    def unclaimed(self, driver: DriverInventory) -> list[StoredDevice]:
+        """The devices that a request could still get, the nearest to ready first."""
+        devices = (device for group in _AVAILABLE for device in driver.groups[group].values())
+        return [d for d in devices if not d.retired and d.id not in self._claimed]
+
+    def lacking_shared(self) -> Resource | None:
+        """What all drivers share and a request is waiting for."""
+        return self._closed.get(None)
 
     def keep_warm(self, driver: DriverInventory, fit: Fit, *, may_start: bool) -> Prepare | None:
         """One more device for a warm target, from what no request needs."""
@@ -105,11 +145,11 @@ class Plan:
     def _choose(
         self, driver: DriverInventory, offer: Offer, need: Need, now: int
     ) -> Grant | Prepare | None:
-        fit, asked, extra, setup = need
+        fit, checked_after, extra, setup = need
         if ready := self._ready(driver, fit, answering=True, setup=setup):
             if extra and not self._fits_now(*_beside_running_device(driver, extra)):
                 return self._wait_for(driver, ready, extra)
-            if offer.check_before_grant and ready.since < max(asked, now - _RECENT_CHECK_MS):
+            if offer.check_before_grant and ready.since < checked_after:
                 return Prepare(self._claim(ready), "verify")
             return Grant(ready)
         if offer.setup is not None and (other := self._ready(driver, fit, answering=True)):
@@ -211,19 +251,24 @@ class Plan:
         """Idle devices to evict so that `need` will fit. If none would do, close that capacity."""
         inventory = self._inventory
         usage = inventory.usage + self._reserved - inventory.freeing - Counter(counted)
+        usage -= self._to_be_freed
         evictions: dict[str, Eviction] = {}
         while lacking := inventory.lacking(need, usage):
             resource, taken = lacking[0], (self._claimed, evictions)
             idle = self._idle(driver, resource)
             device = next((d for d in idle if not any(d.id in ids for ids in taken)), None)
             if device is None:
-                self._closed.add(resource.driver)
+                self._closed[resource.driver] = resource
                 return None
             destroy = resource.name == "devices" or device.state == "quarantined"
             evictions[device.id] = Eviction(device, destroy)
-            up = device.up and device.step != "stop"  # What a stop frees is counted already.
-            usage -= inventory.drivers[device.driver].footprint(exists=destroy, up=up)
+            usage -= self._freed_by(evictions[device.id])
         return list(evictions.values())
+
+    def _freed_by(self, eviction: Eviction) -> Usage:
+        device, destroy = eviction
+        up = device.up and device.step != "stop"  # What a stop frees is counted already.
+        return self._inventory.drivers[device.driver].footprint(exists=destroy, up=up)
 
     def _idle(self, driver: DriverInventory, resource: Resource) -> Iterator[StoredDevice]:
         """Devices whose eviction frees `resource`, the least useful first."""

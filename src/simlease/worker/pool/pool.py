@@ -1,6 +1,6 @@
 """A worker's state machine. Each public method is an input: a call, or a driver's result."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from simlease.contract.driver import Handle, Health, Kind, Offer
 from simlease.contract.errors import SimleaseError
@@ -11,6 +11,7 @@ from simlease.core.outcome import Moment
 from simlease.core.placement import Refusal
 from simlease.core.scheduler import Scheduler
 from simlease.core.state import DriverKey, StoredRequest
+from simlease.core.teams import Use
 from simlease.worker.pool.inventory import Inventory
 from simlease.worker.pool.leases import Leases
 from simlease.worker.pool.lifecycle import Lifecycle
@@ -19,19 +20,19 @@ from simlease.worker.pool.state import Effect, EndedLease, Stored, StoredDevice,
 from simlease.worker.pool.supply import Supply
 from simlease.worker.pool.views import PoolViews
 
-_STARTS_PER_REQUEST = 2
-
 
 class Pool(Scheduler[Effect, StoredLease]):
     _placement: DevicePlacement
 
     def __init__(self, policy: Policy, new_id: Callable[[str], str]) -> None:
-        super().__init__(policy.lease, new_id)
+        super().__init__(policy.lease, policy.teams, new_id)
         outcome, timers = self._outcome, self._timers
         self._policy = policy
         self._inventory = inventory = Inventory(policy.capacity, outcome, self._changes)
         self._lifecycle = lifecycle = Lifecycle(policy, inventory, outcome, timers)
-        self._leases = Leases(policy, self._index, inventory, lifecycle, outcome, timers)
+        self._leases = Leases(
+            policy, self._index, self._teams, inventory, lifecycle, outcome, timers
+        )
         self._supply = Supply(inventory, lifecycle, outcome)
         self._placement = DevicePlacement(
             policy.warm_pool, inventory, lifecycle, self._leases, self._requests, outcome, new_id
@@ -39,6 +40,7 @@ class Pool(Scheduler[Effect, StoredLease]):
         self._alerted: dict[str, int] = {}
         """The revision of each device at the time that its driver raised an alert."""
         self.views = PoolViews(inventory, lifecycle, self._placement, self._index.by_id)
+        self._gauges.add("capacity.changed", self.views.capacity_event)
 
     @property
     def devices(self) -> Mapping[str, StoredDevice]:
@@ -52,7 +54,7 @@ class Pool(Scheduler[Effect, StoredLease]):
         return self._inventory.offer(driver)
 
     def drivers_in_use(self) -> set[DriverKey]:
-        return self._requests.queue.drivers() | self._inventory.drivers.keys()
+        return self._requests.drivers() | self._inventory.drivers.keys()
 
     def can_serve(self, want: Want) -> bool:
         """False until the driver's offer is known. Raises if that can never serve `want`."""
@@ -85,9 +87,12 @@ class Pool(Scheduler[Effect, StoredLease]):
         """No lease ends. Where a limit is now exceeded, use falls as leases end."""
         self._policy = self._leases.policy = policy
         self._inventory.policy = policy.capacity
-        self._placement.reconfigure(policy.warm_pool)
+        if policy.warm_pool != self._placement.warming.policy:
+            self._placement.warming.policy = policy.warm_pool
+            self._placement.warming.off_through = -1
         self._lifecycle.reconfigure(policy, now)
         self._set_limits(policy.lease, policy.teams)
+        self._offer_changed(now)  # A waiting group may no longer fit the machine's limits.
 
     def dispatched(
         self, owner: str, dispatch: Dispatch, now: Moment, id_taken: SimleaseError | None = None
@@ -106,6 +111,10 @@ class Pool(Scheduler[Effect, StoredLease]):
                 no_wait=True,
                 chosen_id=dispatch.lease_id,
                 label=dispatch.label,
+                team=dispatch.team,
+                token_label=dispatch.token_label,
+                run_id=dispatch.run_id,
+                max_hold_ms=dispatch.max_hold_ms,
                 dispatched=True,
             )
             self._admit(request, id_taken, now)
@@ -141,7 +150,7 @@ class Pool(Scheduler[Effect, StoredLease]):
     def unavailable(self, driver: DriverKey, error: SimleaseError, now: Moment) -> None:
         """The driver has never said what it has, so nobody can wait for it."""
         for request in self._requests.in_order():
-            if DriverKey.of(request.want) == driver:
+            if driver in map(DriverKey.of, request.wants):
                 self._fail(request, Refusal("unresolvable-spec", error), now)
 
     def withdrawn(self, driver: DriverKey, error: SimleaseError, now: Moment) -> None:
@@ -247,24 +256,28 @@ class Pool(Scheduler[Effect, StoredLease]):
         return super()._has_work() or bool(self._policy.warm_pool.targets)
 
     def _take_back(self, request: StoredRequest, now: Moment) -> None:
-        lease = self.leases.get(request.lease_id or "")
-        if lease is not None and lease.request_id == request.id:
-            self._leases.end(lease, "expired", now)
+        for lease in map(self.leases.get, request.lease_ids):
+            if lease is not None and lease.request_id == request.id:
+                self._leases.end(lease, "expired", now)
+
+    def _uses(self) -> Iterable[Use]:
+        for lease in self.leases.values():
+            yield lease.id, lease, self.devices[lease.device_id].driver.platform
 
     def _offer_changed(self, now: Moment) -> None:
         if refusals := self._placement.offer_changed(now):
             for request in self._requests.in_order():
-                if request.want in refusals and not request.away:
-                    self._fail(request, refusals[request.want], now)
+                if request.demand in refusals and not request.away:
+                    self._fail(request, refusals[request.demand], now)
 
     def _start_failed(self, device: StoredDevice, error: SimleaseError, now: Moment) -> None:
-        """A new device did not come up. Its request gets one more try."""
-        self._placement.pause_warming(device.driver, now)
+        """A new device did not come up. Its request gets one more try for each of its devices."""
+        self._placement.warming.pause(device.driver, now)
         if (request := self._placement.awaiting(device.id)) is None:
             return
         if error.category == "unavailable":  # The machine lacks something, so a retry is no use.
             self._fail(request, Refusal("unresolvable-spec", error), now)
-        elif request.failures + 1 >= _STARTS_PER_REQUEST:
+        elif request.failures >= request.size:
             message = f"No {device.driver.platform} device would start. {error.message}"
             failure = SimleaseError("PROVISION_FAILED", message, hint=error.hint)
             self._fail(request, Refusal("provision-failed", failure), now)

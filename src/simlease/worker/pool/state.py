@@ -65,10 +65,17 @@ class StoredLease(Record, frozen=True, kw_only=True):
     chosen: bool
     hosted: bool = False
     label: str | None = None
+    team: str | None = None
+    token_label: str | None = None
+    run_id: str | None = None
     device_id: str
     fence: int
     ttl_ms: int
     deadline: int
+    hold_until: int | None = None
+    """No renewal moves the deadline past this."""
+    warn_at: int | None = None
+    """When its holder is told of that, until it has been."""
     granted_at: int
     renewed_at: int
     notices: tuple[Notice, ...] = ()

@@ -7,12 +7,15 @@ from msgspec.structs import replace
 from simlease.contract.driver import Handle, Offer
 from simlease.contract.errors import lease_ended
 from simlease.contract.fleet import LeaseReport, Offered, Room
-from simlease.contract.records import Device, Lease, LeaseRequest, Timing, iso_time
+from simlease.contract.records import Device, Lease, LeaseRequest, Timing, WarmKind, iso_time
+from simlease.core.holders import team_of
 from simlease.core.outcome import Moment
+from simlease.core.views import CAPACITY_KEYS
 from simlease.worker.pool.inventory import MEMORY, DriverInventory, Inventory, Resource
 from simlease.worker.pool.lifecycle import Lifecycle
 from simlease.worker.pool.placement import DevicePlacement
 from simlease.worker.pool.state import EndedLease, StoredDevice, StoredLease
+from simlease.worker.pool.warm import warm_want
 
 
 class PoolViews:
@@ -59,6 +62,9 @@ class PoolViews:
             owner_id=lease.owner,
             id_chosen_by_requester=lease.chosen,
             label=lease.label,
+            team=team_of(lease),
+            token_label=lease.token_label,
+            run_id=lease.run_id,
             fence=lease.fence,
             device_id=device.id,
             platform=spec.platform,
@@ -70,6 +76,7 @@ class PoolViews:
             data_plane=None,
             ttl_ms=lease.ttl_ms,
             remaining_ms=max(lease.deadline - now.ms, 0),
+            hold_remaining_ms=lease.hold_until and max(lease.hold_until - now.ms, 0),
             granted_at=lease.granted_at,
             last_renewed_at=lease.renewed_at,
             ttl_deadline=deadline,
@@ -84,6 +91,17 @@ class PoolViews:
             ready_ms = offer.create_ms + offer.start_ms
             timing = Timing(offer.create_ms, offer.start_ms, offer.reset_ms, ready_ms)
         return LeaseReport(self.lease(lease, now), timing, device.handle.environment)
+
+    def warm_pool(self) -> list[WarmKind]:
+        warming, kinds = self._placement.warming, []
+        for target in warming.policy.targets if warming.policy.enabled else ():
+            kept = filter(None, map(self._inventory.by_id.get, warming.kept.get(target, ())))
+            states = [device.state for device in kept]
+            ready = states.count("ready")
+            kinds.append(
+                WarmKind(warm_want(target), target.count, ready, len(states) - ready, "target")
+            )
+        return kinds
 
     def grant(
         self, request: LeaseRequest, lease_id: str, ended: EndedLease | None, now: Moment
@@ -100,22 +118,32 @@ class PoolViews:
         offers = [(driver, driver.offer) for driver in inventory.drivers.values() if driver.offer]
         platforms = {
             driver.key.platform: {
-                "running": inventory.usage[Resource("running", driver.key)],
+                "running": running,
                 "maxRunning": offer.max_running,
                 "warm": len(driver.groups["ready"]),
                 "used": sum(map(len, driver.groups.values())),
                 "limit": offer.max_devices,
+                "reserved": len(driver.groups["booting"]),
+                "overLimit": max(running - offer.max_running, 0),
             }
             for driver, offer in offers
             if not driver.key.physical
+            for running in [inventory.usage[Resource("running", driver.key)]]
         }
-        keys = ("running", "maxRunning", "warm", "used", "limit")
-        total = {key: sum(row[key] for row in platforms.values()) for key in keys}
+        total = {key: sum(row[key] for row in platforms.values()) for key in CAPACITY_KEYS}
         if (shared := inventory.limit(Resource("running"))) is not None:
             local = sum(offer.max_running for driver, offer in offers if driver.memory_bytes)
             total["maxRunning"] -= max(local - shared, 0)
+        total["overLimit"] = max(total["overLimit"], total["running"] - total["maxRunning"])
         budget = {"limitBytes": inventory.limit(MEMORY) or 0, "usedBytes": inventory.usage[MEMORY]}
         return {"global": total, **platforms, "ramBudget": budget}
+
+    def capacity_event(self) -> dict[str, dict[str, int]]:
+        keys = ("running", "maxRunning", "reserved", "warm")
+        rows = self.capacity()
+        return {
+            name: {key: rows[name][key] for key in keys} for name in rows if name != "ramBudget"
+        }
 
     def offers(self) -> list[Offered]:
         """Without the addresses and notes of fixed devices, which only a holder may know."""
