@@ -82,7 +82,7 @@ def test_a_request_that_no_worker_could_serve_fails_at_once_and_says_why(world):
 
 
 def test_requests_wait_for_a_drained_worker_until_it_has_been_away_for_too_long(world):
-    machine = world.add("wrk_a", web=created("web"))
+    machine = world.add("wrk_a", policy={"health": {"enabled": False}}, web=created("web"))
     holder, earlier = world.take("web"), world.take("web")
     world.drain(machine)
     later = world.take("web")

@@ -319,6 +319,11 @@ class WarmKind(Record, frozen=True):
     origin: Literal["target"]
 
 
+class WarmPool(Record, frozen=True):
+    enabled: bool
+    targets: list[WarmKind]
+
+
 class Status(Record, frozen=True, kw_only=True):
     daemon: DaemonInfo
     host: Host
@@ -330,7 +335,7 @@ class Status(Record, frozen=True, kw_only=True):
     queue_depth: int
     physical_queue_depth: int = 0
     """How many of the waiting requests are for phones."""
-    warm_pool: list[WarmKind] = []
+    warm_pool: WarmPool | None = None
     """On a worker."""
     waiting: list[Waiting]
     capabilities: list[Capability]

@@ -4,7 +4,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from simlease.contract import limits
 from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError, id_in_use
 from simlease.contract.messages import AskForLease
@@ -38,7 +37,6 @@ def new_request(
     caller: Caller, ask: AskForLease, policy: LeasePolicy, teams: Teams, now: Moment
 ) -> StoredRequest:
     """It has no id and no arrival number yet."""
-    _check_metadata(ask)
     want, *others = wants_of(ask)
     request = StoredRequest(
         id="",
@@ -61,13 +59,6 @@ def new_request(
         key=ask.idempotency_key,
     )
     return replace(request, priority=min(ask.priority, teams.policy_of(request).max_priority))
-
-
-def _check_metadata(ask: AskForLease) -> None:
-    size = sum(len(key) + len(value) for key, value in ask.metadata.items())
-    if size > limits.METADATA_CHARS:
-        message = f"`metadata` has {size} characters, and the limit is {limits.METADATA_CHARS}."
-        raise SimleaseError("BAD_REQUEST", message)
 
 
 def check_replay(earlier: StoredRequest, new: StoredRequest) -> None:

@@ -62,7 +62,7 @@ class Worker(RequestService):
         self._lease_view = self._views.lease
         self._drivers = runtime.drivers
         self._daemon = daemon
-        self._exec_timeout_ms = exec_timeout_ms
+        self.exec_timeout_ms = exec_timeout_ms
         self._doctor = Doctor(runtime)
 
     async def status(self, caller: Caller, params: m.Params) -> Status:
@@ -163,20 +163,18 @@ class Worker(RequestService):
             raise SimleaseError("FORBIDDEN", "`cwd` is for the unix socket only; leave it out.")
         if params.stdin is not None and params.stdin_file is not None:
             raise SimleaseError("BAD_REQUEST", "Give `stdin` or `stdinFile`, not both.")
-        driver = self._drivers.get(device.driver)
+        driver, timeout_ms = self._drivers.of(device), self.exec_timeout_ms
         confine_to = None if local else resources.folder.made()
         command = driver.command(device.handle, params.tool, params.args, confine_to=confine_to)
         variables = resources.exposed.variables | lease_variables(lease, device.handle)
         command = command._replace(env={**command.env, **variables})
-        frames = resources.relay(
-            run_command(resources, command, params), self._exec_timeout_ms / 1000
-        )
+        frames = resources.relay(run_command(resources, command, params), timeout_ms / 1000)
         try:
             async with contextlib.aclosing(frames):
                 async for frame in frames:
                     yield frame
         except TimeoutError:
-            raise timed_out(params.tool, self._exec_timeout_ms) from None
+            raise timed_out(params.tool, timeout_ms) from None
 
     async def attach_process(self, caller: Caller, params: m.AttachProcess) -> None:
         process = ProcessId(params.pid, params.started)
@@ -193,14 +191,14 @@ class Worker(RequestService):
 
     async def screenshot(self, caller: Caller, params: m.ById) -> m.Blob:
         _, resources, device = await self._use(caller, params.id)
-        png = await resources.run(self._drivers.get(device.driver).screenshot(device.handle))
+        png = await resources.run(self._drivers.of(device).screenshot(device.handle))
         return m.Blob.of(png, "image/png")
 
     async def tunnel(self, caller: Caller, params: m.ById, body: m.Blob) -> m.Blob:
         _, resources, device = await self._use(caller, params.id)
         host, port = tunnels.port_of(device.handle)
         connect = functools.partial(retry_with_own_host, tunnels.connect, host, port)
-        cdp = filter_for(device.handle, self._pool.offer(device.driver))
+        cdp = filter_for(device.handle, self._drivers.offer_of(device))
         connection = filtered(connect, body.chunks, cdp) if cdp else connect(body.chunks)
         chunks = resources.relay(connection, tunnel=True)
         await anext(chunks)

@@ -210,6 +210,10 @@ class Pool(Scheduler[Effect, StoredLease]):
         else:
             self._lifecycle.observed(device, health, now)
 
+    def retire(self, device_id: str, now: Moment) -> None:
+        """It was started with settings that have changed. A lease on it goes on until it ends."""
+        self._supply.retire(self.devices[device_id], now)
+
     def retry(self, device_id: str, now: Moment) -> None:
         self._lifecycle.retry(device_id, now)
 

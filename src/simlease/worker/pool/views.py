@@ -7,7 +7,15 @@ from msgspec.structs import replace
 from simlease.contract.driver import Handle, Offer
 from simlease.contract.errors import lease_ended
 from simlease.contract.fleet import LeaseReport, Offered, Room
-from simlease.contract.records import Device, Lease, LeaseRequest, Timing, WarmKind, iso_time
+from simlease.contract.records import (
+    Device,
+    Lease,
+    LeaseRequest,
+    Timing,
+    WarmKind,
+    WarmPool,
+    iso_time,
+)
 from simlease.core.holders import team_of
 from simlease.core.outcome import Moment
 from simlease.core.views import CAPACITY_KEYS
@@ -92,7 +100,7 @@ class PoolViews:
             timing = Timing(offer.create_ms, offer.start_ms, offer.reset_ms, ready_ms)
         return LeaseReport(self.lease(lease, now), timing, device.handle.environment)
 
-    def warm_pool(self) -> list[WarmKind]:
+    def warm_pool(self) -> WarmPool:
         warming, kinds = self._placement.warming, []
         for target in warming.policy.targets if warming.policy.enabled else ():
             kept = filter(None, map(self._inventory.by_id.get, warming.kept.get(target, ())))
@@ -101,7 +109,7 @@ class PoolViews:
             kinds.append(
                 WarmKind(warm_want(target), target.count, ready, len(states) - ready, "target")
             )
-        return kinds
+        return WarmPool(warming.policy.enabled, kinds)
 
     def grant(
         self, request: LeaseRequest, lease_id: str, ended: EndedLease | None, now: Moment
