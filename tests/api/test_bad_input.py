@@ -4,6 +4,7 @@ import pytest
 from support.api import ask, outcome
 
 PATH = "/v1/lease-requests"
+WEB = {"platform": "web"}
 
 
 @pytest.mark.parametrize(
@@ -28,6 +29,35 @@ PATH = "/v1/lease-requests"
         ({"label": "a\x1b[2J"}, "`label`: must not contain control"),
         ({"label": "x" * 201}, "<= 200"),
         ({"requesterId": "x" * 257}, "<= 256"),
+        ({"count": 0}, "`count`: expected int >= 1"),
+        ({"count": 33}, "`count`: expected int <= 32"),
+        ({"count": 1.5}, "`count`: expected int, got float"),
+        ({"priority": -1001}, "`priority`: expected int >= -1000"),
+        ({"priority": "high"}, "`priority`: expected int, got str"),
+        ({"and": {"platform": "web"}}, "`and`: expected array"),
+        ({"and": ["platform=web"]}, "`and[0]`: expected object"),
+        ({"and": [WEB, {}]}, "`and[1].platform` is required"),
+        ({"and": [WEB | {"class": "fridge"}]}, "`and[0].class`: must be one of auto,"),
+        ({"and": [WEB | {"os": "1\n"}]}, "`and[0].os`: must not contain control"),
+        ({"and": [WEB | {"os": 18}]}, "`and[0].os`: expected str"),
+        ({"and": [WEB | {"ttlMs": "x"}]}, "`and[0].ttlMs` is not a field here. Fields: platform,"),
+        ({"and": [WEB | {"mode": "slim"}]}, "`and[0].mode` is a simlock field"),
+        ({"and": [WEB | {"device": "\udc00"}]}, "not JSON"),
+        ({"and": [WEB] * 33}, "`and`: expected array of length <= 32"),
+        ({"x` - at `$.nothing": 1}, "is not a field here"),
+        ({"expose": [{"port": 80}]}, "`expose[0].to` is required"),
+        ({"runId": "a/b"}, "`runId`: must be 1 to 128 letters"),
+        ({"runId": "a\n"}, "`runId`: must be 1 to 128 letters"),
+        ({"requires": ["gpu", "a b"]}, "`requires[1]`: must be 1 to 128 letters"),
+        ({"requires": list("abcdefghi")}, "`requires`: expected array of length <= 8"),
+        ({"holding": [""]}, "`holding[0]`: expected str of length >= 1"),
+        ({"metadata": ["a=b"]}, "`metadata`: must be an object"),
+        ({"metadata": {"pr": 12}}, "values are strings"),
+        ({"metadata": {"k" * 65: ""}}, "keys of 1 to 64"),
+        ({"metadata": {"k": "v" * 257}}, "at most 256"),
+        ({"metadata": dict.fromkeys("abcdefghijklmnopq", "")}, "at most 16 keys"),
+        ({"metadata": dict.fromkeys("abcdefgh", "v" * 256)}, "2056 characters, over the limit"),
+        ({"metadata": {"\ud800": "v"}}, "not JSON"),
         ({"label": "\ud800"}, "not JSON"),
         ({"label": json.loads("[" * 17 + "]" * 17)}, "limit of 16"),
     ],
@@ -87,6 +117,11 @@ def test_a_body_as_windows_or_a_person_writes_it_works(api, encoding):
         ("GET", f"/v1/leases/{'x' * 201}", 400),
         ("GET", "/v1/events?since=yesterday", 400),
         ("GET", f"/v1/events?after={2**64}", 400),
+        ("GET", "/v1/events?limit=0", 400),
+        ("GET", "/v1/events?limit=501", 400),
+        ("GET", "/v1/events?before=evt_none", 400),
+        ("GET", "/v1/events?worker=w1", 400),
+        ("DELETE", "/v1/runs/a%20b", 400),
         ("GET", "/v1/lease-requests/x?wait=nan", 400),
         ("GET", "/v1/lease-requests/x?id=y", 400),
         ("POST", "/v1/nuke?deleteDevices=true", 400),
@@ -100,3 +135,19 @@ def test_a_bad_url_gets_a_json_error(api, method, path, status):
 
 def test_a_key_that_is_not_text_is_refused(api):
     assert "idempotencyKey" in ask(api, key=b"\xff").error["message"]
+
+
+def test_an_item_of_and_may_be_spelt_as_freely_as_the_request(api):
+    other = {"platform": "none", "class": " Phone", "count": 1.0}
+    assert ask(api, **{"and": [other]}).error["code"] == "NO_DRIVER"
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ({"role": "agent", "team": "my team"}, "`team`: must be 1 to 128 letters"),
+        ({"role": "viewer", "team": "web"}, "no effect on the role viewer"),
+    ],
+)
+def test_a_team_that_a_token_cannot_have_is_refused(api, body, said):
+    assert said in api.http("POST", "/v1/tokens", body).error["message"]

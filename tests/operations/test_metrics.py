@@ -2,20 +2,13 @@ import re
 import sqlite3
 import subprocess
 from contextlib import closing
+from types import SimpleNamespace
 
-from prometheus_client.parser import text_string_to_metric_families as parse
-from support.api import ask, outcome, take
+from support.api import ask, outcome, scrape, take
 from support.waiting import until
 
-
-def scrape(lab):
-    reply = lab.http("GET", "/metrics")
-    assert reply.status == 200, reply
-    return {
-        (sample.name.removeprefix("simlease_"), *sample.labels.values()): sample.value
-        for family in parse(reply.body.decode())
-        for sample in family.samples
-    }
+from simlease.api.team_metrics import TeamMetrics
+from simlease.api.usage import Use
 
 
 def test_metrics_follow_a_request_through_the_queue_and_count_each_grant_once(daemon):
@@ -54,6 +47,18 @@ def test_metrics_are_for_viewers_and_what_callers_write_is_never_a_label(daemon)
     ask(daemon, platform="invented", noWait=True)
     take(daemon, requesterId="invented", label="invented")
     assert b"invented" not in daemon.http("GET", "/metrics").body
+
+
+def test_a_token_for_each_job_neither_grows_the_metrics_nor_hides_a_team():
+    metrics = TeamMetrics()
+    jobs = [Use(team=f"tok_{n}", queued_ms=0, waited_ms=1) for n in range(1000)]
+    teams = [Use(team=f"t{n}", token_label="ci", queued_ms=0, waited_ms=1) for n in range(1000)]
+    for use in jobs + teams:
+        metrics.count("lease.granted", use)
+    families = {each.name: each for each in metrics.collect(SimpleNamespace(leases=[], waiting=[]))}
+    grants = {tuple(s.labels.values()): s.value for s in families["simlease_team_grants"].samples}
+    assert (len(grants), sum(grants.values())) == (256 + 128 + 1, 2000)
+    assert grants["t0", "(others)"] == grants["(none)", "tok_0"] == 1
 
 
 def test_a_self_fence_is_still_counted_after_the_restart_and_a_crash_is_not(lab):

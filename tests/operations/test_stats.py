@@ -8,6 +8,7 @@ from support.waiting import until
 
 from simlease.api.stats import read_stats
 from simlease.contract.events import Event
+from simlease.contract.records import Lease
 
 MINUTE = 60_000
 
@@ -32,9 +33,8 @@ async def ten_minutes(*events, leases=()):
 
 
 async def test_only_the_part_of_a_lease_that_lies_in_the_window_counts():
-    live = SimpleNamespace(
-        id="l", platform="ios", requester_id="bo", worker_id=None, granted_at=19 * MINUTE
-    )
+    blank = dict.fromkeys(Lease.__struct_fields__)
+    live = Lease(**blank | {"platform": "ios", "requester_id": "bo", "granted_at": 19 * MINUTE})
     stats = await ten_minutes(ended(5, 4), ended(12, 6), ended(25, 8), ended(29, 2), leases=[live])
     assert [point.held_ms / MINUTE for point in stats.series] == [1, 1, 0, 0, 0, 0, 0, 1, 1, 2]
     assert [(row.name, row.held_ms / MINUTE) for row in stats.platforms] == [("web", 5), ("ios", 1)]
@@ -52,6 +52,26 @@ async def test_many_requesters_are_folded_and_a_garbled_event_spoils_nothing():
     assert (len(stats.requesters), stats.requesters[-1].name) == (101, "(others)")
     assert sum(row.granted for row in stats.requesters) == totals.granted == 1000
     assert (stats.window.partial, stats.window.history_from) == (True, 11 * MINUTE)
+
+
+async def test_use_is_added_up_by_team_token_and_label():
+    stats = await ten_minutes(
+        ended(12, 1, team="web", tokenLabel="ci", label="login"),
+        ended(14, 2, team="web", reason="max-hold"),
+        ended(16, 4, team="tok_1", tokenLabel="ci", label="login"),
+        ended(18, 5, team="tok_2"),
+        ended(19, 6),  # From release 0.1.0.
+    )
+
+    def minutes(rows):
+        return {row.name: row.held_ms / MINUTE for row in rows}
+
+    assert minutes(stats.teams) == {"web": 3, "tok_1": 4, "tok_2": 5, "(unknown)": 6}
+    assert [(row.name, row.label) for row in stats.teams if row.label] == [("tok_1", "ci")]
+    assert minutes(stats.tokens) == {"ci": 5, "(none)": 2, "tok_2": 5, "(unknown)": 6}
+    assert minutes(stats.labels) == {"login": 5, "(none)": 13}
+    assert [(row.name, row.max_hold) for row in stats.teams if row.max_hold] == [("web", 1)]
+    assert (stats.totals.max_hold, stats.totals.expired) == (1, 0)
 
 
 def test_stats_add_up_real_leases_and_names_stay_text_in_csv(daemon):

@@ -1,5 +1,6 @@
 """Leasing over plain HTTP, as a script with curl would."""
 
+from prometheus_client.parser import text_string_to_metric_families as parse
 from support.waiting import until
 
 
@@ -48,3 +49,13 @@ def read_until(response, text):
         if text in lines[-1]:
             return lines
     raise AssertionError(f"the stream ended without {text!r}: {lines}")
+
+
+def scrape(lab):
+    reply = lab.http("GET", "/metrics")
+    assert reply.status == 200, reply
+    return {
+        (sample.name.removeprefix("simlease_"), *sample.labels.values()): sample.value
+        for family in parse(reply.body.decode())
+        for sample in family.samples
+    }

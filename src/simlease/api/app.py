@@ -22,6 +22,7 @@ from simlease.api.replies import (
     json_reply,
     stream_blob,
     stream_frames,
+    tagged_reply,
 )
 from simlease.api.tokens import Tokens
 from simlease.api.tunnel import serve_tunnel
@@ -54,7 +55,7 @@ class Route(NamedTuple):
         return f"{self.method} {self.path.replace(':.+', '')}"
 
 
-HEADERS = {"X-Simlease-Version": __version__}
+HEADERS = {"X-Simlease-Version": __version__, "Cache-Control": "no-store"}
 _ROLE_HEADERS = {role: {**HEADERS, "X-Simlease-Role": role} for role in get_args(Role)}
 _NOT_COUNTED = contextlib.nullcontext()
 _SMALL_BODY_BYTES = 4 << 10
@@ -191,6 +192,8 @@ class Api:
             timeout = limits.UNREAD_REPLY_SECONDS if operation.cost == "slow" else None
             headers = {**headers, "Content-Type": result.media_type, **NO_SNIFF}
             return await stream_blob(request, result, 200, headers, write_timeout=timeout)
+        if request.method == "GET":
+            return tagged_reply(request, result, headers)
         if operation.created_id:
             headers = {**headers, "Location": f"{operation.path}/{operation.created_id(result)}"}
         return json_reply(result, operation.status, headers)

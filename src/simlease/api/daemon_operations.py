@@ -2,11 +2,11 @@
 
 import contextlib
 
-from simlease.api.params import read_duration
+from simlease.api.event_pages import read_page
 from simlease.api.stats import read_stats, window
 from simlease.api.tokens import Tokens
-from simlease.contract import limits
 from simlease.contract import messages as m
+from simlease.contract.errors import bad_request
 from simlease.contract.journal import Journal
 from simlease.contract.records import Caller
 from simlease.contract.service import LeaseService
@@ -35,11 +35,9 @@ class DaemonOperations:
         return await read_stats(self._journal, status, start, end, now)
 
     async def read_events(self, caller: Caller, params: m.ReadEvents) -> m.Events:
-        since = wall_ms() - read_duration("since", params.since)
+        worker_id = params.worker and await self._worker_id(caller, params.worker)
         await self._journal.settled()
-        page = limits.EVENTS_PER_PAGE
-        events = self._journal.history(since=since, after=params.after, limit=page + 1)
-        return m.Events(events[:page], more=len(events) > page)
+        return await read_page(self._journal, params, worker_id, wall_ms())
 
     async def follow_events(self, caller: Caller, params: m.FollowEvents) -> m.Frames:
         after = self._journal.last_seq if params.after is None else params.after
@@ -47,3 +45,13 @@ class DaemonOperations:
         async with contextlib.aclosing(self._journal.follow(after)) as events:
             async for event in events:
                 yield m.Frame(event.event, event)
+
+    async def _worker_id(self, caller: Caller, name: str) -> str:
+        """A name that is no label is taken for an id, since a removed worker's events are kept."""
+        workers = (await self._service.status(caller, m.Params())).workers
+        if workers is None:
+            raise bad_request("`worker` chooses among a gateway's workers, and this is a worker.")
+        named = [worker.id for worker in workers if worker.label == name]
+        if len(named) > 1:
+            raise bad_request(f"`worker`: {len(named)} workers have that label; give an id.")
+        return named[0] if named else name

@@ -4,17 +4,19 @@ import asyncio
 from collections import Counter as Tally
 from collections.abc import Iterator
 from functools import partial
+from typing import get_args
 
 from prometheus_client import Counter, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from simlease.api.team_metrics import TeamMetrics
 from simlease.api.usage import ENDINGS, OTHERS, Use, read_uses
 from simlease.contract.journal import Journal
-from simlease.contract.records import DaemonInfo, Status
+from simlease.contract.records import DaemonInfo, EndReason, Status, WaitCause
 
 _PLATFORMS = 64
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
-_REASONS = {"explicit": "released", **{same: same for same in ("expired", "killed", "device-lost")}}
+_REASONS = {"explicit": "released", **{same: same for same in get_args(EndReason)}}
 _NOT_PLATFORMS = ("global", "ramBudget")
 
 
@@ -25,6 +27,7 @@ class Metrics:
         self._after = journal.last_seq
         self._reading = asyncio.Lock()
         self._platforms: set[str] = set()
+        self._teams = TeamMetrics()
         histogram = partial(Histogram, labelnames=["platform"], registry=None, buckets=_SECONDS)
         self._queue_wait = histogram(
             "simlease_queue_wait_seconds", "From a request until there was room for it."
@@ -48,10 +51,13 @@ class Metrics:
         async with self._reading:
             # First, so that the platforms that exist get their labels before any in an event.
             from_status = [*self._by_platform(status), *_daemon_metrics(status, self_fences)]
+            from_status.append(_causes(status))
             async for self._after, page in read_uses(self._journal, self._after):  # noqa: B020
                 for event, use in page:
                     self._count(event.event, use)
-            return generate_latest(_Collected([*from_status, *self._from_events()]))
+                    self._teams.count(event.event, use)
+            counted = [*self._from_events(), *self._teams.collect(status)]
+            return generate_latest(_Collected([*from_status, *counted]))
 
     def _from_events(self) -> Iterator[Metric]:
         for counted in (self._queue_wait, self._grant, self._rejected, self._ended):
@@ -132,6 +138,14 @@ def _process_metrics(daemon: DaemonInfo, self_fences: int, *, serving: bool) -> 
     yield CounterMetricFamily(
         "simlease_self_fences", "Times that a daemon of this home fenced itself.", self_fences
     )
+
+
+def _causes(status: Status) -> Metric:
+    waiting = Tally(request.cause for request in status.waiting)
+    gauge = GaugeMetricFamily("simlease_waiting", "Waiting requests, by cause.", labels=["cause"])
+    for cause in get_args(WaitCause):
+        gauge.add_metric([cause], waiting[cause])
+    return gauge
 
 
 def _daemon_metrics(status: Status, self_fences: int) -> Iterator[Metric]:

@@ -7,7 +7,7 @@ from aiohttp import web
 from simlease.api.app import HEADERS, Route
 from simlease.api.metrics import Metrics
 from simlease.api.openapi import document
-from simlease.api.replies import json_reply
+from simlease.api.replies import tagged_reply
 from simlease.contract.journal import Journal
 from simlease.contract.messages import Params
 from simlease.contract.records import Caller
@@ -29,7 +29,7 @@ def monitoring_routes(
         return metrics_reply(body)
 
     async def openapi(request: web.Request, caller: Caller) -> web.Response:
-        return json_reply(document(), 200, HEADERS)
+        return tagged_reply(request, document(), HEADERS)
 
     return [
         Route("GET", "/metrics", "inspect", metrics, "listing"),

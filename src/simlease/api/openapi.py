@@ -23,6 +23,7 @@ Json = dict[str, Any]
 
 _OPERATIONS = (*SERVICE_OPERATIONS, *DAEMON_OPERATIONS, *AGENT_DEVICE_OPERATIONS)
 _REF = "#/components/schemas/{name}"
+_NOT_MODIFIED = {"304": {"description": "The header If-None-Match has this reply's ETag."}}
 _ERROR: Json = {
     "type": "object",
     "required": ["error"],
@@ -41,8 +42,8 @@ _ERROR: Json = {
 def document() -> Json:
     results = {op.result for op in _OPERATIONS} - {None, m.Frame, m.Blob}
     frames = {shape for op in _OPERATIONS for shape in op.events.values()}
-    shapes = sorted({m.Ok, *results, *frames}, key=str)
-    schemas = msgspec.json.schema_components(shapes, ref_template=_REF)[1]
+    # Parameters are written out in place, except for the items of a request's `and`.
+    schemas = _schemas(*sorted({m.Ok, m.AskForDevices, *results, *frames}, key=str))
     paths: dict[str, Json] = dict(_outside_the_table())
     for operation in _OPERATIONS:
         paths.setdefault(operation.path, {})[operation.method.lower()] = _describe(operation)
@@ -72,7 +73,7 @@ def document() -> Json:
 
 
 def _describe(operation: Operation) -> Json:
-    fields = _fields(operation.params)
+    fields = _schemas(operation.params)[operation.params.__name__]
     required = fields.pop("required", [])
     locations = dict.fromkeys(re.findall(r"{(\w+)}", operation.path), "path")
     if "idempotencyKey" in fields["properties"]:
@@ -96,6 +97,9 @@ def _describe(operation: Operation) -> Json:
         ],
         "responses": {str(operation.status): _success(operation), **_errors_of(operation)},
     }
+    if operation.method == "GET" and operation.result not in (m.Frame, m.Blob):
+        described["responses"]["200"]["headers"] = _header("ETag")
+        described["responses"] |= _NOT_MODIFIED
     if operation.method == "POST" and fields["properties"]:
         needed = [name for name in required if name not in locations]
         content = {"application/json": {"schema": {**fields, "required": needed}}}
@@ -105,11 +109,12 @@ def _describe(operation: Operation) -> Json:
     return described
 
 
-def _fields(params: type[m.Params]) -> Json:
-    schema = msgspec.json.schema_components([params], ref_template=_REF)[1][params.__name__]
+def _schemas(*shapes: type | None) -> Json:
+    """The schemas of these records and of those within them, by name."""
+    text = msgspec.json.encode(msgspec.json.schema_components(shapes, ref_template=_REF)[1])
     # Remove `(?!\n)`, which patterns need only because Python's `$` matches before a newline.
-    fields: Json = msgspec.json.decode(msgspec.json.encode(schema).replace(rb"(?!\\n)", b""))
-    return fields
+    schemas: Json = msgspec.json.decode(text.replace(rb"(?!\\n)", b""))
+    return schemas
 
 
 def _never_null(schema: Json) -> Json:
@@ -159,7 +164,12 @@ def _outside_the_table() -> Iterator[tuple[str, Json]]:
             {"200": _json("Up.", "Ok"), "503": _json("Stopping.", "Ok")},
         ),
         ("/v1/readyz", "readyz", True, {"200": _json("Serving.", "Ok"), **_error_refs(503)}),
-        ("/v1/openapi.json", "openapi", False, {"200": this, **_error_refs(401, 403, 429, 503)}),
+        (
+            "/v1/openapi.json",
+            "openapi",
+            False,
+            {"200": this, **_NOT_MODIFIED, **_error_refs(401, 403, 429, 503)},
+        ),
         ("/metrics", "metrics", False, {"200": text, **_error_refs(401, 403, 429, 500, 503)}),
     ):
         described = {"operationId": name, "tags": ["daemon"], "responses": responses}

@@ -1,13 +1,14 @@
 """Reads an operation's parameters from a request, or says which field is wrong and why."""
 
 import json
-import re
 from typing import Any
 
 import msgspec
 from aiohttp import web
 
 from simlease.api.body import decode_json, read_body
+from simlease.api.field_errors import explain
+from simlease.contract import limits
 from simlease.contract.durations import parse_duration
 from simlease.contract.errors import SimleaseError, bad_request
 from simlease.contract.messages import AskForLease, Params
@@ -15,7 +16,6 @@ from simlease.contract.operations import Operation
 
 # `curl -d` sends the second for any body, and aiohttp gives the third if there is no header.
 _JSON_TYPES = ("application/json", "application/x-www-form-urlencoded", "application/octet-stream")
-_SIMLOCK_ONLY = ("mode", "allowDownload", "baseline", "except")
 _CASE_INSENSITIVE = ("class", "role", "rule")
 
 
@@ -36,9 +36,12 @@ async def read_params(operation: Operation, request: web.Request) -> Params:
     for name, value in fields.items():
         fields[name] = _normalise(name, value)
     try:
-        return msgspec.convert(fields, operation.params, strict=from_body)
+        params = msgspec.convert(fields, operation.params, strict=from_body)
     except msgspec.ValidationError as error:
-        raise _explain(str(error), operation.params) from None
+        raise explain(str(error), operation.params) from None
+    if isinstance(params, AskForLease) and params.metadata:
+        _check_metadata_size(params.metadata)
+    return params
 
 
 def read_duration(name: str, text: str) -> int:
@@ -65,8 +68,10 @@ async def _read_json_object(request: web.Request) -> dict[str, Any]:
 
 def _normalise(name: str, value: object) -> object:
     """Accept the obvious other spellings: `"ttlMs": "90s"`, `60000.0`, `"class": "Phone"`."""
-    if isinstance(value, float) and value.is_integer() and name.endswith("Ms"):
+    if isinstance(value, float) and value.is_integer():
         return int(value)
+    if name == "and" and isinstance(value, list):
+        return [_normalise_kind(kind) for kind in value]
     if not isinstance(value, str):
         return value
     try:
@@ -78,24 +83,17 @@ def _normalise(name: str, value: object) -> object:
     return value.strip().lower() if name in _CASE_INSENSITIVE else value
 
 
-def _explain(problem: str, shape: type[Params]) -> SimleaseError:
-    fields = {field.encode_name: field for field in msgspec.inspect.type_info(shape).fields}  # type: ignore[attr-defined]
-    if unknown := re.match(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        name = unknown[1][:80]
-        if name in _SIMLOCK_ONLY and shape is AskForLease:
-            return bad_request(
-                f"`{name}` is a simlock field that simlease does not have; leave it out."
-            )
-        return bad_request(f"`{name}` is not a field here. Fields: {', '.join(fields)}.")
-    if missing := re.match(r"Object missing required field `(.*)`", problem):
-        return bad_request(f"`{missing[1]}` is required.")
-    what, _, where = problem.rpartition(" - at `$.")
-    name = where.rstrip("`")
-    if what.startswith("Invalid enum value"):
-        field = fields[name].type
-        choices = getattr(field, "types", [field])[0].values
-        what = f"must be one of {', '.join(choices)}"
-    elif "matching regex" in what:
-        chosen = "must be 1 to 64 letters, digits, - or _, and start with a letter or digit"
-        what = chosen if name == "leaseId" else "must not contain control characters"
-    return bad_request(f"`{name}`: {what[:1].lower()}{what[1:].replace('`', '')}.")
+def _normalise_kind(kind: object) -> object:
+    """An item of `and`. It has no duration, so one is left as it is, to be refused as unknown."""
+    if not isinstance(kind, dict):
+        return kind
+    return {k: _normalise(k, v) if k in ("class", "count") else v for k, v in kind.items()}
+
+
+def _check_metadata_size(metadata: dict[str, str]) -> None:
+    size = sum(len(key) + len(value) for key, value in metadata.items())
+    if size > limits.METADATA_CHARS:
+        raise bad_request(
+            f"`metadata`: its keys and values have {size} characters, "
+            f"over the limit of {limits.METADATA_CHARS}."
+        )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
@@ -23,6 +24,17 @@ def json_reply(value: object, status: int, headers: Mapping[str, str]) -> web.Re
         return web.Response(status=status, headers=headers)
     body = _encode(value)
     return web.Response(body=body, status=status, headers=headers, content_type="application/json")
+
+
+def tagged_reply(request: web.Request, value: object, headers: Mapping[str, str]) -> web.Response:
+    """The answer to a GET, with an ETag. It is 304 if the caller has these very bytes already."""
+    body = _encode(value)
+    tag = hashlib.sha256(body).hexdigest()[:32]
+    headers = {**headers, "ETag": f'"{tag}"'}
+    # A weak tag matches too: a proxy that compresses the body marks the tag as weak.
+    if any(known.value in (tag, "*") for known in request.if_none_match or ()):
+        return web.Response(status=304, headers=headers)
+    return web.Response(body=body, headers=headers, content_type="application/json")
 
 
 def error_reply(failure: Exception, headers: Mapping[str, str]) -> web.Response:

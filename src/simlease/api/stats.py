@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from simlease.api.params import read_duration
-from simlease.api.usage import ENDINGS, OTHERS, Use, read_uses
+from simlease.api.usage import ENDINGS, NONE, OTHERS, Use, read_uses
 from simlease.contract import limits
 from simlease.contract import messages as m
 from simlease.contract.errors import bad_request
@@ -22,24 +22,26 @@ _ROWS = 100
 _LEASES_PER_YIELD = 100
 _NAMES_TRACKED = 20_000
 _COUNTED = {"lease.requested": "requests", "lease.granted": "granted", "lease.rejected": "rejected"}
-_LOST = {"expired": "expired", "device-lost": "lost"}
+_LOST = {"expired": "expired", "device-lost": "lost", "max-hold": "max-hold"}
 
 
 @dataclass(slots=True)
 class _Tally:
     sums: Counter[str] = field(default_factory=Counter)
     waits: Counter[int] = field(default_factory=Counter)
+    label: str | None = None
 
     def row(self, name: str, label: str | None = None) -> m.Usage:
         sums = self.sums
         return m.Usage(
             name=name,
-            label=label,
+            label=label or self.label,
             requests=sums["requests"],
             granted=sums["granted"],
             rejected=sums["rejected"],
             expired=sums["expired"],
             lost=sums["lost"],
+            max_hold=sums["max-hold"],
             held_ms=sums["held"],
             wait_p50_ms=self._percentile(50),
             wait_p95_ms=self._percentile(95),
@@ -62,9 +64,9 @@ class _Group:
         self._named: dict[str, _Tally] = {}
         self._others = _Tally()
 
-    def of(self, name: str) -> _Tally:
+    def of(self, name: str, label: str | None = None) -> _Tally:
         if name not in self._named and len(self._named) < _NAMES_TRACKED:
-            self._named[name] = _Tally()
+            self._named[name] = _Tally(label=label)
         return self._named.get(name, self._others)
 
     def rows(self, labels: dict[str, str]) -> list[m.Usage]:
@@ -83,6 +85,7 @@ class _Sums:
         self.step = next(step for step in _STEPS if end - start <= step * _POINTS)
         self.total = _Tally()
         self.platforms, self.workers, self.requesters = _Group(), _Group(), _Group()
+        self.teams, self.tokens, self.labels = _Group(), _Group(), _Group()
         self.series: list[Counter[str]] = [Counter() for _ in range(start, end, self.step)]
 
     def add(self, event: Event, use: Use) -> None:
@@ -115,6 +118,8 @@ class _Sums:
 
     def _tallies(self, use: Use) -> Iterable[_Tally]:
         yield from (self.total, self.platforms.of(use.platform), self.requesters.of(use.requester))
+        yield self.teams.of(use.team, use.token_label if use.is_own_team else None)
+        yield from (self.tokens.of(use.token), self.labels.of(use.label or NONE))
         if use.worker_id:
             yield self.workers.of(use.worker_id)
 
@@ -148,14 +153,15 @@ async def read_stats(journal: Journal, status: Status, start: int, end: int, now
     for count, lease in enumerate(held.values()):
         if count % _LEASES_PER_YIELD == 0:
             await asyncio.sleep(0)
-        sums.add_held_time(
-            Use(lease.platform, lease.requester_id, lease.worker_id), lease.granted_at, now
-        )
+        sums.add_held_time(Use.of(lease), lease.granted_at, now)
     return m.Stats(
         window=m.Window(start, end, sums.step, kept_from, partial=start < kept_from),
         totals=sums.total.row("all"),
         platforms=sums.platforms.rows({}),
         workers=sums.workers.rows({worker.id: worker.label for worker in status.workers or ()}),
+        teams=sums.teams.rows({}),
+        tokens=sums.tokens.rows({}),
+        labels=sums.labels.rows({}),
         requesters=sums.requesters.rows({}),
         series=[
             m.Point(

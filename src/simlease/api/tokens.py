@@ -5,9 +5,10 @@ import hashlib
 import secrets
 
 from simlease.contract import messages as m
-from simlease.contract.errors import SimleaseError
+from simlease.contract.errors import SimleaseError, bad_request
 from simlease.contract.events import PendingEvent
 from simlease.contract.journal import Change, Journal
+from simlease.contract.operations import ROLES
 from simlease.contract.records import Caller, Record, Token
 from simlease.system.clocks import wall_ms
 from simlease.system.ids import new_id
@@ -63,6 +64,11 @@ class Tokens:
         return _Revocable(calls, self._expiries.get(caller.principal))
 
     async def create(self, caller: Caller, params: m.CreateToken) -> m.NewToken:
+        if params.team is not None and params.role not in ROLES["hold"]:
+            raise bad_request(
+                f"`team` has no effect on the role {params.role}, which leases nothing.",
+                "Leave it out, or choose the role agent or operator.",
+            )
         self._journal.admit()
         secret = f"slk_{secrets.token_hex(24)}"
         self._forget_expired()
@@ -79,10 +85,9 @@ class Tokens:
             self._expiries[token.id] = token.expires_at
         stored = StoredToken(token, _digest(secret))
         self._by_digest[stored.digest] = token
-        team = token.team or token.id
-        event = PendingEvent(
-            "token.created", {"tokenId": token.id, "role": token.role, "team": team}
-        )
+        named = {"tokenLabel": token.label} if token.label else {}
+        payload = {"tokenId": token.id, "role": token.role, "team": token.team or token.id, **named}
+        event = PendingEvent("token.created", payload)
         self._journal.commit([Change("token", token.id, stored, params.ttl_ms)], [event])
         await self._journal.settled()
         return m.NewToken(secret, token)

@@ -9,10 +9,11 @@ import msgspec
 from simlease.contract.events import Event
 from simlease.contract.journal import Journal
 from simlease.contract.messages import Count
-from simlease.contract.records import Record
+from simlease.contract.records import Lease, Record, Waiting
 
 OTHERS = "(others)"
 UNKNOWN = "(unknown)"
+NONE = "(none)"
 ENDINGS = ("lease.released", "lease.expired")
 
 _NAMES = ("lease.requested", "lease.rejected", "lease.granted", "request.granted", *ENDINGS)
@@ -26,6 +27,9 @@ class Use(Record, frozen=True):
 
     platform: _Text = UNKNOWN
     requester: _Text = UNKNOWN
+    team: _Text = UNKNOWN
+    token_label: _Text | None = None
+    label: _Text | None = None
     worker_id: _Text | None = None
     lease_id: _Text | None = None
     reason: _Text | None = None
@@ -33,6 +37,28 @@ class Use(Record, frozen=True):
     queued_ms: Count | None = None
     waited_ms: Count | None = None
     held_ms: Count = 0
+
+    @classmethod
+    def of(cls, row: Lease | Waiting) -> "Use":
+        return cls(
+            platform=row.platform if isinstance(row, Lease) else row.spec.platform,
+            requester=row.requester_id,
+            team=row.team or UNKNOWN,
+            token_label=row.token_label,
+            label=row.label,
+            worker_id=row.worker_id,
+        )
+
+    @property
+    def is_own_team(self) -> bool:
+        """Whether the token has no team, so that its id stands for one."""
+        return self.team.startswith("tok_")
+
+    @property
+    def token(self) -> str:
+        """The token's label, or failing that, what its team says about it."""
+        named_by_team = self.is_own_team or self.team in ("local", UNKNOWN)
+        return self.token_label or (self.team if named_by_team else NONE)
 
     @property
     def waits(self) -> tuple[int, int] | None:

@@ -57,11 +57,13 @@ class Journal(Protocol):
         after: int = 0,
         through: int | None = None,
         names: Sequence[str] = (),
+        containing: bytes = b"",
         limit: int,
     ) -> list[Event]:
         """The first `limit` stored events dated `since` or later, with a seq above `after`.
 
-        A search for rare `names` may read every row, unless `through` gives the last seq to try.
+        `containing` keeps those whose JSON has these bytes. A search for that or for rare `names`
+        may read every row, unless `through` gives the last seq to try.
         """
 
     @property

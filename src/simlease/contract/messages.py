@@ -27,6 +27,7 @@ from simlease.contract.records import (
 
 ONE_LINE = r"^[^\x00-\x1f\x7f]*$(?!\n)"
 NO_NUL = r"^[^\x00]*$"
+EVENTS_LIMIT = 500
 
 Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_CHARS, pattern=ONE_LINE)]
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_CHARS, pattern=ONE_LINE)]
@@ -163,8 +164,15 @@ class PutFile(ByFile, frozen=True):
 
 
 class ReadEvents(Params, frozen=True):
-    since: Name = "1h"
-    after: Count = 0
+    since: Name | None = None
+    """By default 1h, or with `limit` or `before`, all that is kept."""
+    after: Count | None = None
+    limit: Annotated[int, Meta(ge=1, le=EVENTS_LIMIT)] | None = None
+    """The latest so many. With `after` and no `before`, the first so many."""
+    before: Id | None = None
+    """An event's id or seq. The page ends just before that event."""
+    worker: Name | None = None
+    """On a gateway: only the events of the worker with this id or label."""
 
 
 class FollowEvents(Params, frozen=True):
@@ -293,7 +301,7 @@ class StreamHead(Record, frozen=True):
 class Events(Record, frozen=True):
     events: list[Event]
     more: bool = False
-    """Ask again with `after` set to the last seq."""
+    """Ask again with `after` set to the last seq, or for older ones, `before` to the first id."""
 
 
 class Window(Record, frozen=True):
@@ -315,6 +323,8 @@ class Usage(Record, frozen=True, kw_only=True):
     rejected: int
     expired: int
     lost: int
+    max_hold: int
+    """Leases that `maxHoldMs` ended."""
     held_ms: int
     wait_p50_ms: int | None = None
     wait_p95_ms: int | None = None
@@ -334,6 +344,9 @@ class Stats(Record, frozen=True):
     totals: Usage
     platforms: list[Usage]
     workers: list[Usage]
+    teams: list[Usage]
+    tokens: list[Usage]
+    labels: list[Usage]
     requesters: list[Usage]
     series: list[Point]
 

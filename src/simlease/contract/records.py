@@ -333,7 +333,10 @@ class Status(Record, frozen=True, kw_only=True):
     devices: list[Device]
     leases: list[Lease]
     queue_depth: int
-    physical_queue_depth: int = 0
+    # A default that comes from a function is not left out, and simlock's scripts expect these two.
+    installs: list[Any] = field(default_factory=lambda: [])  # noqa: PIE807
+    """Downloads in progress. There are none, since simlease downloads nothing."""
+    physical_queue_depth: int = field(default_factory=int)
     """How many of the waiting requests are for phones."""
     warm_pool: WarmPool | None = None
     """On a worker."""

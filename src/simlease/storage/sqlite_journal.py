@@ -137,6 +137,7 @@ class SqliteJournal:
         after: int = 0,
         through: int | None = None,
         names: Sequence[str] = (),
+        containing: bytes = b"",
         limit: int,
     ) -> list[Event]:
         if since and not after:
@@ -144,9 +145,10 @@ class SqliteJournal:
             after = (self._read(first, (since,))[0][0] or self.last_seq + 1) - 1
         named = f"AND name IN ({', '.join('?' * len(names))})" if names else ""
         sql = f"""SELECT value FROM events NOT INDEXED
-                  WHERE seq > ? AND seq <= ? AND timestamp >= ? {named} ORDER BY seq LIMIT ?"""
+                  WHERE seq > ? AND seq <= ? AND timestamp >= ? {named}
+                  {"AND instr(value, ?)" if containing else ""} ORDER BY seq LIMIT ?"""
         last = self.last_seq if through is None else min(through, self.last_seq)
-        rows = self._read(sql, (after, last, since, *names, limit))
+        rows = self._read(sql, (after, last, since, *names, *filter(None, [containing]), limit))
         return [self._decode(value, Event) for (value,) in rows]
 
     async def follow(self, after: int) -> AsyncGenerator[Event, None]:
