@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from support.api import take
 from support.fleet import Fleet, lease_ids, pool
 from support.waiting import until
 
@@ -141,6 +142,24 @@ def test_leases_the_queue_the_timeline_and_the_feed_follow_the_daemon(page, site
     expect(page.locator("#events li")).to_have_count(1)
     page.get_by_label("Filter").fill("worker.connected")
     expect(page.locator("#events li .line.soft").last).to_have_text("bench")
+
+
+def test_holders_and_waiters_are_shown_and_found_by_team_token_and_label(page, site):
+    made = {"role": "agent", "team": "mobile", "label": "nightly"}
+    token = site.gateway.http("POST", "/v1/tokens", made).json["secret"]
+    lease(site, "plain")
+    take(site.gateway, token, requesterId="19993/c7b71ac2", runId="build-812")
+    group = {"platform": "board", "count": 2, "priority": 7, "label": "chat"}
+    site.gateway.http("POST", "/v1/lease-requests", group, token=token)
+    visit(page, site.link)
+    expect(page.locator("#leases .name")).to_have_text(["plain", "nightly"])
+    expect(page.locator("#leases")).to_contain_text("team mobile · run build-812 · 19993/c7b71ac2")
+    expect(page.locator("#queue .name")).to_have_text("chat")
+    for shown in ("priority 7 · team mobile · token nightly", "2 × board"):  # noqa: RUF001
+        expect(page.locator("#queue")).to_contain_text(shown)
+    page.get_by_label("Filter").fill("mobile")
+    expect(page.locator("#leases .name")).to_have_text(["nightly"])
+    expect(page.locator("#events")).to_contain_text("chat · team mobile")
 
 
 def test_unreachable_leases_are_shown_apart_and_a_refused_release_is_explained(page, site):

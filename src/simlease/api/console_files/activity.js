@@ -2,11 +2,13 @@
 
 import { h } from "./dom.js";
 import { clock, dotted, line, section, shortId } from "./components.js";
+import { holderOf, teamOf } from "./holders.js";
 
 const WINDOWS_MS = [0.5, 1, 2, 5, 15, 30, 60].map((minutes) => minutes * 60_000);
 const BARS = 60;
 const HUES = 6;
-const PROBLEMS = /expired|rejected|disconnected|quarantined|stranded|abandoned|crash|failed|absence/;
+const PROBLEMS =
+  /expired|hold-ending|rejected|disconnected|quarantined|stranded|abandoned|crash|failed|absence/;
 
 export function timeline(view) {
   const { history, now } = view;
@@ -57,11 +59,14 @@ export function events(view) {
   const newestFirst = view.history.events.toReversed();
   const holders = new Map(view.history.spans.map((held) => [held.id, held.holder]));
   for (const { payload } of newestFirst) {
-    if (payload.requestId && payload.requester) holders.set(payload.requestId, payload.requester);
+    if (payload.requestId && payload.requester) holders.set(payload.requestId, holderOf(payload));
   }
   const about = ({ payload }) => {
+    // In an event that is about neither, `label` is a worker's.
+    const id = payload.leaseId ?? payload.requestId;
     return dotted(
-      holders.get(payload.leaseId ?? payload.requestId) ?? payload.requester ?? payload.leaseId,
+      id ? (holders.get(id) ?? holderOf(payload) ?? payload.leaseId) : payload.tokenLabel,
+      teamOf(payload),
       view.deviceName(payload.deviceId),
       view.workerName(payload.workerId),
       payload.requestSpec?.platform ?? payload.role,

@@ -1,7 +1,7 @@
 // A card for each device.
 
 import { h } from "./dom.js";
-import { holderOf } from "./history.js";
+import { holderOf, holderWords } from "./holders.js";
 import { badge, dotted, line, section, shortId } from "./components.js";
 
 export function devices(view) {
@@ -12,7 +12,7 @@ export function devices(view) {
   const text = (device) => {
     const { id, driverDeviceId, spec, leaseId, workerId } = device;
     const lease = view.leaseById.get(leaseId);
-    const held = [leaseId, lease?.label, lease?.requesterId];
+    const held = lease ? [leaseId, ...holderWords(lease)] : [];
     const kind = [spec.platform, spec.model, spec.osVersion];
     return [id, driverDeviceId, ...kind, stateOf(device), view.workerName(workerId), ...held];
   };

@@ -1,9 +1,13 @@
 // What the events say: the latest of them, and who held which device when.
 
+import { holderOf } from "./holders.js";
+
 const EVENTS_KEPT = 1000;
 const ENDED_KEPT = 5000;
 const ENDED_KEPT_MS = 3_600_000;
-const ENDINGS = { explicit: "released", killed: "ended by an operator" };
+// These would crowd out everything else, and the other sections already show what they say.
+const ROUTINE = ["lease.renewed", "queue.changed", "capacity.changed"];
+const ENDINGS = { explicit: "released", killed: "ended by an operator", "max-hold": "held too long" };
 
 export class History {
   events = [];
@@ -24,8 +28,7 @@ export class History {
     for (const event of events) {
       if (event.seq <= this.#seq) continue;
       this.#seq = event.seq;
-      // Renewals would crowd out everything else, and the time left already shows them.
-      if (event.event !== "lease.renewed") this.events.push(event);
+      if (!ROUTINE.includes(event.event)) this.events.push(event);
       this.#follow(event);
     }
     this.events = this.events.slice(-EVENTS_KEPT);
@@ -33,7 +36,7 @@ export class History {
     if (dropped.length) this.since = Math.max(this.since, dropped.at(-1).end);
   }
 
-  /** Adds what only the status has: labels, and leases older than the events that were read. */
+  /** Adds what only the status has: the state, and leases older than the events that were read. */
   syncWith(leases, askedAt) {
     this.#ended = this.#ended.filter((span) => span.end > askedAt - ENDED_KEPT_MS);
     const current = new Set(leases.map((lease) => lease.id));
@@ -52,11 +55,12 @@ export class History {
   }
 
   #follow({ event, timestamp, payload }) {
-    const { leaseId: id, deviceId, workerId, requester, ownerId, reason } = payload;
+    const { leaseId: id, deviceId, workerId, ownerId, reason } = payload;
     if (event === "lease.granted" && !this.#held.has(id)) {
-      this.#held.set(id, { id, deviceId, workerId, holder: requester, start: timestamp });
+      this.#held.set(id, { id, deviceId, workerId, holder: holderOf(payload), start: timestamp });
     } else if (event === "lease.released" || event === "lease.expired") {
-      const unseen = { id, deviceId, workerId, holder: ownerId, start: this.since };
+      const holder = holderOf(payload) ?? ownerId;
+      const unseen = { id, deviceId, workerId, holder, start: this.since };
       this.#end(this.#held.get(id) ?? unseen, timestamp, ENDINGS[reason] ?? reason);
     }
   }
@@ -66,5 +70,3 @@ export class History {
     this.#ended.push({ ...span, end, ending });
   }
 }
-
-export const holderOf = (lease) => lease.label || lease.requesterId;

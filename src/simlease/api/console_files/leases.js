@@ -1,7 +1,7 @@
 // Who holds a device, and who waits for one.
 
 import { h } from "./dom.js";
-import { holderOf } from "./history.js";
+import { holderDetails, holderOf, holderWords } from "./holders.js";
 import { dotted, line, section, duration } from "./components.js";
 
 export const leases = (view) =>
@@ -27,8 +27,8 @@ export const unreachableLeases = (view) =>
 const listing = (view) => ({
   size: 15,
   text: (lease) => {
-    const { id, label, requesterId, platform, device, deviceId, os, state } = lease;
-    return [id, label, requesterId, platform, device, deviceId, os, state, lease.worker?.label];
+    const { id, platform, device, deviceId, os, state } = lease;
+    return [id, ...holderWords(lease), platform, device, deviceId, os, state, lease.worker?.label];
   },
   row: (lease) => leaseRow(view, lease),
 });
@@ -49,12 +49,14 @@ function leaseRow(view, lease) {
   // Cut short at its start, since a gateway's lease ids all begin with their worker's.
   const id = h("div.line.soft.id", { title: lease.id, dir: "rtl" }, h("bdi", null, lease.id));
   const held = `held ${duration(view.now - lease.grantedAt)}`;
-  const facts = dotted(lease.label && lease.requesterId, held);
+  const limit = lease.holdRemainingMs;
+  const facts = dotted(held, limit !== undefined && `hold limit in ${duration(limit - view.age)}`);
+  const details = holderDetails(lease);
   const named = `Release ${holderOf(lease)}`;
   return h(
     "li.row",
     { key: lease.id },
-    h("div.grow", null, line("name", holderOf(lease)), id),
+    h("div.grow", null, line("name", holderOf(lease)), details && line("soft", details), id),
     h("div.grow", null, line("plain", where), line("soft", facts)),
     h(
       share < 0.2 || !live ? "div.left.short" : "div.left",
@@ -66,27 +68,41 @@ function leaseRow(view, lease) {
   );
 }
 
-export function queue(view) {
-  const wanted = ({ spec }) => dotted(spec.platform, spec.model ?? spec.class, spec.osVersion);
-  return section(view, {
+/** As in `2 × web + ios 18 with gpu`. */
+function wanted({ spec, members = [spec] }) {
+  const kindOf = (want) => [want.platform, want.model ?? want.class, want.osVersion];
+  const kinds = Map.groupBy(members, (want) => kindOf(want).filter(Boolean).join(" "));
+  const counted = [...kinds].map(([kind, { length }]) => (length > 1 ? `${length} × ${kind}` : kind));
+  return counted.join(" + ") + (spec.requires ? ` with ${spec.requires.join(", ")}` : "");
+}
+
+export const queue = (view) =>
+  section(view, {
     id: "queue",
     title: "Queue",
     items: view.status.waiting,
     size: 8,
-    text: (each) => [each.id, each.requesterId, wanted(each), view.workerName(each.workerId)],
-    row: (each) =>
-      h(
-        "li.row",
-        { key: each.id },
-        h("span.position", null, each.queuePosition ?? "…"),
-        h(
-          "div.grow",
-          null,
-          line("name", each.requesterId),
-          h("div.soft", null, dotted(wanted(each), each.reason ?? each.stage)),
-        ),
-        h("span.soft.fixed", null, duration(view.now - each.createdAt)),
-      ),
+    text: (each) =>
+      [each.id, ...holderWords(each), wanted(each), each.cause, view.workerName(each.workerId)],
+    row: (each) => waitingRow(view, each),
     empty: "Nobody is waiting.",
   });
+
+function waitingRow(view, request) {
+  const { priority, etaSeconds } = request;
+  const details = dotted(priority && `priority ${priority}`, holderDetails(request));
+  const estimate = etaSeconds !== undefined && `about ${duration(etaSeconds * 1000)} to go`;
+  return h(
+    "li.row",
+    { key: request.id },
+    h("span.position", null, request.queuePosition ?? "…"),
+    h(
+      "div.grow",
+      null,
+      line("name", holderOf(request)),
+      details && line("soft", details),
+      h("div.soft", null, dotted(wanted(request), request.reason ?? request.stage, estimate)),
+    ),
+    h("span.soft.fixed", null, duration(view.now - request.createdAt)),
+  );
 }

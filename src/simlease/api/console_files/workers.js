@@ -10,14 +10,15 @@ export function workers(view) {
     title: "Workers",
     items: view.workers,
     size: 10,
-    text: ({ id, label, connection, drained, platforms }) =>
-      [id, label, connection, drained ? "drained" : "", ...platforms],
+    text: ({ id, label, connection, drained, platforms, tags = [] }) =>
+      [id, label, connection, drained ? "drained" : "", ...platforms, ...tags],
     row: (worker) => row(view, worker),
     empty: "No worker has joined yet.",
   });
 }
 
-function row(view, { id, label, connection, drained, leaseCount, platforms, lastSeenAt }) {
+function row(view, worker) {
+  const { id, label, connection, drained, leaseCount, platforms, tags, lastSeenAt } = worker;
   const verb = drained ? "Undrain" : "Drain";
   const onclick = () =>
     view.ask({
@@ -38,7 +39,7 @@ function row(view, { id, label, connection, drained, leaseCount, platforms, last
       "div.grow",
       null,
       h("div.tagged", null, line("name", label), badge(connection), drained && badge("drained")),
-      line("soft", dotted(held, seen, platforms.join(", "))),
+      line("soft", dotted(held, seen, platforms.join(", "), tags && `tags ${tags.join(", ")}`)),
     ),
     view.operator && h("button", { onclick, "aria-label": `${verb} ${label}` }, verb),
   );
