@@ -31,7 +31,7 @@ def test_an_error_is_a_sentence_unless_json_was_asked_for(lab):
     assert screen(lab, "list", "--\x1b[2J") == (
         "simlease: Unknown argument '--\\x1b[2J'.\nSee `simlease list --help`.\n"
     )
-    assert json.loads(screen(lab, "list", "--rules", "--json"))["error"]["code"] == "USAGE"
+    assert json.loads(screen(lab, "list", "--all", "--json"))["error"]["code"] == "USAGE"
 
 
 def test_a_waiter_sees_one_live_line_that_the_grant_replaces(lab):

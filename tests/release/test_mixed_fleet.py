@@ -46,6 +46,18 @@ def test_clients_and_workers_of_both_versions_share_a_gateway(fleet, released, o
     until(lambda: len(fleet.gateway.events("lease.released")) == 2)
 
 
+def test_an_old_daemon_is_still_shown_and_is_said_to_lack_teams(lab, released):
+    lab.configure(_POOL.format("old"))
+    assert (
+        lab.cli("lease", "--platform", "old", "--detach", "--label", "job", env=released).code == 0
+    )
+    assert lab.status()["daemon"]["version"] == source.VERSION
+    for command, shown in (("status", "job"), ("stats", "old"), ("stats --csv", '"old"')):
+        assert shown in lab.cli(*command.split()).stdout
+    refused = lab.cli("token", "create", "--role", "agent", "--team", "web")
+    assert (refused.code, "too old to know teams" in refused.error["message"]) == (2, True)
+
+
 def use(client, platform):
     """Lease a device, and move more than one frame's worth of bytes each way."""
     lease_id = client.lease(platform)["lease"]["id"]

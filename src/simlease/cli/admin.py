@@ -1,12 +1,13 @@
 """An operator's commands: `token`, `doctor`, `cleanup` and `nuke`."""
 
 from simlease.cli import output, views
+from simlease.cli.inspect import CLEANUP_RULES
 from simlease.cli.invitation import invitation
 from simlease.cli.invocation import Invocation
 from simlease.cli.leases import report_sweep
 from simlease.client.calls import OUTAGES, SLOW_WORK, Json
 from simlease.client.urls import route
-from simlease.contract.errors import SimleaseError
+from simlease.contract.errors import SimleaseError, bad_request
 
 
 def create_token(call: Invocation) -> None:
@@ -14,15 +15,46 @@ def create_token(call: Invocation) -> None:
     meaning = "agents lease, viewers read, operators administer, and workers join a gateway"
     call.add("--role", required=True, type=str.lower, choices=roles, help=meaning)
     call.add("--label", metavar="TEXT", help="who or what it is for")
+    call.add("--team", metavar="NAME", help="whose share and limits apply (default: its own team)")
     args = call.parse()
-    body = {"role": args.role} | ({} if args.label is None else {"label": args.label})
+    body = {"role": args.role, "label": args.label, "team": args.team}
     # This comes first because a failure after the token is made would lose its secret.
     daemon = call.client.call("GET", "/status")["daemon"]
-    made = call.client.call_once("POST", "/tokens", body)
+    made = _create(call, {name: value for name, value in body.items() if value is not None})
     setup = invitation(daemon, call.client.endpoint, args.role, made["secret"])
     output.result(made | ({"setup": setup[1]} if setup else {}))
     if setup and output.is_terminal(output.STDERR):
         output.aside({}, "", setup[0], "", f"  {setup[1]}")
+    if args.team is not None and call.client.endpoint.is_socket:
+        _notice_unknown_team(call.home(), args.team)
+
+
+def _create(call: Invocation, body: Json) -> Json:
+    try:
+        return call.client.call_once("POST", "/tokens", body)
+    except SimleaseError as error:
+        if error.code == "BAD_REQUEST" and error.message.startswith("`team` is not a field"):
+            raise bad_request(
+                "That daemon is too old to know teams, so no token was made.",
+                "Upgrade and restart it, or leave --team out.",
+            ) from None
+        raise
+
+
+def _notice_unknown_team(home: str, team: str) -> None:
+    """Only a local daemon's teams are known, from its config.toml."""
+    from simlease.config.load import load_settings
+
+    try:
+        teams = load_settings(home)[0].teams
+    except SimleaseError:  # The token is made. `config check` and `doctor` report a bad file.
+        return
+    if team not in teams:
+        known = f" The file has: {', '.join(sorted(teams)[:20])}." if teams else ""
+        output.notice(
+            f"config.toml has no [teams.{team}] table, so that team has no limits and no share "
+            f"of its own.{known}"
+        )
 
 
 def list_tokens(call: Invocation) -> None:
@@ -43,23 +75,28 @@ def doctor(call: Invocation) -> int:
     args = call.parse(json=True)
     if args.purge_orphans:
         call.confirm("Delete the orphaned devices?")
-    body = {"fix": args.fix, "purgeOrphans": args.purge_orphans}
-    client, exit_code = call.client, 0
-    try:
-        findings = client.call("POST", "/doctor", body, policy=SLOW_WORK)["findings"]
-    except SimleaseError as error:
-        if client.has_connected and error.code not in OUTAGES:
-            raise
-        findings, exit_code = [_finding("daemon-unavailable", error)], error.exit_code
-        if client.endpoint.is_socket and error.code != "BAD_CONFIG":
-            findings += _check_config(call.home())
+    findings, exit_code = diagnose(call, {"fix": args.fix, "purgeOrphans": args.purge_orphans})
     call.show({"findings": findings}, views.findings)
     return exit_code
 
 
+def diagnose(call: Invocation, body: Json) -> tuple[list[Json], int]:
+    """The findings and an exit code. A daemon that cannot be reached is a finding too."""
+    client = call.client
+    try:
+        return client.call("POST", "/doctor", body, policy=SLOW_WORK)["findings"], 0
+    except SimleaseError as error:
+        if client.has_connected and error.code not in OUTAGES:
+            raise
+        findings = [_finding("daemon-unavailable", error)]
+        if client.endpoint.is_socket and error.code != "BAD_CONFIG":
+            findings += _check_config(call.home())
+        return findings, error.exit_code
+
+
 def cleanup(call: Invocation) -> None:
     call.switch("--dry-run", "only say what would be done")
-    call.add("--rule", choices=("idle-shutdown", "idle-destroy"), help="apply only this rule")
+    call.add("--rule", choices=CLEANUP_RULES, help="apply only this rule")
     args = call.parse(json=True)
     body = {"dryRun": args.dry_run} | ({"rule": args.rule} if args.rule else {})
     reply = call.client.call_once("POST", "/cleanup", body, policy=SLOW_WORK)
@@ -70,6 +107,7 @@ def cleanup(call: Invocation) -> None:
 def nuke(call: Invocation) -> None:
     call.switch("--delete-devices", "also delete the devices that simlease made")
     call.switch("--yes", "do not ask first")
+    call.refuse("--platform")
     args = call.parse()
     call.confirm(f"End every lease{' and delete every device' if args.delete_devices else ''}?")
     body = {"deleteDevices": args.delete_devices}

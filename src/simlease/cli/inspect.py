@@ -2,11 +2,15 @@
 
 import os
 
+from simlease._version import __version__
 from simlease.cli import output, views
 from simlease.cli.invocation import Invocation, duration, usage
+from simlease.client.calls import Json
 from simlease.client.history import follow_events, read_events
 from simlease.client.inherited import inherited_by
 from simlease.client.urls import route
+
+CLEANUP_RULES = ("idle-shutdown", "idle-destroy")
 
 _HOUR_MS = 3_600_000
 
@@ -14,6 +18,7 @@ _HOUR_MS = 3_600_000
 def status(call: Invocation) -> None:
     call.parse(json=True)
     state = call.client.call("GET", "/status")
+    state["cliVersion"] = __version__
     if inherited := inherited_by(call.client.endpoint):
         state["inherited"] = inherited
     call.show(state, views.status, even_if_piped=True)
@@ -35,17 +40,27 @@ def listing(call: Invocation) -> None:
     call.switch("--devices", "list the devices (the default)")
     call.switch("--leases", "list the live leases")
     call.switch("--requests", "list the waiting requests")
-    call.refuse("--rules")
+    call.switch("--rules", "list the rules that `cleanup` applies")
     args = call.parse(json=True)
-    if args.devices + args.leases + args.requests > 1:
-        raise usage("--devices, --leases and --requests cannot go together.", "Pass one of them.")
-    if args.requests:
-        rows, view = call.client.call("GET", "/lease-requests")["requests"], views.requests
+    chosen = [
+        f"--{name}" for name in ("devices", "leases", "requests", "rules") if vars(args)[name]
+    ]
+    if len(chosen) > 1:
+        raise usage(f"{' and '.join(chosen)} cannot go together.", "Pass one of them.")
+    if args.rules:
+        call.show([{"name": name} for name in CLEANUP_RULES], views.rules)
+    elif args.requests:
+        call.show(_rows(call, "/lease-requests", "requests"), views.requests, even_if_piped=True)
     elif args.leases:
-        rows, view = call.client.call("GET", "/leases")["leases"], views.leases
+        call.show(_rows(call, "/leases", "leases"), views.leases)
     else:
-        rows, view = call.client.call("GET", "/devices")["devices"], views.devices
-    call.show(rows, view, even_if_piped=args.requests)
+        devices = _rows(call, "/devices", "devices")
+        call.show(devices, lambda rows: views.devices(rows, _rows(call, "/leases", "leases")))
+
+
+def _rows(call: Invocation, path: str, name: str) -> list[Json]:
+    rows: list[Json] = call.client.call("GET", path)[name]
+    return rows
 
 
 def events(call: Invocation) -> None:

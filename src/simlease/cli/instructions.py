@@ -18,6 +18,11 @@ boot, shut down, erase or delete one yourself.
 - For several steps: `simlease lease --platform PLATFORM --detach --ttl 15m` prints JSON with your
   LEASE as `lease.id`. Run `simlease lease renew LEASE` before the TTL runs out, and
   `simlease release LEASE` as soon as you are done, also after a failure.
+- If you need several devices at once, ask for them together: `--count 2`, `--and platform=ios`, or
+  `count` in `lease_simulator`. Taking them one by one can deadlock. `run` then sets
+  SIMLEASE_DEVICE_1, SIMLEASE_DEVICE_2 and so on.
+- `--label TEXT` tells others what a lease is for. Give a task's leases the same `--run ID`, and
+  `simlease release --run ID` ends them all.
 - The device may be on another machine. For it to open your dev server as `localhost:3000`, add
   `--expose 3000` to `run`, or `expose: [3000]` to `lease_simulator`. For a detached lease, keep
   `simlease expose 3000 --lease LEASE` running.
@@ -30,8 +35,8 @@ boot, shut down, erase or delete one yourself.
 
 
 def instructions(call: Invocation) -> None:
-    call.parse()
-    output.text(TEXT)
+    call.parse(json=True)
+    call.show({"instructions": f"{TEXT}\n"}, lambda _: output.text(TEXT), even_if_piped=True)
 
 
 def mcp(call: Invocation) -> None:

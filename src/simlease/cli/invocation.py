@@ -15,6 +15,7 @@ from simlease.cli import output
 from simlease.client.calls import Client, Json
 from simlease.client.choose import choose_endpoint, wants_gateway
 from simlease.client.endpoint import Endpoint
+from simlease.client.simlock_variables import describe_ignored_variables
 from simlease.config.home import find_home
 from simlease.contract.errors import SimleaseError
 
@@ -125,6 +126,9 @@ class Invocation:
         if (self._args.local or self._args.gateway) and self._args.url is not None:
             flag = "--local" if self._args.local else "--gateway"
             raise usage(f"{flag} and --url name different daemons.", "Pass one of them.")
+        # Completion runs at each Tab, and `daemon run` writes its own log to stderr.
+        if self.name not in ("completion", "daemon run") and (said := describe_ignored_variables()):
+            output.notice(said)
         self._args.tail = theirs
         return self._args
 

@@ -35,12 +35,12 @@ COMMANDS = {
     "files list": ("files", "listing", "List the files in a lease's folder"),
     "files delete": ("files", "delete", "Delete files from a lease's folder"),
     "status": ("inspect", "status", "Show the daemon, its devices, leases and queue"),
-    "list": ("inspect", "listing", "List devices, leases or waiting requests"),
+    "list": ("inspect", "listing", "List devices, leases, waiting requests or cleanup rules"),
     "catalog": ("inspect", "catalog", "Show what can be leased"),
     "events": ("inspect", "events", "Print recent events as JSON lines, or follow new ones"),
     "console": ("console", "console", "Open the web console in a browser and sign in"),
     "stats": ("stats", "stats", "Show usage and waiting times"),
-    "whoami": ("inspect", "whoami", "Show your name and role, as the daemon sees them"),
+    "whoami": ("inspect", "whoami", "Show your name, role and team, as the daemon sees them"),
     "agent-device setup": ("agent_device", "setup", "Install agent-device on this worker"),
     "agent-device profile": (
         "agent_device",
@@ -49,6 +49,7 @@ COMMANDS = {
     ),
     "mcp": ("instructions", "mcp", "Serve MCP tools to an agent on standard input and output"),
     "instructions": ("instructions", "instructions", "Print usage rules to paste into AGENTS.md"),
+    "setup": ("agent_setup", "setup", "Teach Claude Code or Codex to lease, then run doctor"),
     "completion": ("completion", "completion", "Print the script for bash, zsh or fish completion"),
     "device add": ("phones", "add", "Enrol a phone, so that it can be leased with --physical"),
     "device remove": ("phones", "remove", "Stop lending a phone"),
@@ -80,7 +81,7 @@ COMMANDS = {
 # Commands that simlock has and simlease does not.
 _NOT_BUILT = (
     *("alerts", "baseline", "component"),
-    *("rotate", "seed", "setup", "update", "warm"),
+    *("rotate", "seed", "update", "warm"),
 )
 _SEE_HELP = "`simlease --help` lists the commands."
 _SIGINT, _SIGPIPE = 128 + 2, 128 + 13
@@ -132,15 +133,17 @@ def find_command(argv: list[str]) -> tuple[str, list[str]]:
 
 def _without_command(name: str, rest: list[str]) -> int:
     group = [command for command in COMMANDS if command.startswith(f"{name} ")]
-    if not name and "--version" in rest:
+    if not name and {"-v", "--version"} & set(rest):
         output.text(f"simlease {__version__}")
     elif name == "help" or ((group or not name) and {"-h", "--help"} & set(rest)):
         output.text(_overview(group or list(COMMANDS)))
+    elif (name, rest[:1]) == ("worker", ["update"]):
+        raise _not_built("worker update")
     elif group:
         words = ", ".join(command.split()[1] for command in group)
         raise usage(f"`simlease {name}` needs one of: {words}.")
     elif name in _NOT_BUILT:
-        raise usage(f"simlease has no `{name}` command.", "`simlease --help` lists those it has.")
+        raise _not_built(name)
     elif name:
         raise usage(f"{name[:60]!r} is not a command.", _suggest(name))
     elif not rest and output.is_terminal(output.STDOUT):
@@ -149,6 +152,10 @@ def _without_command(name: str, rest: list[str]) -> int:
         message = "Name a command before its flags." if rest else "Name a command."
         raise usage(message, _SEE_HELP)
     return 0
+
+
+def _not_built(name: str) -> SimleaseError:
+    return usage(f"simlease has no `{name}` command.", "`simlease --help` lists those it has.")
 
 
 def _suggest(word: str) -> str:

@@ -12,10 +12,12 @@ from simlease.client.calls import Json
 from simlease.client.urls import route
 from simlease.contract.durations import format_duration
 
-_GROUPS = ("platform", "worker", "requester")
+_GROUPS = ("platform", "worker", "team", "token", "label", "requester")
 _COUNTS = ("requests", "granted", "rejected", "expired", "lost")
+_TROUBLES = {"rejected": "REJECTED", "expired": "EXPIRED", "lost": "LOST", "maxHold": "MAX-HOLD"}
 _TIMES = {"heldMs": "HELD", "waitP50Ms": "WAIT P50", "waitP95Ms": "P95", "waitMaxMs": "MAX"}
-_REQUESTERS_SHOWN = 10
+_ROWS_SHOWN = {"token": 10, "label": 10, "requester": 10}
+_UNINFORMATIVE = {"local", "(none)", "(unknown)"}
 _BOOL_OR_DATE = r"(?i)true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\W\d]+"
 
 
@@ -64,34 +66,48 @@ def _iso(ms: int) -> str:
 def _show(reply: Json) -> None:
     tables.line(f"From {_iso(reply['window']['from'])} to {_iso(reply['window']['to'])}")
     for group in _GROUPS:
-        rows: list[Json] = reply[f"{group}s"]
-        shown = {"platform": [*rows, reply["totals"]], "requester": rows[:_REQUESTERS_SHOWN]}
-        cells = [
-            [
-                row.get("label", row["name"]),
-                *(str(row[count]) for count in _COUNTS),
-                *(format_duration(row[time]) if time in row else "" for time in _TIMES),
-            ]
-            for row in shown.get(group, rows)
+        rows: list[Json] = reply.get(f"{group}s", [])  # An older daemon has fewer groups.
+        if group == "platform":
+            rows = [*rows, reply["totals"]]
+        elif all(row["name"] in _UNINFORMATIVE for row in rows):
+            continue
+        shown = rows[: _ROWS_SHOWN.get(group)]
+        tables.line("")
+        _table(group, shown)
+        if len(rows) > len(shown):
+            tables.line(f"--csv and --json list more {group}s.")
+
+
+def _table(group: str, rows: list[Json]) -> None:
+    """A kind of trouble that no row has is left out, which leaves room for the names."""
+    troubles = [name for name in _TROUBLES if any(row.get(name) for row in rows)]
+    headings = [group.upper(), "REQUESTS", "GRANTED", *_TIMES.values()]
+    cells = [
+        [
+            str(row.get("label", row["name"])),
+            str(row["requests"]),
+            str(row["granted"]),
+            *(format_duration(row[time]) if time in row else "" for time in _TIMES),
+            *(str(row[name]) for name in troubles),
         ]
-        if cells:
-            tables.line("")
-            tables.table([*map(str.upper, (group, *_COUNTS)), *_TIMES.values()], cells, no_wrap=())
-    if len(reply["requesters"]) > _REQUESTERS_SHOWN:
-        tables.line("--csv and --json list more requesters.")
+        for row in rows
+    ]
+    named = [_TROUBLES[name] for name in troubles]
+    tables.table([*headings, *named], cells, no_wrap=range(1, 7), essential=len(headings))
 
 
 def _csv(reply: Json) -> str:
     text = io.StringIO()
     # Text is quoted, since some spreadsheets would split a name at a semicolon.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(["group", "name", "label", *_COUNTS, *_TIMES])
+    numbers = (*_COUNTS, *_TIMES, "maxHold")  # A new column goes last, so that none moves.
+    writer.writerow(["group", "name", "label", *numbers])
     rows = [("total", reply["totals"])]
-    rows += [(group, row) for group in _GROUPS for row in reply[f"{group}s"]]
+    rows += [(group, row) for group in _GROUPS for row in reply.get(f"{group}s", ())]
     rows += [("series", {**point, "name": _iso(point["from"])}) for point in reply["series"]]
     for group, row in rows:
         names = (_as_text(row.get(name, "")) for name in ("name", "label"))
-        writer.writerow([group, *names, *(row.get(name) for name in (*_COUNTS, *_TIMES))])
+        writer.writerow([group, *names, *(row.get(name) for name in numbers)])
     return text.getvalue()
 
 

@@ -1,8 +1,11 @@
 """Prints the daemon's replies as tables and text."""
 
 import time
+from collections import Counter
+from collections.abc import Sequence
 
-from simlease.cli.tables import Cell, Styled, line, table
+from simlease.cli.holders import ORIGINS, OWNERS, name_of, origins, owners
+from simlease.cli.tables import NOTE, Cell, Styled, line, table
 from simlease.client.calls import Json
 from simlease.contract.durations import format_duration
 
@@ -47,14 +50,14 @@ def status(state: Json) -> None:
     labels = {worker["id"]: worker["label"] for worker in state.get("workers", ())}
     for name, rows, view in (
         *([("Workers", state["workers"], workers)] if "workers" in state else []),
-        ("Devices", state["devices"], lambda rows: devices(rows, labels)),
+        ("Devices", state["devices"], lambda rows: devices(rows, state["leases"], labels)),
         ("Leases", state["leases"], leases),
-        ("Queue", state["waiting"], requests),
     ):
         line()
         line(Styled(name, "bold"), "" if rows else ": none")
         if rows:
             view(rows)
+    _queue(state["waiting"], state["queueDepth"])
     if inherited := state.get("inherited"):
         _inherited(inherited)
     _unavailable(state)
@@ -63,7 +66,7 @@ def status(state: Json) -> None:
 def workers(rows: list[Json]) -> None:
     _list(
         "There are no workers. `token create --role worker` shows how to add one.",
-        ("WORKER", "LABEL", "LINK", "LEASES", "PLATFORMS", "VERSION", "NOTE"),
+        ("WORKER", "LABEL", "LINK", "LEASES", "PLATFORMS", "TAGS", "VERSION", NOTE),
         [
             (
                 w["id"],
@@ -71,72 +74,102 @@ def workers(rows: list[Json]) -> None:
                 _state(w["connection"]),
                 str(w["leaseCount"]),
                 ", ".join(w["platforms"]),
+                ", ".join(w.get("tags", ())),
                 w.get("version", ""),
                 _worker_note(w),
             )
             for w in rows
         ],
         no_wrap=(0, 2),
+        essential=4,
     )
 
 
-def devices(rows: list[Json], labels: dict[str, str] | None = None) -> None:
+def devices(
+    rows: list[Json], held: Sequence[Json] = (), labels: dict[str, str] | None = None
+) -> None:
+    holders = {lease["id"]: name_of(lease) for lease in held}
     _list(
         "There are no devices yet. `simlease catalog` shows what can be leased.",
-        ("DEVICE", "PLATFORM", "MODEL", "STATE", "LEASE", "WORKER", "NOTE"),
+        ("DEVICE", "PLATFORM", "MODEL", "STATE", "HOLDER", "WORKER", "LEASE", NOTE),
         [
             (
                 d["driverDeviceId"] or d["id"],
                 d["spec"]["platform"],
                 _model(d["spec"]),
                 _state(d["state"]),
-                d.get("leaseId", ""),
+                holders.get(d.get("leaseId"), ""),
                 (labels or {}).get(d.get("workerId", "")) or d.get("workerId", ""),
+                d.get("leaseId", ""),
                 d.get("quarantineCause") or d.get("absentReason") or _step(d),
             )
             for d in rows
         ],
-        no_wrap=(3, 4),
+        no_wrap=(3, 6),
+        essential=4,
     )
 
 
 def leases(rows: list[Json]) -> None:
     _list(
         "There are no leases.",
-        ("LEASE", "DEVICE", "REQUESTER", "HELD", "LEFT", "WORKER", "LABEL"),
+        ("LEASE", "HOLDER", "HELD", "LEFT", "HOLD LEFT", *OWNERS, "DEVICE", "WORKER", *ORIGINS),
         [
             (
                 lease["id"],
-                lease["udid"],
-                lease["requesterId"],
+                name_of(lease),
                 _age(lease["grantedAt"]),
                 _span(lease["remainingMs"]) if lease["state"] == "live" else _state(lease["state"]),
+                _span(lease["holdRemainingMs"]) if "holdRemainingMs" in lease else "",
+                *owners(lease),
+                lease["udid"],
                 lease.get("worker", {}).get("label", ""),
-                lease.get("label", ""),
+                *origins(lease),
             )
             for lease in rows
         ],
-        no_wrap=(0, 3, 4),
+        no_wrap=(0, 2, 3),
+        essential=4,
     )
 
 
 def requests(rows: list[Json]) -> None:
     _list(
         "Nobody is waiting.",
-        ("PLACE", "REQUEST", "REQUESTER", "WANTS", "WAITED", "NOTE"),
+        (
+            "PLACE",
+            "REQUEST",
+            "WAITER",
+            "WANTS",
+            "WAITED",
+            "ESTIMATE",
+            *OWNERS,
+            "PRIORITY",
+            *ORIGINS,
+            NOTE,
+        ),
         [
             (
                 str(r["queuePosition"]) if "queuePosition" in r else _state(r["stage"]),
                 r["id"],
-                r["requesterId"],
-                f"{r['spec']['platform']} {_model(r['spec'])}".strip(),
+                name_of(r),
+                _wants(r.get("members") or [r["spec"]]),
                 _age(r["createdAt"]),
+                _span(round(r["etaSeconds"] * 1000)) if "etaSeconds" in r else "",
+                *owners(r),
+                str(r.get("priority", "")),
+                *origins(r),
                 r.get("reason", ""),
             )
             for r in rows
         ],
         no_wrap=(0, 1, 4),
+        essential=5,
     )
+
+
+def rules(rows: list[Json]) -> None:
+    table(("RULE",), [(rule["name"],) for rule in rows])
 
 
 def catalog(reply: Json) -> None:
@@ -171,14 +204,18 @@ def catalog(reply: Json) -> None:
 
 def identity(caller: Json) -> None:
     via = "the unix socket" if caller["via"] == "socket" else f"token {caller['principal']}"
-    line(Styled(caller["name"], "bold"), f": {caller['role']}, through {via}")
+    team = f" in team {caller['team']}" if "team" in caller else ""
+    line(Styled(caller["name"], "bold"), f": {caller['role']}{team}, through {via}")
 
 
 def tokens(reply: Json) -> None:
     _list(
         "There are no tokens. `simlease token create --role agent` makes one.",
-        ("TOKEN", "ROLE", "AGE", "LABEL"),
-        [(t["id"], t["role"], _age(t["createdAt"]), t.get("label", "")) for t in reply["tokens"]],
+        ("TOKEN", "ROLE", "AGE", "TEAM", "LABEL"),
+        [
+            (t["id"], t["role"], _age(t["createdAt"]), t.get("team", ""), t.get("label", ""))
+            for t in reply["tokens"]
+        ],
     )
 
 
@@ -201,6 +238,18 @@ def cleanup(rows: list[Json], dry_run: bool) -> None:
         ("DEVICE", "WOULD DO" if dry_run else "DID", "RULE", "REASON"),
         [(a["target"], a["action"], a["rule"], a["reason"]) for a in rows],
     )
+
+
+def _queue(rows: list[Json], depth: int) -> None:
+    """An agent is sent only its own requests, and how many there are in all."""
+    if depth > len(rows):
+        summary = f": {depth} waiting, {len(rows) or 'none'} of them yours"
+    else:
+        summary = "" if rows else ": none"
+    line()
+    line(Styled("Queue", "bold"), summary)
+    if rows:
+        requests(rows)
 
 
 def _inherited(inherited: Json) -> None:
@@ -248,9 +297,10 @@ def _list(
     headings: tuple[str, ...],
     rows: list[tuple[Cell, ...]],
     no_wrap: tuple[int, ...] = (0,),
+    essential: int | None = None,
 ) -> None:
     if rows:
-        table(headings, rows, no_wrap=no_wrap)
+        table(headings, rows, no_wrap=no_wrap, essential=essential)
     else:
         line(nothing)
 
@@ -262,6 +312,14 @@ def _state(state: str) -> Styled:
 def _model(spec: Json) -> str:
     words = (spec.get(key) for key in ("model", "class", "osVersion", "imageTag"))
     return " ".join(word for word in words if word and word != spec["platform"])
+
+
+def _wants(members: list[Json]) -> str:
+    """As in `2 x web + ios 18 with gpu`."""
+    kinds = Counter(f"{spec['platform']} {_model(spec)}".strip() for spec in members)
+    text = " + ".join(kind if count == 1 else f"{count} x {kind}" for kind, count in kinds.items())
+    required = ", ".join(members[0].get("requires", ()))
+    return f"{text} with {required}" if required else text
 
 
 def _worker_note(worker: Json) -> str:
