@@ -110,3 +110,11 @@ def test_a_pipe_or_a_wide_terminal_gets_a_line_for_each_row(screen, columns):
         "REQUESTER": "19993/c7b71ac2",
         "NOTE": REASON,
     }
+
+
+def test_workers_show_their_tags_and_tokens_their_team(screen):
+    worker = {"id": "w", "label": "mac", "connection": "connected", "drained": False}
+    worker |= {"leaseCount": 0, "platforms": ["ios"], "tags": ["gpu", "m2"]}
+    assert screen(views.workers, [worker], None).splitlines()[1].endswith("gpu, m2")
+    token = {"id": "t", "role": "agent", "createdAt": 0, "team": "mobile", "label": "ci"}
+    assert screen(views.tokens, {"tokens": [token]}, None).split()[-2:] == ["mobile", "ci"]

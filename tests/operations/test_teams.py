@@ -85,6 +85,23 @@ def test_an_agent_learns_how_many_are_ahead_and_nothing_of_another_team(scene, s
     assert "agent in team mine" in site.member.cli("whoami", env=agent).stdout
 
 
+def test_a_gateway_pages_the_events_of_one_worker(site):
+    lease = take(site.gateway, label='"workerId":"gone"')
+    until(
+        lambda: any(each["leaseId"] == lease["id"] for each in site.gateway.events("lease.granted"))
+    )
+
+    def events(query):
+        return site.gateway.http("GET", f"/v1/events?{query}").json["events"]
+
+    last = events("worker=w1&limit=1")[0]
+    earlier = [each for each in events("") if each["seq"] < last["seq"]]
+    its = [each for each in earlier if each["payload"].get("workerId") == lease["workerId"]]
+    assert 2 <= len(its) < len(earlier)
+    assert events(f"worker={lease['workerId']}&before={last['id']}&limit=2") == its[-2:]
+    assert events("worker=gone") == []
+
+
 def test_a_team_without_a_table_gets_its_token_and_a_notice(lab):
     lab.configure("[teams.mobile]\nweight = 2")
     known, unknown = (

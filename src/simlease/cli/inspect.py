@@ -55,7 +55,7 @@ def listing(call: Invocation) -> None:
         call.show(_rows(call, "/leases", "leases"), views.leases)
     else:
         devices = _rows(call, "/devices", "devices")
-        call.show(devices, lambda rows: views.devices(rows, _rows(call, "/leases", "leases")))
+        call.show(devices, lambda rows: views.devices(rows, call.client.call("GET", "/status")))
 
 
 def _rows(call: Invocation, path: str, name: str) -> list[Json]:

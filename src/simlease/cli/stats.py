@@ -88,7 +88,7 @@ def _table(group: str, rows: list[Json]) -> None:
             str(row["requests"]),
             str(row["granted"]),
             *(format_duration(row[time]) if time in row else "" for time in _TIMES),
-            *(str(row[name]) for name in troubles),
+            *(str(row[name] or "") for name in troubles),
         ]
         for row in rows
     ]

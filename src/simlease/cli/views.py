@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
 
 from simlease.cli.holders import ORIGINS, OWNERS, name_of, origins, owners
 from simlease.cli.tables import NOTE, Cell, Styled, line, table
@@ -47,10 +46,9 @@ def status(state: Json) -> None:
         why = f" ({uplink['reason']})" if "reason" in uplink else ""
         line("Gateway: ", _state("connected" if uplink["connected"] else "disconnected"), why)
     _capacity(state["capacity"])
-    labels = {worker["id"]: worker["label"] for worker in state.get("workers", ())}
     for name, rows, view in (
         *([("Workers", state["workers"], workers)] if "workers" in state else []),
-        ("Devices", state["devices"], lambda rows: devices(rows, state["leases"], labels)),
+        ("Devices", state["devices"], lambda rows: devices(rows, state)),
         ("Leases", state["leases"], leases),
     ):
         line()
@@ -85,10 +83,10 @@ def workers(rows: list[Json]) -> None:
     )
 
 
-def devices(
-    rows: list[Json], held: Sequence[Json] = (), labels: dict[str, str] | None = None
-) -> None:
-    holders = {lease["id"]: name_of(lease) for lease in held}
+def devices(rows: list[Json], state: Json) -> None:
+    """The status in `state` has the names of their holders and workers."""
+    holders = {lease["id"]: name_of(lease) for lease in state.get("leases", ())}
+    labels = {worker["id"]: worker["label"] for worker in state.get("workers", ())}
     _list(
         "There are no devices yet. `simlease catalog` shows what can be leased.",
         ("DEVICE", "PLATFORM", "MODEL", "STATE", "HOLDER", "WORKER", "LEASE", NOTE),
@@ -99,7 +97,7 @@ def devices(
                 _model(d["spec"]),
                 _state(d["state"]),
                 holders.get(d.get("leaseId"), ""),
-                (labels or {}).get(d.get("workerId", "")) or d.get("workerId", ""),
+                labels.get(d.get("workerId")) or d.get("workerId", ""),
                 d.get("leaseId", ""),
                 d.get("quarantineCause") or d.get("absentReason") or _step(d),
             )
@@ -199,7 +197,7 @@ def catalog(reply: Json) -> None:
         line("Install bubblewrap on Linux. On each worker, `simlease doctor` says what it lacks.")
     if phones := reply.get("physicalDevices"):
         line()
-        devices(phones)
+        devices(phones, {})
 
 
 def identity(caller: Json) -> None:

@@ -91,7 +91,7 @@ export const queue = (view) =>
 function waitingRow(view, request) {
   const { priority, etaSeconds } = request;
   const details = dotted(priority && `priority ${priority}`, holderDetails(request));
-  const estimate = etaSeconds !== undefined && `about ${duration(etaSeconds * 1000)} to go`;
+  const estimate = etaSeconds >= 1 && `about ${duration(etaSeconds * 1000)} to go`;
   return h(
     "li.row",
     { key: request.id },
