@@ -39,6 +39,13 @@ def check(file, home, monkeypatch, capfd):
 LOADS_BUT_FAILS_THE_CHECK = [
     ('lease.defaultTTL = "1m"', "lease.defaultTTL"),
     ("lease.endWaitMs = 5", "lease.endWaitMs"),
+    ("teams.ci.maxLease = 5", "teams.ci.maxLease"),
+    ("teams.ci.maxWaiting = 20000", "teams.ci.maxWaiting"),
+    ('gateway.admission.command = ["./admit"]', "gateway.admission.command"),
+    ('gateway.admission.command = ["sh admit.sh"]', "gateway.admission.command"),
+    ('gateway.admission.timeoutMs = "1s"', "gateway.admission.timeoutMs"),
+    ("ios.defaultModels.phone = '[\"A\"]'", "ios.defaultModels.phone"),
+    ("capacity.maxRunning = 1\ncapacity.config.maxRunning = 2", "capacity.config.maxRunning"),
     (warm('platform = "wbe"'), "warmPool.targets[0].platform"),
     (warm('platform = "web"', "web.enabled = false"), "warmPool.targets[0].platform"),
     (warm('platform = "web", class = "phone"'), "warmPool.targets[0].class"),
@@ -128,3 +135,9 @@ def test_the_real_command_starts_no_daemon_and_names_a_file_that_is_not_read(lab
     done = lab.cli("config", "check")
     assert (done.code, done.error["file"]) == (2, f"{config}.txt")
     assert not (lab.home / "simlease.db").exists()
+
+
+def test_teams_and_admission_suit_both_roles_and_tags_only_a_worker(check):
+    both = 'teams.ci.weight = 3\nlease.maxHoldMs = "1h"\ngateway.admission.command = ["sh"]\n'
+    assert check(both + 'tags = ["gpu"]') == check(both, "--gateway") == (0, [])
+    assert check(both + 'tags = ["gpu"]', "--gateway") == (2, ["tags"])

@@ -170,7 +170,9 @@ def test_something_that_is_not_a_file_is_not_taken_for_an_empty_one(home, file, 
         ("port = 1", "Did you mean http.port?"),
         ("idle.zzz = 1", "The keys there are shutdownAfterMs, deleteAfterMs."),
         ('downloads.policy = "never"', "downloads.policy is a key of simlock's"),
-        ("capacity.config.limits.maxRunning = 2", "Use capacity.maxRunning."),
+        ("capacity.strategy = 'fixed'", "Use capacity.maxRunning"),
+        ("eventLog.retention = 'long'", 'eventLog.retention cannot be "long"'),
+        ("ios.slim.include = []", "ios.slim.include is a key of simlock's"),
     ],
 )
 def test_an_unknown_key_outside_a_pool_is_ignored_with_a_warning(load, content, words):
@@ -183,6 +185,8 @@ def test_simlocks_json_file_is_pointed_out(home, file):
     file.with_suffix(".json").write_text("{}")
     [warning] = load_settings(home)[1]
     assert "config.json is not read" in warning
+    file.write_text("")
+    assert load_settings(home)[1] == [warning]
 
 
 def test_loading_does_not_import_the_editor():

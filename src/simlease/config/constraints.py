@@ -19,6 +19,9 @@ _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 _NAME_FIX = "Use up to 64 letters, digits, dots, - and _, and begin with a letter or a digit."
 _URL_FIX = "Write it as https://HOST:PORT."
 
+ADMISSION_COMMAND = ("gateway", "admission", "command")
+ARGV_FIX = 'List the program and its arguments, as in ["./admit", "--strict"]. No shell reads them.'
+
 
 def check_constraints(settings: Settings) -> Iterator[Problem]:
     lease = settings.lease
@@ -41,6 +44,8 @@ def check_constraints(settings: Settings) -> Iterator[Problem]:
             )
     yield from _check_http(settings.http)
     yield from _check_uplink(settings.gateway)
+    if (command := settings.gateway.admission.command) and not command[0].strip():
+        yield Problem(ADMISSION_COMMAND, "names no program", ARGV_FIX)
     seen: dict[str, str] = {}
     for name, pool in settings.pools.items():
         key = ("pools", name)

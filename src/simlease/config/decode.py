@@ -7,12 +7,13 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from simlease.config import schema
-from simlease.config.constraints import check_constraints
+from simlease.config.constraints import ADMISSION_COMMAND, ARGV_FIX, check_constraints
 from simlease.config.keys import Key, Problem, quote
 from simlease.config.redact import redact
 from simlease.config.settings import VERSION, Settings
-from simlease.config.unknown_keys import simlock_key, unknown_key
-from simlease.config.values import BadValue, read_value
+from simlease.config.simlock_keys import lacking_key, translate
+from simlease.config.unknown_keys import unknown_key
+from simlease.config.values import PLAIN_FIX, BadValue, is_plain_name, read_value
 from simlease.contract.policy import LeasePolicy
 
 
@@ -25,7 +26,12 @@ class Checked(NamedTuple):
 
 def check(tables: dict[str, Any]) -> Checked:
     reader = _Reader()
+    tables, as_written, reader.warnings = translate(tables)
     clean = reader.read(schema.root(), (), tables)
+    for problem in [each for each in reader.errors if each.key in as_written]:
+        # Only a warning, because release 0.1.0 started with any value in these keys.
+        reader.errors.remove(problem)
+        reader.warnings.append(problem._replace(key=as_written[problem.key]))
     if clean.get("version", VERSION) > VERSION:
         # A newer version may give the other keys new meanings, so they are not checked.
         fault = f"is {clean['version']}, and this simlease reads version {VERSION}"
@@ -70,7 +76,7 @@ class _Reader:
                 items = [self.read(inner, (*key, n), item) for n, item in enumerate(value)]
                 return None if None in items else items
             if wanted in (dict, list):
-                raise BadValue(_shape_fix(kind))
+                raise BadValue(_shape_fix(kind, key))
             return read_value(kind, str(key[-1]), value)
         except BadValue as bad:
             self.errors.append(Problem(key, f"cannot be {quote(redact(key, value))}", str(bad)))
@@ -89,7 +95,9 @@ class _Reader:
                 (self.errors if strict else self.warnings).extend(
                     unknown_key(kind, inner_key, value)
                 )
-            elif key[:1] == ("drivers",) and (unsupported := simlock_key(inner_key)):
+            elif key == ("teams",) and not is_plain_name(name):
+                self.errors.append(Problem(inner_key, "cannot be the name of a team", PLAIN_FIX))
+            elif key[:1] == ("drivers",) and (unsupported := lacking_key(inner_key)):
                 self.warnings.append(unsupported)
             elif struct and isinstance(value, str) and not value.strip():
                 # An empty hook would do nothing, and an empty host would mean every interface.
@@ -103,7 +111,9 @@ class _Reader:
         return clean if clean.keys() >= set(required) else None
 
 
-def _shape_fix(kind: inspect.Type) -> str:
+def _shape_fix(kind: inspect.Type, key: Key) -> str:
+    if key == ADMISSION_COMMAND:
+        return ARGV_FIX
     if not isinstance(kind, inspect.CollectionType):
         return "It is a table: write a [header] in single brackets, with its keys below it."
     if isinstance(kind.item_type, inspect.StructType):

@@ -20,9 +20,12 @@ from simlease.config import schema
 from simlease.config.decode import Checked, check
 from simlease.config.file import DEPTH, FILE_BYTES, ConfigFile, file_error, read_file
 from simlease.config.home import CONFIG_FILE
-from simlease.config.keys import Problem, dotted, fold_pool_name, lookup, parse_key
+from simlease.config.keys import Problem, dotted, fold_pool_name, lookup, parse_key, quote
+from simlease.config.redact import redact
 from simlease.config.settings import VERSION
+from simlease.config.simlock_keys import ALIASES
 from simlease.config.unknown_keys import kind_at
+from simlease.config.values import BadValue
 from simlease.config.view import as_shown
 from simlease.contract.limits import too_deep
 from simlease.system.private_files import write_private
@@ -43,6 +46,7 @@ def set_key(home: str, key: str, text: str) -> Any:
     """
     path = os.path.join(home, CONFIG_FILE)
     parts = parse_key(key)
+    parts = ALIASES.get(parts, parts)
     with _writing(path), _locked(home):
         edited, checked = _edit(read_file(path), parts, text)
         _save(edited)
@@ -88,6 +92,10 @@ def _edit(file: ConfigFile, key: _Key, text: str) -> tuple[ConfigFile, Checked]:
     if isinstance(version, int) and version > VERSION:
         raise old.errors[0].error("BAD_CONFIG", file.path)
     key = _as_spelt_in(before, key)
+    for alias in [theirs for theirs, ours in ALIASES.items() if ours == key]:
+        if lookup(before, *alias) is not None:
+            _put(before, alias, None)
+            file = _rewrite(file, alias, None, before)
     kind = kind_at(key)
     if isinstance(kind, Problem):
         # Removing a misspelt key is a repair.
@@ -95,7 +103,11 @@ def _edit(file: ConfigFile, key: _Key, text: str) -> tuple[ConfigFile, Checked]:
             raise kind.error("USAGE", file.path)
         value = None
     else:
-        value = None if text == UNSET else _parse_value(kind, text)
+        try:
+            value = None if text == UNSET else _parse_value(kind, key, text)
+        except BadValue as bad:
+            problem = Problem(key, f"cannot be {quote(redact(key, text))}", str(bad))
+            raise problem.error("USAGE", file.path) from None
     if too_deep(value, max(DEPTH - len(key), 0)) or len(key) > DEPTH:
         raise Problem(key, "nests too deeply", "Flatten it.").error("USAGE", file.path)
     after = copy.deepcopy(before)
@@ -121,12 +133,37 @@ def _as_spelt_in(tables: dict[str, Any], key: _Key) -> _Key:
     return key
 
 
-def _parse_value(kind: inspect.Type, text: str) -> object:
+def looks_like_list_or_table(text: str) -> bool:
+    text = text.strip()
+    if re.fullmatch(r"\[ [^,]* \]|\[\[ .* \]\]", text):
+        return False  # The shell's test, as in [ "$READY" ].
+    # The second is a list whose quotes a shell has removed.
+    return isinstance(_parse_data(text), list | dict) or bool(re.fullmatch(r"\[\S[^]]*,.*\]", text))
+
+
+def is_variable(key: _Key) -> bool:
+    """A variable is always text, and often JSON."""
+    return len(key) == 4 and (key[0], key[2]) == ("pools", "env")
+
+
+def _parse_value(kind: inspect.Type, key: _Key, text: str) -> object:
     """Text stays as typed. Anything else is read as TOML or JSON, and checked with the file."""
     choices = schema.choices(kind)
     is_list = text.lstrip().startswith("[") and list in map(schema.shape_of, choices)
-    if not is_list and any(isinstance(choice, inspect.StrType) for choice in choices):
+    is_text = not is_list and any(isinstance(choice, inspect.StrType) for choice in choices)
+    if is_text and (is_variable(key) or not looks_like_list_or_table(text)):
         return re.sub(r"\r\n?", "\n", text)
+    if is_text:
+        raise BadValue(
+            "It takes text, not a list or a table. If that is the text, write it in config.toml."
+        )
+    value = _parse_data(text)
+    if isinstance(value, str) and (is_list or looks_like_list_or_table(text)):
+        raise BadValue("""Quote each item, and the whole for the shell: '["first", "second"]'.""")
+    return value
+
+
+def _parse_data(text: str) -> object:
     with contextlib.suppress(ValueError, RecursionError):
         [value] = tomllib.loads(f"value = {text}").values()
         return value

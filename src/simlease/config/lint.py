@@ -12,12 +12,14 @@ from collections.abc import Collection, Iterator
 from importlib.metadata import entry_points
 from typing import Any, get_args
 
+from simlease.config.constraints import ADMISSION_COMMAND, ARGV_FIX
 from simlease.config.decode import check
 from simlease.config.file import file_error, read_file
 from simlease.config.home import CONFIG_FILE, from_home
 from simlease.config.keys import Key, Problem, lookup, quote
 from simlease.config.load import unread_files
 from simlease.config.settings import Pool, Settings
+from simlease.config.simlock_keys import translate
 from simlease.config.store_limits import node_ttl_problem
 from simlease.contract.errors import SimleaseError
 from simlease.contract.policy import WarmTarget
@@ -29,7 +31,7 @@ _BUILT_IN = ("web", "ios", "android")
 _MAX_EMULATORS = 49
 _JOINING_KEYS = ("token", "pin", "plainHttp")
 _ONLY_ON_A_WORKER = (
-    *("pools", "drivers", "warmPool", "capacity", "idle", "health", "exec", *_BUILT_IN),
+    *("pools", "drivers", "warmPool", "capacity", "idle", "health", "exec", "tags", *_BUILT_IN),
     *(f"gateway.{name}" for name in ("url", "label", *_JOINING_KEYS)),
     *("agentDevice.node", "agentDevice.packages"),
 )
@@ -57,6 +59,8 @@ def lint(home: str, *, gateway: bool) -> list[SimleaseError]:
         plugins = {point.name.lower() for point in entry_points(group="simlease.drivers")}
         problems += _unusable_tls_or_store(settings, home)
         problems += () if gateway else _missing_programs(settings, home)
+        tables = translate(tables).tables
+        problems += _admission(settings, tables, home)
         problems += _ineffective(settings, tables, gateway=gateway, plugins=plugins)
     return [problem.error("BAD_CONFIG", path) for problem in problems] + [
         file_error(other, "it is not read", f"Settings go in {path}.")
@@ -98,11 +102,28 @@ def _missing_programs(settings: Settings, home: str) -> Iterator[Problem]:
         yield Problem(("android", "sdk"), f"names {quote(sdk)}, which is not a folder", fix)
 
 
+def _admission(settings: Settings, tables: dict[str, Any], home: str) -> Iterator[Problem]:
+    """A bare name is looked up too: with a command that cannot run, every request fails."""
+    if lookup(tables, *ADMISSION_COMMAND) in (None, []):
+        if lookup(tables, *(key := ("gateway", "admission", "timeoutMs"))) is not None:
+            yield Problem(key, "is ignored without a command", "Set the command, or remove it.")
+    elif (program := next(iter(settings.gateway.admission.command), "")).strip():
+        is_path = "/" in program
+        if not shutil.which(os.path.join(home, program) if is_path else program):
+            where = "an executable file" if is_path else "on PATH"
+            fix = f"A path is relative to config.toml. {ARGV_FIX}"
+            yield Problem(ADMISSION_COMMAND, f"names {quote(program)}, which is not {where}", fix)
+
+
 def _ineffective(
     settings: Settings, tables: dict[str, Any], *, gateway: bool, plugins: Collection[str]
 ) -> Iterator[Problem]:
     """`tables` is the file as parsed, and `plugins` names the drivers that are installed."""
     yield from _other_role(tables, gateway=gateway)
+    for name, team in settings.teams.items():
+        if (team.max_waiting or 0) > (most := settings.lease.max_waiting):
+            fault = f"is {team.max_waiting}, but lease.maxWaiting allows only {most}"
+            yield Problem(("teams", name, "maxWaiting"), fault, "Lower it, or raise that limit.")
     if gateway:
         if lookup(tables, "gateway", "nodeTtlMs") is not None and not settings.gateway.store:
             fix = "Set gateway.store, or remove it."
@@ -118,6 +139,12 @@ def _ineffective(
     for name in sorted(settings.android.default_models.keys() - set(get_args(DeviceClass))):
         fix = f"The classes are {', '.join(get_args(DeviceClass))}."
         yield Problem(("android", "defaultModels", name), "names no class of device", fix)
+    for platform in ("ios", "android"):
+        models = lookup(tables, platform, "defaultModels")
+        for name, model in models.items() if isinstance(models, dict) else ():
+            if isinstance(model, str) and model.lstrip().startswith("["):
+                fix = "Set it again, or remove the quotes around the list."
+                yield Problem((platform, "defaultModels", name), "is a list written as text", fix)
     for name, pool in settings.pools.items():
         yield from _pool(("pools", name), pool)
     for place, target in enumerate(settings.warm_pool.targets):

@@ -15,14 +15,17 @@ def load_settings(home: str) -> tuple[Settings, list[str]]:
     if checked.errors:
         raise checked.errors[0].error("BAD_CONFIG", path)
     warnings = [f"{path}: {problem.message} {problem.fix}" for problem in checked.warnings]
-    warnings += [f"{other} is not read. Settings go in {path}." for other in unread_files(home)]
-    return checked.settings, warnings
+    return checked.settings, warnings + unread_notices(home)
+
+
+def unread_notices(home: str) -> list[str]:
+    path = os.path.join(home, CONFIG_FILE)
+    return [f"{other} is not read. Settings go in {path}." for other in unread_files(home)]
 
 
 def unread_files(home: str) -> list[str]:
-    """If there is no config.toml, the files that the user may have meant as one."""
-    if os.path.exists(os.path.join(home, CONFIG_FILE)):
-        return []
-    # simlock reads the first, and an editor that hides extensions saves the second.
-    paths = (os.path.join(home, name) for name in ("config.json", f"{CONFIG_FILE}.txt"))
-    return [path for path in paths if os.path.exists(path)]
+    """The files that the user may have meant as config.toml."""
+    names = ["config.json"]  # simlock's.
+    if not os.path.exists(os.path.join(home, CONFIG_FILE)):
+        names.append(f"{CONFIG_FILE}.txt")  # As an editor that hides extensions saves it.
+    return [path for name in names if os.path.exists(path := os.path.join(home, name))]

@@ -19,6 +19,8 @@ from simlease.contract.records import DeviceClass
 VERSION = 1
 
 Port = Annotated[int, Meta(ge=0, le=65_535)]
+Models = str | tuple[str, ...]
+"""A model, or several of which the first that is installed is used."""
 
 
 class Http(Table, frozen=True):
@@ -86,11 +88,11 @@ class Web(Platform, frozen=True):
 
 
 class IosModels(Table, frozen=True):
-    phone: str | None = None
-    tablet: str | None = None
-    watch: str | None = None
-    tv: str | None = None
-    vision: str | None = None
+    phone: Models | None = None
+    tablet: Models | None = None
+    watch: Models | None = None
+    tv: Models | None = None
+    vision: Models | None = None
 
 
 class Ios(Platform, frozen=True):
@@ -109,8 +111,8 @@ class Android(Platform, frozen=True):
     headless: bool = True
     gpu: str | None = None
     args: tuple[str, ...] = ()
-    default_models: dict[str, str] = {}
-    """The model for each device class."""
+    default_models: dict[str, Models] = {}
+    """By device class."""
     boot_timeout_ms: Period = 5 * MINUTE
     snapshot_timeout_ms: Period = 2 * MINUTE
     tool_timeout_ms: Period = MINUTE

@@ -8,39 +8,12 @@ from msgspec import inspect
 
 from simlease.config import schema
 from simlease.config.keys import Key, Problem, dotted
-
-# Each pattern covers the keys below it too. Its value is the key to use instead, if any.
-_SIMLOCK_KEYS = {
-    r"capacity\.config(?:\.limits)?\.maxRunning": "capacity.maxRunning",
-    r"capacity\.config(?:\.limits)?\.(\w+\.max(?:Running|Devices))": r"\1",
-    r"capacity\.config\.ramBudget\.(\w+)BytesPerDevice": r"\1.memoryBytes",
-    r"capacity\.(?:strategy|config)": "capacity.maxRunning",
-    r"eventLog\.retention": "eventLog.retentionMs",
-    r"eventBuffer\.capacity": "eventLog.maxEvents",
-    r"lease\.(?:endWaitMs|identity)": "",
-    r"warmPool\.(?:reserveRunning|maxConcurrentBoots|targets\[\d+\]\.mode)": "",
-    r"health\.maxConcurrentRecoveries": "",
-    r"gateway\.(?:url|token|label|routing|disconnectedRetentionMs)": "",
-    r"gateway\.(?:exec|leaseRequest)TimeoutMs": "",
-    r"drivers\.(?:ios|android)\.(?:deviceRoot|adbServerPort)": "",
-    r"ios\.defaultMode|(?:ios|android)\.defaultModels|android\.emulator": "",
-    r"downloads|diskPressure|capabilities|mode": "",
-}
-
-
-def simlock_key(key: Key) -> Problem | None:
-    for pattern, ours in _SIMLOCK_KEYS.items():
-        if found := re.match(rf"(?:{pattern})(?=$|\.)", dotted(key)):
-            instead = found.expand(ours)
-            exists = instead in map(dotted, schema.all_keys())
-            fix = f"Use {instead}." if exists else "Leave it out."
-            return Problem(key, "is a key of simlock's that simlease does not have", fix)
-    return None
+from simlease.config.simlock_keys import lacking_key
 
 
 def unknown_key(table: inspect.Type, key: Key, value: object = None) -> list[Problem]:
     """`key` ends in a name that `table` lacks. `value` is what the file has there."""
-    if problems := [found for leaf in _leaves(key, value) if (found := simlock_key(leaf))]:
+    if problems := [found for leaf in _leaves(key, value) if (found := lacking_key(leaf))]:
         return problems
     name, known = str(key[-1]), schema.names(table)
     plain = {_plain(candidate): candidate for candidate in known}
@@ -63,9 +36,9 @@ def kind_at(key: tuple[str, ...]) -> inspect.Type | Problem:
     for depth, name in enumerate(key, 1):
         inner = schema.child(kind, name)
         if inner is None:
-            return simlock_key(key) or unknown_key(kind, key[:depth])[0]
+            return lacking_key(key) or unknown_key(kind, key[:depth])[0]
         kind = inner
-    return (simlock_key(key) if key[0] == "drivers" else None) or kind
+    return (lacking_key(key) if key[0] == "drivers" else None) or kind
 
 
 def _plain(name: str) -> str:

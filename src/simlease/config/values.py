@@ -8,13 +8,20 @@ from msgspec import inspect
 
 from simlease.config.keys import quote
 from simlease.contract.durations import format_duration, parse_duration
+from simlease.contract.limits import PLAIN_NAME_PATTERN
 
 _LARGEST = 2**63 - 1
 _SIZE = re.compile(r"([0-9]{1,19}(?:\.[0-9]{1,6})?) ?(?:([kmgt])(ib|i|b)?|b)?")
 
+PLAIN_FIX = "Use 1 to 128 of the letters a-z and A-Z, digits, dots, - and _."
+
 
 class BadValue(Exception):
     """Its one argument is the fix."""
+
+
+def is_plain_name(text: str) -> bool:
+    return re.fullmatch(PLAIN_NAME_PATTERN, text) is not None
 
 
 def parse_size(text: str) -> int:
@@ -33,8 +40,11 @@ def read_value(kind: inspect.Type, name: str, value: object) -> object:
             return _read_bool(value)
         case inspect.IntType() | inspect.FloatType():
             return _read_number(kind, name, value)
-        case inspect.StrType():
-            return _read_text(value)
+        case inspect.StrType(pattern=pattern):
+            text = _read_text(value)
+            if pattern and not is_plain_name(text):
+                raise BadValue(PLAIN_FIX)
+            return text
         case inspect.LiteralType(values=choices):
             for choice in choices:
                 if str(choice).lower() == str(value).strip().lower():
@@ -57,6 +67,8 @@ def _read_bool(value: object) -> bool:
 
 
 def _read_text(value: object) -> str:
+    if isinstance(value, list | dict):
+        raise BadValue("It takes one piece of text, not a list or a table.")
     # A float is refused, because TOML has already turned 18.10 into 18.1.
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise BadValue("Write text in quotes.")

@@ -80,7 +80,7 @@ async def test_the_catalog_has_only_pairs_that_suit_best_first_and_asks_java_onc
         *((c, "35", "google_apis_playstore") for c in ("phone", "tablet")),
     }
     assert '--install "system-images;android-{os};{tag};' in offer.install_hint
-    chosen = await make(default_models={"phone": "pixel_2"}).offer()
+    chosen = await make(default_models={"phone": ("Pixel 0", "pixel_2", "Pixel 8")}).offer()
     assert chosen.kinds[0].spec.model == "Pixel 2"
     assert (len(sdk.calls("list device")), sdk.servers()) == (2, {})
 

@@ -47,6 +47,9 @@ async def test_a_request_gets_the_newest_plain_model_or_the_configured_one(make)
     assert await best(driver, model="ipad air 5th generation") == "iPad Air (5th generation) 18.4"
     with pytest.raises(SimleaseError, match=r"-downloadPlatform iOS -buildVersion 16\.4"):
         await best(driver, os_version="16.4")
+    listed = make(default_models=IosModels(phone=("iPhone 2", "iPhone 15 Pro", "iPhone 16")))
+    assert await best(listed) == "iPhone 15 Pro 18.4"
+    assert [finding.severity for finding in await listed.diagnose()] == ["info"]
     chosen = make(default_models=IosModels(phone="iphone 15 pro", tablet="iPad 2"))
     assert await best(chosen) == "iPhone 15 Pro 18.4"
     [warning] = [finding for finding in await chosen.diagnose() if finding.severity == "warning"]
@@ -84,6 +87,8 @@ async def test_devices_share_one_seed_and_a_reset_is_a_fresh_clone(make, xcode):
     assert xcode.simulators().keys() == {again.name, second.name}
     assert (xcode.simulators()[again.name]["apps"], xcode.state["first_boots"]) == ([], 1)
     assert again.environment["SIMLEASE_DEVICE_UDID"] == again.name != first.name
+    for name in ("DEVICE_UDID", "IOS_DEVICE_SET"):
+        assert again.environment[f"SIMLOCK_{name}"] == again.environment[f"SIMLEASE_{name}"]
     assert Path(again.environment["SIMLEASE_IOS_DEVICE_SET"], again.name).is_dir()
     assert [seed["state"] for seed in xcode.simulators("seeds").values()] == ["Shutdown"]
     assert sorted(await driver.inventory(), key=lambda device: device.id) == [again, second]

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from simlease.config.settings import Models
 from simlease.contract.driver import Kind
 from simlease.contract.records import DeviceClass, Spec
 from simlease.contract.versions import version_key
 from simlease.drivers.android.output import Profile
 from simlease.drivers.android.sdk import Image
+from simlease.drivers.default_models import preference
 
 _CLASS_BY_TAG: Mapping[str, DeviceClass] = {
     "android-tv": "tv",
@@ -33,7 +35,7 @@ class Pair(NamedTuple):
 
 
 def pairs(
-    profiles: Iterable[Profile], images: Sequence[Image], defaults: Mapping[str, str]
+    profiles: Iterable[Profile], images: Sequence[Image], defaults: Mapping[str, Models]
 ) -> dict[Spec, Pair]:
     """Best first."""
     found: dict[Spec, Pair] = {}
@@ -72,10 +74,10 @@ def _suits(profile: Profile, image: Image) -> bool:
     return handheld and (wanted == "tablet" or not for_tablets)
 
 
-def _rank(profile: Profile, image: Image, defaults: Mapping[str, str]) -> tuple[object, ...]:
+def _rank(profile: Profile, image: Image, defaults: Mapping[str, Models]) -> tuple[object, ...]:
     pixel = re.fullmatch(r"pixel_([0-9]{1,9}|tablet)", profile.id)
     return (
-        not is_named(profile, defaults.get(class_of(profile) or "", "")),
+        preference(defaults.get(class_of(profile) or ""), lambda name: is_named(profile, name)),
         not pixel,
         -int(pixel[1]) if pixel and pixel[1].isdigit() else 0,
         not profile.id.startswith("medium_"),

@@ -3,12 +3,14 @@
 import functools
 from collections.abc import Sequence
 
+from simlease.config.constraints import as_tuple
 from simlease.config.settings import Android
 from simlease.contract.records import Finding
 from simlease.drivers.android import catalog, output
 from simlease.drivers.android.avd import Avd
 from simlease.drivers.android.sdk import Sdk, host_abis
 from simlease.drivers.android.sdk_tools import SdkTools
+from simlease.drivers.default_models import either
 from simlease.drivers.findings import finding
 from simlease.drivers.running import tail
 
@@ -35,10 +37,9 @@ async def examine(
         found.append(_finding("error", f"The emulator has no hardware acceleration: {said}", hint))
 
     for name, model in settings.default_models.items():
-        if not any(
-            p.kind.device_class == name and catalog.is_named(p.profile, model) for p in pairs
-        ):
-            message = f"android.defaultModels.{name} is {model!r}, which is no {name} here."
+        profiles = [pair.profile for pair in pairs if pair.kind.device_class == name]
+        if model and not any(catalog.is_named(p, m) for p in profiles for m in as_tuple(model)):
+            message = f"android.defaultModels.{name} is {either(model)}, which is no {name} here."
             found.append(_finding("warning", message, "`simlease catalog` lists the models."))
 
     listing = await tools.run(sdk, [sdk.sdkmanager, "--list_installed"])

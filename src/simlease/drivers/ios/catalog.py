@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from simlease.config.settings import Models
 from simlease.contract.driver import Kind
 from simlease.contract.records import DeviceClass, Spec
 from simlease.contract.versions import version_key
+from simlease.drivers.default_models import preference
 from simlease.drivers.ios.simctl_output import Listing, Model, Runtime
 from simlease.drivers.ios.xcrun import PLATFORM
 
@@ -31,8 +33,8 @@ class Pairing(NamedTuple):
         return name is not None and name.strip().casefold() in map(str.casefold, names)
 
 
-def pairings(listing: Listing, defaults: Mapping[str, str | None]) -> dict[Spec, Pairing]:
-    """`defaults` names the model to prefer in each class."""
+def pairings(listing: Listing, defaults: Mapping[str, Models | None]) -> dict[Spec, Pairing]:
+    """`defaults` names the models to prefer in each class."""
     details = {model.identifier: model for model in listing.models}
     by_id: dict[str, list[Runtime]] = {}
     for runtime in sorted(listing.runtimes, key=lambda r: version_key(r.version), reverse=True):
@@ -47,7 +49,7 @@ def pairings(listing: Listing, defaults: Mapping[str, str | None]) -> dict[Spec,
             Pairing(_kind(model, runtime), model.identifier, runtime.identifier, builds)
             for model in sorted(models, key=_rank)
         ]
-        group.sort(key=lambda p: not p.is_called(defaults.get(p.kind.device_class or "")))
+        group.sort(key=lambda p: preference(defaults.get(p.kind.device_class or ""), p.is_called))
         for pairing in group:
             found.setdefault(pairing.kind.spec, pairing)
     return found

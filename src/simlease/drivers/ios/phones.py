@@ -61,7 +61,7 @@ class IphoneDriver(Phones):
             id=device_id,
             spec=spec,
             name=phone.udid,
-            environment={"SIMLEASE_DEVICE_UDID": phone.udid},
+            environment={"SIMLEASE_DEVICE_UDID": phone.udid, "SIMLOCK_DEVICE_UDID": phone.udid},
             notes={_APPS: json.dumps(sorted(apps))},
         )
         return handle, Kind(spec, "tablet" if phone.device_type == "iPad" else "phone")

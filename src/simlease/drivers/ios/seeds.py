@@ -42,6 +42,11 @@ class Seeds:
         self._prune_due = asyncio.Event()
         self._tasks = Tasks()
 
+    def configure(self, seeds: DeviceSet, max_seeds: int) -> None:
+        if max_seeds != self._max_seeds:
+            self._prune_due.set()
+        self._set, self._max_seeds = seeds, max_seeds
+
     def keep_for(self, pairings: Iterable[Pairing]) -> None:
         """Seeds of anything else are deleted, now or later."""
         current = {_name(pairing) for pairing in pairings}

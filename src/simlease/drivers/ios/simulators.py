@@ -12,10 +12,12 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
+from simlease.config.constraints import as_tuple
 from simlease.config.settings import Ios
 from simlease.contract.driver import Command, Handle, Health, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
+from simlease.drivers.default_models import either
 from simlease.drivers.findings import finding, unavailable
 from simlease.drivers.host import DriverHost
 from simlease.drivers.ios.catalog import Pairing, pairings
@@ -42,9 +44,16 @@ class SimulatorDriver:
         self._simctl = Xcrun("simctl", host, settings.timeout_ms)
         root = _root(settings, host)
         self._set = DeviceSet(root / "set", self._simctl, settings.start_timeout_ms)
-        seeds = DeviceSet(root / "seeds", self._simctl, settings.start_timeout_ms)
-        self._seeds = Seeds(seeds, root / "ready", settings.max_seeds)
+        self._seed_set = DeviceSet(root / "seeds", self._simctl, settings.start_timeout_ms)
+        self._seeds = Seeds(self._seed_set, root / "ready", settings.max_seeds)
+        self._all_seeds = {self._seed_set.folder: self._seeds}
+        """With those of the drivers that this one has replaced, by their folder."""
         self._pairings: dict[Spec, Pairing] = {}
+
+    def share_state_with(self, former: object) -> None:
+        assert isinstance(former, SimulatorDriver)
+        self._all_seeds = former._all_seeds
+        self._seeds = self._all_seeds.setdefault(self._seed_set.folder, self._seeds)
 
     async def offer(self) -> Offer:
         await self._simctl.locate()
@@ -159,11 +168,13 @@ class SimulatorDriver:
 
     async def close(self) -> None:
         await self._set.shared.close()
-        await self._seeds.close()
+        for seeds in self._all_seeds.values():
+            await seeds.close()
 
     async def _read_catalog(self) -> Listing:
         listing = await self._set.list_all()
         self._pairings = pairings(listing, asdict(self._settings.default_models))
+        self._seeds.configure(self._seed_set, self._settings.max_seeds)
         self._seeds.keep_for(self._pairings.values())
         return listing
 
@@ -219,6 +230,9 @@ class SimulatorDriver:
         environment = {
             "SIMLEASE_IOS_DEVICE_SET": str(self._set.folder),
             "SIMLEASE_DEVICE_UDID": udid,
+            # Scripts that were written for simlock read these.
+            "SIMLOCK_IOS_DEVICE_SET": str(self._set.folder),
+            "SIMLOCK_DEVICE_UDID": udid,
         }
         return replace(device, name=udid, environment=environment)
 
@@ -235,8 +249,10 @@ class SimulatorDriver:
             warnings.append(("Xcode has no simulator runtime.", f"Run `{_DOWNLOAD}`."))
         for name, model in asdict(self._settings.default_models).items():
             best = next((p for p in self._pairings.values() if p.kind.device_class == name), None)
-            if model and not (best and best.is_called(model)):
-                message = f"ios.defaultModels.{name} is {model!r}, which the newest runtime lacks."
+            if model and not (best and any(map(best.is_called, as_tuple(model)))):
+                message = (
+                    f"ios.defaultModels.{name} is {either(model)}, which the newest runtime lacks."
+                )
                 warnings.append((message, "`simlease catalog --platform ios` lists the models."))
         return warnings
 
