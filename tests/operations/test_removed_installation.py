@@ -58,7 +58,7 @@ ENCODINGS = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-
 SAFE_LATE_IMPORTS = {
     "simlease.authority._open": "It runs at start.",
     "simlease.daemon.tls": "It runs at start, and later only if it did then.",
-    "simlease.drivers.loading": "It runs at start.",
+    "simlease.drivers.loading": "It runs at start, and later only if the files are the same.",
     "simlease.system.identity": "Its imports are for macOS, where they are preloaded.",
 }
 ONLY_FOR_CLIENTS = (

@@ -1,17 +1,22 @@
-"""`config`, `config get`, `config set` and `config check`, which need no daemon."""
+"""`config`, `config get`, `config set` and `config check`, which start no daemon."""
 
 import os
 
 from simlease.cli import output
 from simlease.cli.invocation import Invocation
+from simlease.cli.reloading import apply_saved
 from simlease.config import edit, view
 from simlease.config.home import CONFIG_FILE
-from simlease.config.load import load_settings
+from simlease.config.keys import parse_key
+from simlease.config.load import load_settings, unread_notices
+
+_SHOW_SECRETS = "print tokens and passwords too"
 
 
 def show(call: Invocation) -> None:
-    call.parse()
-    settings = view.show(call.home())
+    call.switch("--show-secrets", _SHOW_SECRETS)
+    args = call.parse()
+    settings = view.show(call.home(), secrets=args.show_secrets)
     for warning in load_settings(call.home())[1]:
         output.notice(warning)
     output.result(settings, indent=output.is_terminal(output.STDOUT))
@@ -19,8 +24,12 @@ def show(call: Invocation) -> None:
 
 def get(call: Invocation) -> None:
     call.add("key", metavar="KEY", help="as in lease.defaultTtlMs")
+    call.switch("--show-secrets", _SHOW_SECRETS)
     args = call.parse()
-    output.result(view.get(call.home(), args.key), indent=output.is_terminal(output.STDOUT))
+    value = view.get(call.home(), args.key, secrets=args.show_secrets)
+    for notice in unread_notices(call.home()):
+        output.notice(notice)
+    output.result(value, indent=output.is_terminal(output.STDOUT))
 
 
 def put(call: Invocation) -> None:
@@ -29,8 +38,11 @@ def put(call: Invocation) -> None:
     args = call.parse()
     value = edit.set_key(call.home(), args.key, args.value)
     output.result({"key": args.key, "value": value})
-    if call.daemon().answers():
-        output.notice(f"The daemon reads its settings when it starts: run `{call.restart}`.")
+    if edit.is_variable(parse_key(args.key)) and edit.looks_like_list_or_table(args.value):
+        output.notice("A variable holds text, so that is stored as text.")
+    for notice in unread_notices(call.home()):
+        output.notice(notice)
+    apply_saved(call)
 
 
 def check(call: Invocation) -> None:

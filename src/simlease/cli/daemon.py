@@ -1,8 +1,9 @@
-"""`daemon start`, `run`, `stop`, `status` and `logs`. Only the first two start anything."""
+"""`daemon start`, `run`, `restart`, `stop`, `status` and `logs`. Only the first three start one."""
 
 import argparse
 import json
 import os
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,8 @@ def run(call: Invocation) -> int:
     with _saving_listen_flags(call, offer_json=False):
         pass
     reset_signals()
+    # Loading takes a while, and SIGHUP would end the process until the daemon handles it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     if ON_DEMAND in os.environ:
         drop_starters_settings()
     fork_if_pid_1()
@@ -39,6 +42,28 @@ def start(call: Invocation) -> None:
     with _saving_listen_flags(call, offer_json=True):
         client = Client(call.daemon(), on_version=call.check_version)
         daemon = client.call("GET", "/status")["daemon"]
+    call.report({"status": "running", "pid": daemon["pid"]}, _running(daemon))
+
+
+def restart(call: Invocation) -> None:
+    from simlease.cli.service import installed_manager, restart_service
+    from simlease.config.load import load_settings
+
+    call.parse(json=True)
+    endpoint = call.daemon()
+    load_settings(call.home())  # Bad settings must fail before the daemon is stopped.
+    if manager := installed_manager(call.home()):
+        restart_service(manager, endpoint)
+    elif not (inherited_by(endpoint) or {}).get("onDemand", True):
+        # Stopping it would end a container, and a supervisor would lose track of its successor.
+        raise usage(
+            "This daemon was started with `daemon run`, so what runs it must restart it.",
+            "Restart it there. To replace it with one in the background, run "
+            f"`{endpoint.cli} daemon stop && {endpoint.cli} daemon start`.",
+        )
+    else:
+        endpoint.stop()
+    daemon = Client(endpoint).call("GET", "/status")["daemon"]
     call.report({"status": "running", "pid": daemon["pid"]}, _running(daemon))
 
 

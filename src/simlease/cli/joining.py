@@ -4,13 +4,17 @@ import json
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
-from simlease.cli import acquire
+from simlease.cli import acquire, output
 from simlease.cli.invocation import Invocation, usage
+from simlease.cli.reloading import CannotReload, reload_daemon
 from simlease.client.calls import Client
+from simlease.client.inherited import FILE_NAME, describe_variables, inherited_by
 from simlease.client.local import LocalEndpoint
 from simlease.config.edit import UNSET, set_keys
 from simlease.config.load import load_settings
+from simlease.config.service_variables import select_variables
 from simlease.config.urls import split_list
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock
@@ -39,17 +43,21 @@ def join(call: Invocation) -> int:
     changes += [("gateway.plainHttp", "true")] if args.plain_http else []
     changes += [] if args.label is None else [("gateway.label", args.label)]
     changes += [("gateway.url", _as_setting(args.gateway_url))]
-    was_running, restarted = daemon.find().state != "gone", False
+    was_running, applied = daemon.find().state != "gone", False
     acquire.interrupt_on_signals()
     try:
         with set_keys(call.home(), changes):
-            load_settings(call.home())  # Bad settings must fail before the daemon is stopped.
-            restarted = True
-            _await_link(_restart(daemon), len(split_list(args.gateway_url)))
+            load_settings(call.home())  # Bad settings must fail before the daemon is touched.
+            applied = True
+            if _lacks_our_network_variables(daemon):
+                output.notice("Restarting the daemon, to give it your proxy and trust variables.")
+                daemon.stop()
+            _apply(daemon)
+            _await_link(Client(daemon), len(split_list(args.gateway_url)))
     except BaseException as failure:
-        if restarted:
+        if applied:
             with suppress(SimleaseError):
-                _restart(daemon) if was_running else daemon.stop()
+                _apply(daemon) if was_running else daemon.stop()
         if isinstance(failure, acquire.Interrupted):
             return failure.exit_code
         raise
@@ -67,7 +75,7 @@ def leave(call: Invocation) -> None:
     with set_keys(call.home(), _UNSET_GATEWAY):
         pass
     if daemon.find().state != "gone":
-        _restart(daemon)
+        _apply(daemon)
     sentence = "Left the fleet. Leases that were taken through it end when their TTLs have run."
     call.report({"status": "left"}, sentence)
 
@@ -83,11 +91,27 @@ def _as_setting(text: str) -> str:
     return json.dumps(items) if len(items) > 1 or items == [UNSET] else items[0]
 
 
-def _restart(daemon: LocalEndpoint) -> Client:
-    daemon.stop()
-    client = Client(daemon)
-    client.ensure_connected()
-    return client
+def _apply(daemon: LocalEndpoint) -> None:
+    """Have a daemon run with the settings as they are now."""
+    try:
+        if reload_daemon(daemon) is not None:
+            return
+    except CannotReload:
+        daemon.stop()
+    Client(daemon).ensure_connected()
+
+
+def _lacks_our_network_variables(daemon: LocalEndpoint) -> bool:
+    """Only for a daemon that a command started. Any other was given its variables on purpose."""
+    if not (inherited_by(daemon) or {}).get("onDemand"):
+        return False
+    try:
+        theirs = json.loads(Path(daemon.home.directory, FILE_NAME).read_bytes())["variables"]
+    except (OSError, ValueError):
+        return False
+    ours = describe_variables({})
+    names = select_variables({**theirs, **ours}, store=None)
+    return any(ours.get(name) != theirs.get(name) for name in names)
 
 
 def _await_link(client: Client, urls: int) -> None:

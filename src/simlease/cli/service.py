@@ -4,21 +4,27 @@ Both managers kill a service's children when it stops, unless told not to. Devic
 the daemon, so the unit sets KillMode and the plist sets AbandonProcessGroup.
 """
 
+import contextlib
 import hashlib
 import os
 import plistlib
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 from simlease.cli.invocation import Invocation, usage
+from simlease.client.local import LocalEndpoint
 from simlease.config.load import load_settings
 from simlease.config.service_variables import FILE_NAME, encode_variables, select_variables
 from simlease.contract.errors import SimleaseError
 from simlease.contract.text import is_one_line
+from simlease.system.clocks import ListeningClock
 from simlease.system.private_files import write_private
 
 _MANAGER_SECONDS = 60
+_START_MS = 30_000
+_POLL_SECONDS = 0.05
 # Without these, a daemon that the manager starts would not find the user's device tools.
 _KEPT_VARIABLES = (
     *("PATH", "LANG", "DEVELOPER_DIR", "JAVA_HOME", "PLAYWRIGHT_BROWSERS_PATH"),
@@ -73,6 +79,29 @@ def uninstall(call: Invocation) -> None:
     )
 
 
+def installed_manager(home: str) -> "_Systemd | _Launchd | None":
+    with contextlib.suppress(SimleaseError):
+        if (manager := _find_manager(home)).file.exists():
+            return manager
+    return None
+
+
+def restart_service(manager: "_Systemd | _Launchd", endpoint: LocalEndpoint) -> None:
+    manager.check()
+    endpoint.stop()  # It may be one that a command started, which the manager does not know.
+    manager.restart()
+    clock = ListeningClock()
+    # Only watching: a call would start a daemon of our own, ahead of the manager's.
+    while not endpoint.answers():
+        if clock.now() > _START_MS:
+            raise SimleaseError(
+                "DAEMON_STARTUP_FAILED",
+                f"{manager.kind} was told to start the daemon, and none has answered.",
+                hint=f"The daemon's log is {endpoint.home.log}.",
+            )
+        time.sleep(_POLL_SECONDS)
+
+
 class _Systemd:
     kind = "systemd"
 
@@ -83,6 +112,8 @@ class _Systemd:
     def define(self, command: tuple[str, ...], env: dict[str, str], log: str) -> bytes:
         if not is_one_line(log):
             raise usage("SIMLEASE_HOME has a character that a unit cannot hold.", "Rename it.")
+        # Unlike SIGHUP, the command waits for the reload, and fails if the file is bad.
+        reload = ["reload" if word == "run" else word for word in command]
         lines = (
             "# Written by `simlease daemon install`.",
             "[Unit]",
@@ -90,6 +121,7 @@ class _Systemd:
             "",
             "[Service]",
             f"ExecStart={' '.join(map(_quote, command))}",
+            f"ExecReload={' '.join(map(_quote, reload))}",
             *(f"Environment={_quote(f'{name}={value}')}" for name, value in env.items()),
             f"StandardOutput=append:{log.replace('%', '%%')}",
             "StandardError=inherit",
@@ -109,6 +141,9 @@ class _Systemd:
     def load(self) -> None:
         _manage("systemctl", "--user", "daemon-reload")
         _manage("systemctl", "--user", "enable", "--now", self.file.name)
+
+    def restart(self) -> None:
+        _manage("systemctl", "--user", "restart", self.file.name)
 
     def remove(self) -> None:
         _manage("systemctl", "--user", "disable", "--now", self.file.name)
@@ -149,6 +184,10 @@ class _Launchd:
     def load(self) -> None:
         self._unload()
         _manage("launchctl", "bootstrap", self._domain, str(self.file))
+
+    def restart(self) -> None:
+        if not _manage("launchctl", "kickstart", f"{self._domain}/{self._label}", check=False):
+            self.load()
 
     def remove(self) -> None:
         self._unload()

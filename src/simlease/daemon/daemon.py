@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import logging
+import socket
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -12,25 +13,25 @@ from aiohttp import web
 from simlease.agent_device.front.routes import Front
 from simlease.api.app import Api
 from simlease.api.monitoring import monitoring_routes
-from simlease.api.standby import standby_app
 from simlease.authority import Ending, open_store
 from simlease.config.settings import Settings
 from simlease.contract.events import PendingEvent
 from simlease.contract.journal import Journal
-from simlease.contract.operations import AGENT_DEVICE_OPERATIONS
+from simlease.contract.operations import AGENT_DEVICE_OPERATIONS, SETTINGS_OPERATIONS
 from simlease.daemon import tcp, tls
 from simlease.daemon.fences import count_fences
 from simlease.daemon.garbage_collection import collection_paused
 from simlease.daemon.gateway import running_gateway
 from simlease.daemon.listeners import Listeners
 from simlease.daemon.preload import preload
+from simlease.daemon.reloader import Reloader
 from simlease.daemon.report import Report, starting_events
 from simlease.daemon.reserve import keep_reserve
 from simlease.daemon.running import Running
+from simlease.daemon.standby import standby_app
 from simlease.daemon.worker import running_worker
 from simlease.resident import Home, Server
 from simlease.runtime.admission_command import AdmissionCommand
-from simlease.runtime.host import this_host
 from simlease.storage.cell_journal import CellJournal
 from simlease.storage.failover import Failover, require_own_state, require_workable_ttl
 from simlease.storage.sqlite_journal import SqliteJournal
@@ -42,19 +43,30 @@ _log = logging.getLogger(__name__)
 
 class Daemon:
     def __init__(
-        self, server: Server, home: Home, settings: Settings, warnings: list[str], *, gateway: bool
+        self,
+        server: Server,
+        home: Home,
+        settings: Settings,
+        warnings: list[str],
+        *,
+        gateway: bool,
+        on_reload: Callable[[Settings], None] = lambda _: None,
     ) -> None:
         self._server = server
         self._home = home
-        self._settings = settings
         self._gateway = gateway
         self._local = SqliteJournal(server.claim, settings.event_log)
+        self.reloader = Reloader(
+            home.directory, settings, warnings, self._reloaded, self._local, gateway=gateway
+        )
+        self._on_reload = on_reload
+        self._port: socket.socket | None = None
         self._report = Report(
             "gateway" if gateway else "worker",
             server.claim.epoch,
             self._local,
             home.database,
-            warnings,
+            self.reloader.findings,
         )
         self._fences = functools.partial(count_fences, home.directory)
         self._listeners = Listeners()
@@ -63,13 +75,14 @@ class Daemon:
 
     async def run(self) -> Ending | None:
         """Returns how the node lease ended, for a gateway that shares a store."""
-        settings, local, server = self._settings, self._local, self._server
+        settings, local, server = self.reloader.settings, self._local, self._server
         preload()
         tasks = Tasks()
         async with contextlib.AsyncExitStack() as stack:
             # Closed last: until the service has stopped, callers are told to try again.
             stack.push_async_callback(self._listeners.close)
             stack.push_async_callback(tasks.close)
+            stack.push_async_callback(self.reloader.close)
             # Before any device is touched, so that a port in use fails the start harmlessly.
             await self._bind()
             local.commit((), starting_events(server.beginning, server.claim.epoch))
@@ -96,10 +109,10 @@ class Daemon:
         return None
 
     async def _bind(self) -> None:
-        http, report = self._settings.http, self._report
+        http, report = self.reloader.settings.http, self._report
         if http.enabled:
             secure = tls.load(http, Path(self._home.directory))
-            port = tcp.bind(http, self._local, gateway=self._gateway)
+            port = self._port = tcp.bind(http, self._local, gateway=self._gateway)
             await self._listeners.add(port, (lambda: secure.context) if secure else None)
             report.url, report.public_url = tcp.url_of(port, http), tcp.public_url_of(port, http)
             report.pin = secure.pin if secure else None
@@ -107,7 +120,8 @@ class Daemon:
 
     async def _stand_by(self) -> None:
         self._report.standby = True
-        app = standby_app(self._report, this_host(), self._is_stopping, self._fences)
+        app = standby_app(self._report, self.reloader, self._is_stopping, self._fences)
+        self.reloader.resume()
         await self._answer_with(app)
         _log.info("standing by on %s", self._addresses())
 
@@ -115,8 +129,9 @@ class Daemon:
         self, journal: CellJournal, epoch: int, until: Callable[[], Awaitable[object]]
     ) -> None:
         self._report.standby, self._report.epoch = False, epoch
-        admission = await self._admission_command()
-        service = running_gateway(self._settings, journal, journal.clock, self._report, admission)
+        await self.reloader.pause()
+        settings, admission = self.reloader.settings, await self._admission_command()
+        service = running_gateway(settings, journal, journal.clock, self._report, admission)
         async with service as running:
             await self._serve(running, journal, until)
 
@@ -125,7 +140,7 @@ class Daemon:
         home = Path(self._home.directory)
         ledger = Ledger(home / "processes")
         await ledger.end_tools()
-        return AdmissionCommand(self._settings.gateway.admission, ledger, home)
+        return AdmissionCommand(self.reloader.settings.gateway.admission, ledger, home)
 
     async def _serve(
         self, running: Running, journal: Journal, until: Callable[[], Awaitable[object]]
@@ -133,9 +148,16 @@ class Daemon:
         api = Api(running.service, journal, self._is_stopping)
         for route in (*monitoring_routes(running.service, journal, self._fences), *running.routes):
             api.add(route)
-        front = Front(running.service, running.host_link, api, self._settings)
+        front = Front(running.service, running.host_link, api, self.reloader.settings)
         front.mount(api.app)
         api.add_operations(front, AGENT_DEVICE_OPERATIONS)
+        api.add_operations(self.reloader, SETTINGS_OPERATIONS)
+
+        async def reconfigure(settings: Settings) -> None:
+            await running.reconfigure(settings)
+            front.reconfigure(settings)
+
+        self.reloader.resume(reconfigure)
         await self._answer_with(api.app)
         gc.freeze()  # What is loaded by now stays, so no collection need look at it again.
         _log.info("serving on %s, epoch %d", self._addresses(), self._report.epoch)
@@ -143,8 +165,15 @@ class Daemon:
             await until()
         finally:
             self._serving = False
+            await self.reloader.close()
             await front.stop()
         self._local.commit((), [PendingEvent("daemon.stopping", {})])
+
+    def _reloaded(self, settings: Settings) -> None:
+        self._local.settings = settings.event_log
+        if self._port is not None:
+            self._report.public_url = tcp.public_url_of(self._port, settings.http)
+        self._on_reload(settings)
 
     async def _answer_with(self, app: web.Application) -> None:
         # The unix socket first: whoever sees healthz answer over TCP may use the socket next.

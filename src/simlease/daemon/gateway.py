@@ -42,6 +42,13 @@ async def running_gateway(
     uplinks = Uplinks(fleet, journal, clock, welcome)
     with uplinks.engine.deferred() as now:
         fleet.restore(stored, now)
+
+    async def reconfigure(new: Settings) -> None:
+        async with uplinks.engine.transaction():
+            fleet.reconfigure(new.lease, new.teams, new.gateway)
+        if admission is not None:
+            admission.policy = new.gateway.admission
+
     tasks = Tasks()
     tasks.start(uplinks.engine.run_timers())
     try:
@@ -49,6 +56,7 @@ async def running_gateway(
         yield Running(
             Gateway(fleet, uplinks, journal, report, admission),
             RelayedHostLink(fleet, uplinks, journal),
+            reconfigure,
             [uplink],
         )
     finally:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import resource
@@ -20,6 +21,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.daemon.daemon import Daemon
 from simlease.daemon.fences import note_fence
 from simlease.daemon.garbage_collection import collect_less_often
+from simlease.daemon.hangups import Hangups
 from simlease.daemon.inherited import record_inherited
 from simlease.daemon.logs import log_bare, start_logging
 from simlease.resident import AlreadyRunning, Home, ResidentError, Server, report_failure
@@ -63,14 +65,18 @@ def serve(directory: str, *, gateway: bool = False) -> int:
 async def _run(
     home: Home, settings: Settings, warnings: list[str], gateway: bool, on_demand: bool
 ) -> int:
+    hangups = Hangups()
     async with await Server.start(home, migrations=MIGRATIONS, kill_frozen=True) as server:
-        for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for signum in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signum, server.stop)
         on_task_failure(server.claim.gate.fence)
-        record_inherited(home.directory, settings, on_demand=on_demand)
+        record = functools.partial(record_inherited, home.directory, on_demand=on_demand)
+        record(settings)
         for warning in warnings:
             _log.warning("%s", warning)
-        shared = await Daemon(server, home, settings, warnings, gateway=gateway).run()
+        daemon = Daemon(server, home, settings, warnings, gateway=gateway, on_reload=record)
+        hangups.direct(reload=daemon.reloader.reload_soon, stop=server.stop)
+        shared = await daemon.run()
     for ending in (shared, server.ending):
         if isinstance(ending, Fenced):
             log_bare(f"SELF-FENCE: {ending.cause}. {getattr(ending.cause, 'hint', '')}")

@@ -3,7 +3,7 @@
 import asyncio
 import datetime
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -45,7 +45,7 @@ class Report:
     """The claim's epoch, or the cell's on a gateway that serves from a shared store."""
     journal: Journal
     database: str
-    config_warnings: Sequence[str]
+    config_findings: Callable[[], Awaitable[list[Finding]]]
     url: str | None = None
     public_url: str | None = None
     pin: str | None = None
@@ -66,10 +66,7 @@ class Report:
         )
 
     async def findings(self) -> list[Finding]:
-        findings = [
-            Finding(kind="config", severity="warning", message=warning)
-            for warning in self.config_warnings
-        ]
+        findings = await self.config_findings()
         try:
             await asyncio.to_thread(check_database, self.database)
         except StorageError as error:

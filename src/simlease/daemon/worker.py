@@ -14,6 +14,7 @@ from simlease.contract.service import DaemonReport
 from simlease.daemon.running import Running
 from simlease.drivers import DriverHost, load_drivers
 from simlease.drivers.android.sdk import find_sdk
+from simlease.drivers.loading import changed_drivers
 from simlease.runtime.admission_command import AdmissionCommand
 from simlease.storage.sqlite_journal import SqliteJournal
 from simlease.system.ledger import Ledger
@@ -32,16 +33,12 @@ _RESERVED_MEMORY_BYTES = 4 << 30
 async def running_worker(
     settings: Settings, home: Path, journal: SqliteJournal, report: DaemonReport
 ) -> AsyncIterator[Running]:
-    if settings.capacity.memory_bytes is None:
-        total = memory_bytes()
-        budget = max(total - _RESERVED_MEMORY_BYTES, total // 2)
-        settings = replace(settings, capacity=replace(settings.capacity, memory_bytes=budget))
     ledger = Ledger(home / "processes")
     host = AgentDeviceHost(
         settings.agent_device, home, lambda: find_sdk(settings.android.sdk, home).root
     )
     runtime = WorkerRuntime(
-        settings,
+        _with_memory_budget(settings),
         journal,
         journal.clock,
         ledger,
@@ -49,21 +46,61 @@ async def running_worker(
         home,
         host.check,
     )
-    tasks = Tasks()
+    tasks, dialling = Tasks(), Tasks()
+
+    async def reconfigure(new: Settings) -> None:
+        nonlocal settings
+        running = {(k.platform, k.physical): d for k, d in runtime.drivers.by_key.items()}
+        changes = changed_drivers(settings, new, DriverHost(home, ledger, runtime.alert), running)
+        redial = _uplink_settings(new) != _uplink_settings(settings)
+        dialler = _dialler(new, session) if redial else None
+        await runtime.reconfigure(_with_memory_budget(new), changes)
+        former, settings = settings, new
+        admission.policy, worker.exec_timeout_ms = new.gateway.admission, new.exec.timeout_ms
+        if new.agent_device != former.agent_device:
+            host.reconfigure(new.agent_device)
+            await runtime.drivers.read_host()
+        if redial:
+            await dialling.close()
+            dial(dialler)
+
+    def dial(dialler: Dialler | None) -> None:
+        runtime.uplink = None
+        if dialler is not None:
+            session.disconnected("it has not dialled yet")
+            dialling.start(dialler.run())
+
     try:
         await runtime.start()
         tasks.start(host.sweep(runtime.end_resources))
         admission = AdmissionCommand(settings.gateway.admission, ledger, home)
         worker = Worker(runtime, report, settings.exec.timeout_ms, admission)
         link = LocalHostLink(runtime, host)
-        if (joined := settings.gateway).url:
+        session = UplinkSession(runtime, limited(worker), link)
+        if settings.gateway.url:
             await journal.settled()  # A join token binds to the key, so that must be stored first.
-            label = joined.label or host_name()
-            urls, pins = as_tuple(joined.url), as_tuple(joined.pin)
-            session = UplinkSession(runtime, limited(worker), link)
-            tasks.start(Dialler(session, urls, pins, joined.token or "", label).run())
-        yield Running(worker, link)
+        dial(_dialler(settings, session))
+        yield Running(worker, link, reconfigure)
     finally:
         # Close the uplink first, so that the gateway sees a disconnect and not refused calls.
+        await dialling.close()
         await tasks.close()
         await runtime.stop()
+
+
+def _with_memory_budget(settings: Settings) -> Settings:
+    if settings.capacity.memory_bytes is not None:
+        return settings
+    total = memory_bytes()
+    budget = max(total - _RESERVED_MEMORY_BYTES, total // 2)
+    return replace(settings, capacity=replace(settings.capacity, memory_bytes=budget))
+
+
+def _uplink_settings(settings: Settings) -> tuple[tuple[str, ...], tuple[str, ...], str, str]:
+    joined = settings.gateway
+    label = joined.label or host_name()
+    return as_tuple(joined.url), as_tuple(joined.pin), joined.token or "", label
+
+
+def _dialler(settings: Settings, session: UplinkSession) -> Dialler | None:
+    return Dialler(session, *_uplink_settings(settings)) if settings.gateway.url else None

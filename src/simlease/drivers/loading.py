@@ -1,69 +1,137 @@
 """Builds the drivers that the settings and the installed packages call for."""
 
+import copy
 import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from importlib.metadata import EntryPoint, entry_points
-from typing import NoReturn, cast
+from typing import NamedTuple, NoReturn, cast
 
 from simlease.config.settings import Settings
 from simlease.contract.driver import Driver, Handle, Health
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding
+from simlease.contract.reload import DriverChange
 from simlease.drivers.findings import finding
 from simlease.drivers.host import DriverHost
+from simlease.drivers.scripted.driver import ScriptedDriver
 
 _log = logging.getLogger(__name__)
 
+_BUILT_IN = ("web", "ios", "android")
 _GROUP = "simlease.drivers"
 _METHODS = [name for name, member in vars(Driver).items() if name[0] != "_" and callable(member)]
+
+_Key = tuple[str, bool]
+"""A platform, and whether the driver is for its phones."""
+
+
+class _Wanted(NamedTuple):
+    build: Callable[[], Driver]
+    settings: object
+    """All that the driver is made from."""
+    device_settings: object
+    """The part of that with which devices are started or found."""
+    is_plugin: bool = False
 
 
 def load_drivers(settings: Settings, host: DriverHost) -> list[Driver]:
     """A driver for each platform, then those for phones. Only enabled drivers are imported."""
-    drivers: dict[str, Driver] = {}
-    phones: list[Driver] = []
-    if settings.web.enabled:
-        from simlease.drivers.web.driver import WebDriver
+    return [wanted.build() for wanted in _wanted(settings, host, _installed()).values()]
 
-        drivers["web"] = WebDriver(settings.web, host, in_fleet=bool(settings.gateway.url))
-    if settings.ios.enabled:
-        from simlease.drivers.ios.phones import IphoneDriver
-        from simlease.drivers.ios.simulators import SimulatorDriver
 
-        drivers["ios"] = SimulatorDriver(settings.ios, host)
-        phones.append(IphoneDriver(settings.ios, host))
-    if settings.android.enabled:
-        from simlease.drivers.android.driver import EmulatorDriver
-        from simlease.drivers.android.phones import AndroidPhoneDriver
+def changed_drivers(
+    before: Settings, after: Settings, host: DriverHost, running: Mapping[_Key, Driver]
+) -> list[DriverChange]:
+    """New drivers for the settings that differ. A plug-in that did not load is tried again."""
+    installed = _installed()
+    old = _wanted(before, host, installed)
+    for name in _BUILT_IN:
+        if getattr(after, name).enabled and (name, False) not in old and _stamp() != _STAMP:
+            # Its driver would be imported now, from another version than the rest.
+            message = f"simlease was upgraded or removed, so {name} cannot be switched on now."
+            raise SimleaseError("BAD_CONFIG", message, hint="Run `simlease daemon restart`.")
+    new = _wanted(after, host, installed)
+    changes = [DriverChange(*key, None) for key in old if key not in new]
+    for key, wanted in new.items():
+        was = old.get(key)
+        failed = wanted.is_plugin and isinstance(running.get(key), _UnavailableDriver | None)
+        if was is None or was.settings != wanted.settings or failed:
+            same_devices = was is not None and was.device_settings == wanted.device_settings
+            changes.append(DriverChange(*key, wanted.build(), same_devices or failed))
+    return changes
 
-        drivers["android"] = EmulatorDriver(settings.android, host)
-        phones.append(AndroidPhoneDriver(settings.android, host))
+
+def _installed() -> dict[str, EntryPoint]:
+    return {point.name.lower(): point for point in entry_points(group=_GROUP)}
+
+
+def _stamp() -> int | None:
+    """Changes when simlease's files are replaced."""
+    try:
+        return os.stat(__file__).st_mtime_ns
+    except OSError:
+        return None
+
+
+_STAMP = _stamp()
+
+
+def _wanted(
+    settings: Settings, host: DriverHost, installed: Mapping[str, EntryPoint]
+) -> dict[_Key, _Wanted]:
+    drivers = dict(_built_in(settings, host))
     for name, pool in settings.pools.items():
-        from simlease.drivers.scripted.driver import ScriptedDriver
-
-        drivers[name] = ScriptedDriver(name, pool, host)
-
-    installed = {point.name.lower(): point for point in entry_points(group=_GROUP)}
+        build = partial(ScriptedDriver, name, pool, host)
+        drivers[name, False] = _Wanted(build, pool, pool.devices is None)
     tables = {name.lower(): table for name, table in settings.drivers.items()}
     for name in sorted(installed.keys() | tables.keys()):
         table = dict(tables.get(name, {}))
         if table.pop("enabled", True) is False:
             continue
-        if name in drivers:
+        if (name, False) in drivers:
             _log.warning("the %s plug-in is not loaded: another platform has its name", name)
-        elif name in installed:
-            drivers[name] = _load_plugin(name, installed[name], table, host)
         else:
-            hint = f"Install its package beside simlease, or remove [drivers.{name}]."
-            drivers[name] = _UnavailableDriver(name, "is not installed", hint)
-    return [*drivers.values(), *phones]
+            # Only the plug-in knows which of its keys shape a device, so all are taken to.
+            load = partial(_load_plugin, name, installed.get(name), table, host)
+            drivers[name, False] = _Wanted(load, table, table, is_plugin=True)
+    return dict(sorted(drivers.items(), key=lambda entry: entry[0][1]))
+
+
+def _built_in(settings: Settings, host: DriverHost) -> Iterator[tuple[_Key, _Wanted]]:
+    web, ios, android = settings.web, settings.ios, settings.android
+    if web.enabled:
+        from simlease.drivers.web.driver import WebDriver
+
+        in_fleet = bool(settings.gateway.url)
+        browsers = partial(WebDriver, web, host, in_fleet=in_fleet)
+        launch = (web.executable, web.args, web.confine)
+        yield ("web", False), _Wanted(browsers, (web, in_fleet), launch)
+    if ios.enabled:
+        from simlease.drivers.ios.phones import IphoneDriver
+        from simlease.drivers.ios.simulators import SimulatorDriver
+
+        yield ("ios", False), _Wanted(partial(SimulatorDriver, ios, host), ios, ios.device_root)
+        yield ("ios", True), _Wanted(partial(IphoneDriver, ios, host), ios.timeout_ms, None)
+    if android.enabled:
+        from simlease.drivers.android.driver import EmulatorDriver
+        from simlease.drivers.android.phones import AndroidPhoneDriver
+
+        boot = (android.sdk, android.headless, android.gpu, android.args)
+        yield ("android", False), _Wanted(partial(EmulatorDriver, android, host), android, boot)
+        adb = (android.sdk, android.phone_adb_port)
+        yield ("android", True), _Wanted(partial(AndroidPhoneDriver, android, host), android, adb)
 
 
 def _load_plugin(
-    name: str, point: EntryPoint, table: Mapping[str, object], host: DriverHost
+    name: str, point: EntryPoint | None, table: Mapping[str, object], host: DriverHost
 ) -> Driver:
+    if point is None:
+        hint = f"Install its package beside simlease, or remove [drivers.{name}]."
+        return _UnavailableDriver(name, "is not installed", hint)
     try:
-        driver = point.load()(table, host)
+        driver = point.load()(copy.deepcopy(table), host)
         if missing := [method for method in _METHODS if not hasattr(driver, method)]:
             raise TypeError(f"its driver lacks {', '.join(missing)}")
         if driver.platform != name:

@@ -43,7 +43,7 @@ class SqliteJournal:
     def __init__(self, claim: LocalClaim, settings: EventLog) -> None:
         self._claim = claim
         self._gate = claim.gate
-        self._settings = settings
+        self.settings = settings
         counters = self._read("SELECT listening_ms, last_seq FROM counters", ())
         if len(counters) != 1:
             raise self.damaged("its clock is missing")
@@ -170,8 +170,8 @@ class SqliteJournal:
             expired = "SELECT kind, key FROM records WHERE expires <= ? LIMIT ?"
             old = "SELECT seq FROM events WHERE timestamp < ? LIMIT ?"
             surplus = "SELECT seq FROM events WHERE seq <= ? LIMIT ?"
-            oldest = wall_ms() - self._settings.retention_ms
-            lowest = self.last_seq - self._settings.max_events
+            oldest = wall_ms() - self.settings.retention_ms
+            lowest = self.last_seq - self.settings.max_events
             self._gate.submit(
                 [
                     (f"DELETE FROM {table} WHERE ({key}) IN ({rows})", (bound, _PRUNE_ROWS))

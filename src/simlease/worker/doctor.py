@@ -29,7 +29,7 @@ class Doctor:
         self._engine = runtime.engine
         self._drivers = runtime.drivers
         self._journal = runtime.journal
-        self._targets = runtime.policy.warm_pool.targets
+        self._runtime = runtime
         self._home = runtime.home
 
     async def examine(self, params: Diagnose) -> list[Finding]:
@@ -44,7 +44,7 @@ class Doctor:
                 Finding(kind=CAPABILITY, severity="info", message=error.message, hint=error.hint)
             )
         async with self._engine.transaction() as now:
-            findings += filter(None, map(self._warm_target, self._targets))
+            findings += filter(None, map(self._warm_target, self._runtime.policy.warm_pool.targets))
             for device in list(self._pool.devices.values()):
                 if finding := self._device(device, now, fix=params.fix):
                     findings.append(finding)

@@ -1,7 +1,8 @@
 """The drivers, and what each of them last said that it can lend."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -9,15 +10,19 @@ from simlease.contract.driver import Driver, ExposingDriver, Offer, PhoneDriver
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
 from simlease.contract.records import Capability, Want
+from simlease.contract.reload import DriverChange, ListingDriver
 from simlease.core.matching import no_driver
+from simlease.core.outcome import Moment
 from simlease.core.state import DriverKey
 from simlease.runtime.engine import Engine
 from simlease.system.tasks import Tasks
 from simlease.worker.driver_results import as_failure, checked_offer
+from simlease.worker.former_drivers import Former, FormerDrivers, close_driver
 from simlease.worker.pool.pool import Pool
 from simlease.worker.pool.state import Effect, StoredDevice
 
 _FRESH_MS = 5_000
+_NEW_OFFER_SECONDS = 120
 _NO_HOST = SimleaseError("CAPABILITY_MISSING", f"This worker has not found {CAPABILITY}.")
 
 
@@ -42,6 +47,11 @@ class Drivers:
         self._tasks = Tasks()
         self._reading: dict[DriverKey, asyncio.Task[None]] = {}
         self._read_at: dict[DriverKey, int] = {}
+        self._formers = FormerDrivers(self.by_key)
+        self._coming: list[Driver] = []
+        """The drivers of a reload that is under way."""
+        self._own_offers: dict[DriverKey, Offer] = {}
+        """Offers to which room was added for unlisted devices, as their drivers made them."""
 
     @property
     def all_read(self) -> bool:
@@ -57,8 +67,8 @@ class Drivers:
 
     async def close(self) -> None:
         await self._tasks.close()
-        for driver in self.by_key.values():
-            await driver.close()
+        for driver in self._formers.take_all():
+            await close_driver(driver)
 
     def get(self, key: DriverKey) -> Driver:
         if key not in self.by_key:
@@ -66,10 +76,63 @@ class Drivers:
         return self.by_key[key]
 
     def of(self, device: StoredDevice) -> Driver:
-        return self.get(device.driver)
+        """A device keeps the driver that it had when a reload removed or outdated that."""
+        return self.former_of(device) or self.get(device.driver)
+
+    def former_of(self, device: StoredDevice) -> Driver | None:
+        former = self._formers.by_device.get(device.id)
+        return former.driver if former else None
 
     def offer_of(self, device: StoredDevice) -> Offer | None:
-        return self._pool.offer(device.driver)
+        former = self._formers.by_device.get(device.id)
+        return former.offer if former else self._pool.offer(device.driver)
+
+    def hand_over(self, device: StoredDevice) -> None:
+        """From now on the device has its platform's current driver, if there is one."""
+        if device.driver in self.by_key and self.former_of(device):
+            self._formers.by_device.pop(device.id, None)
+            self._close_unused()
+
+    def step_ended(self, device: StoredDevice, now: Moment) -> None:
+        if self._formers.by_device:
+            self._close_unused()
+        if device.retired and (offer := self._own_offers.get(device.driver)):
+            self._record(device.driver, offer, now)
+
+    @contextlib.asynccontextmanager
+    async def replacing(
+        self, changes: Sequence[DriverChange]
+    ) -> AsyncIterator[Callable[[Moment], None]]:
+        """Try the new drivers, and yield the function that puts them to use in a transaction.
+
+        Raises BAD_CONFIG if one has nothing to lend where the running one has, because a slip
+        in a path would otherwise fail every request that waits for that platform.
+        """
+        by_key = {DriverKey(each.platform, each.physical): each for each in changes}
+        new = {key: each.driver for key, each in by_key.items() if each.driver is not None}
+        self._coming = list(new.values())
+        try:
+            for key, driver in new.items():
+                self._formers.add(key, driver)
+            results = await asyncio.gather(*map(_first_offer, new, new.values()))
+            offers = dict(zip(new, results, strict=True))
+            for key, result in offers.items():
+                works = self._pool.offer(key) is not None and self._may_lend(key)
+                if works and isinstance(result, SimleaseError):
+                    message = f"With these settings no {key.platform} device could be lent."
+                    raise SimleaseError(
+                        "BAD_CONFIG", f"{message} {result.message}", hint=result.hint
+                    )
+
+            def put_to_use(now: Moment) -> None:
+                for key, change in by_key.items():
+                    self._replace(key, change, offers.get(key), now)
+                self.revision += 1
+
+            yield put_to_use
+        finally:
+            self._coming = []
+            self._close_unused()
 
     async def refresh(self, keys: Iterable[DriverKey], *, timeout: float | None = None) -> None:
         """Ask those drivers again that have not answered in the last few seconds."""
@@ -142,21 +205,85 @@ class Drivers:
         return self._reading[key]
 
     async def _read(self, key: DriverKey) -> None:
-        result: Offer | SimleaseError
-        try:
-            result = checked_offer(await self.by_key[key].offer(), key)
-            if isinstance(self.by_key[key], ExposingDriver):
-                result = replace(result, abilities=(*result.abilities, "expose"))
-        except Exception as error:
-            result = as_failure(error, f"listing {key.platform} devices")
-        with self._engine.deferred() as now:
-            if isinstance(result, Offer):
-                self.errors.pop(key, None)
-                self._pool.offered(key, result, now)
-            else:
-                # An earlier offer stays valid: one failed listing takes nothing away.
-                self.errors[key] = result
-                if self._pool.offer(key) is None:
-                    self._pool.unavailable(key, result, now)
-            self._read_at[key] = now.ms
-            self.revision += 1
+        if (driver := self.by_key.get(key)) is None:
+            return
+        result = await _offer_or_error(key, driver)
+        if self.by_key.get(key) is driver:  # A reload may have replaced it meanwhile.
+            with self._engine.deferred() as now:
+                self._record(key, result, now)
+
+    def _record(self, key: DriverKey, result: Offer | SimleaseError, now: Moment) -> None:
+        if isinstance(result, Offer):
+            self.errors.pop(key, None)
+            self._pool.offered(key, self._with_room_for_unlisted(key, result), now)
+        else:
+            # An earlier offer stays valid: one failed listing takes nothing away.
+            self.errors[key] = result
+            if self._pool.offer(key) is None:
+                self._pool.unavailable(key, result, now)
+        self._read_at[key] = now.ms
+        self.revision += 1
+
+    def _with_room_for_unlisted(self, key: DriverKey, offer: Offer) -> Offer:
+        """A removed device that is finishing its lease must not keep a listed one from running."""
+        driver = self.by_key[key]
+        self._own_offers.pop(key, None)
+        if offer.fixed is None or not isinstance(driver, ListingDriver):
+            return offer
+        running = {device.id for device in self._devices(key) if device.up}
+        devices = len(running.union(handle.id for handle in offer.fixed))
+        if devices == len(offer.fixed):
+            return offer
+        self._own_offers[key] = offer
+        most = min(driver.running_limit or devices, devices)
+        return replace(offer, max_running=most, max_devices=devices)
+
+    def _replace(
+        self,
+        key: DriverKey,
+        change: DriverChange,
+        result: Offer | SimleaseError | None,
+        now: Moment,
+    ) -> None:
+        former = self.by_key.get(key)
+        if former is not None and not change.takes_over:
+            devices = self._devices(key)
+            self._formers.keep(devices, Former(former, self._pool.offer(key)))
+            # Created devices are then destroyed. The new offer lists fixed ones again, stopped.
+            for device in () if key.physical else devices:
+                self._pool.retire(device.id, now)
+        for table in (self.errors, self._read_at, self._reading, self._own_offers):
+            table.pop(key, None)
+        if change.driver is None or result is None:
+            self.by_key.pop(key, None)
+            self._pool.withdrawn(key, self.refusal(key), now)
+        else:
+            self.by_key[key] = change.driver
+            self._record(key, result, now)
+
+    def _devices(self, key: DriverKey) -> list[StoredDevice]:
+        return [device for device in self._pool.devices.values() if device.driver == key]
+
+    def _close_unused(self) -> None:
+        current = [*self.by_key.values(), *self._coming]
+        for driver in self._formers.take_unused(self._pool.devices, current):
+            self._tasks.start(close_driver(driver))
+
+
+async def _offer_or_error(key: DriverKey, driver: Driver) -> Offer | SimleaseError:
+    try:
+        offer = checked_offer(await driver.offer(), key)
+    except Exception as error:
+        return as_failure(error, f"listing {key.platform} devices")
+    if isinstance(driver, ExposingDriver):
+        return replace(offer, abilities=(*offer.abilities, "expose"))
+    return offer
+
+
+async def _first_offer(key: DriverKey, driver: Driver) -> Offer | SimleaseError:
+    """With a deadline of our own, since every later reload waits for this one."""
+    try:
+        return await asyncio.wait_for(_offer_or_error(key, driver), _NEW_OFFER_SECONDS)
+    except TimeoutError:
+        message = f"The {key.platform} driver did not list its devices in {_NEW_OFFER_SECONDS} s."
+        return SimleaseError("TOOL_FAILED", message)

@@ -13,6 +13,7 @@ from simlease.contract.errors import SimleaseError, lease_ended, lease_of_anothe
 from simlease.contract.journal import Change, Journal
 from simlease.contract.policy import Policy
 from simlease.contract.records import LOCAL, Caller, ExposedPort, Uplink
+from simlease.contract.reload import DriverChange
 from simlease.core.matching import cannot_expose
 from simlease.core.state import load_requests
 from simlease.runtime.engine import Engine
@@ -65,7 +66,7 @@ class WorkerRuntime:
         self.uplink: Uplink | None = None
         self.pool = Pool(policy, new_id)
         self.engine = Engine(self.pool, journal, clock, self._run_effect)
-        self.drivers = Drivers(load_drivers(self._alert), self.pool, self.engine, check_host)
+        self.drivers = Drivers(load_drivers(self.alert), self.pool, self.engine, check_host)
         self._ledger = ledger
         self._resources = ResourceTracker(ledger, home / "leases")
         self.steps = StepRunner(self.pool, self.engine, self.drivers, self._resources, ledger, home)
@@ -100,6 +101,17 @@ class WorkerRuntime:
         await self.steps.close()
         await self._resources.close()
         await self.drivers.close()
+
+    async def reconfigure(self, policy: Policy, changes: Sequence[DriverChange]) -> None:
+        """Raises BAD_CONFIG, and changes nothing, if a new driver does not work."""
+        async with self.drivers.replacing(changes) as replace, self.engine.transaction() as now:
+            self.policy = policy
+            self.pool.reconfigure(policy, now)
+            replace(now)
+
+    def alert(self, device_id: str) -> None:
+        with self.engine.deferred() as now:
+            self.pool.alerted(device_id, now)
 
     async def end_resources(self, fence: int) -> None:
         """Returns once nothing is left of the holder of an ended lease."""
@@ -155,7 +167,7 @@ class WorkerRuntime:
         ports: Sequence[ExposedPort],
     ) -> None:
         """Have the lease's driver lead `ports` to the holder. Call it outside a transaction."""
-        driver, local = self.drivers.get(device.driver), lease.owner == LOCAL.principal
+        driver, local = self.drivers.of(device), lease.owner == LOCAL.principal
         if not isinstance(driver, ExposingDriver):
             raise cannot_expose(device.driver.platform)
         try:
@@ -183,10 +195,6 @@ class WorkerRuntime:
         async with self.engine.transaction():
             device = self.pool.devices.get(device_id)
         return device is not None and device.step is not None
-
-    def _alert(self, device_id: str) -> None:
-        with self.engine.deferred() as now:
-            self.pool.alerted(device_id, now)
 
     def _run_effect(self, effect: Effect) -> None:
         match effect:

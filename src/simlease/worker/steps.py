@@ -23,6 +23,8 @@ from simlease.worker.resources import ResourceTracker
 
 _log = logging.getLogger(__name__)
 
+_ENDING = ("stop", "destroy")
+
 
 @dataclass
 class _DeviceTasks:
@@ -94,7 +96,7 @@ class StepRunner:
 
     async def _check(self, device: StoredDevice) -> Health:
         try:
-            return checked_health(await self._drivers.get(device.driver).check(device.handle))
+            return checked_health(await self._drivers.of(device).check(device.handle))
         except Exception as error:
             return Health("unknown", as_failure(error, f"checking {device.id}").message)
 
@@ -103,6 +105,8 @@ class StepRunner:
             if device.dirty is not None:
                 await self._resources.end(device.dirty)
             handle = checked_handle(await self._step(device), device.id)
+            if self._is_outdated(device):
+                handle = checked_handle(await self._hand_over(device, handle), device.id)
             handle = replace(handle, setup=device.handle.setup)
         except Exception as error:
             failure = as_failure(error, f"running the {device.step} step of {device.id}")
@@ -113,17 +117,35 @@ class StepRunner:
             )
             with self._engine.deferred() as now:
                 self._pool.failed(device, failure, now, absent=absent)
+                if device.lease_id is None and (device.fixed or device.step == "destroy"):
+                    # The former settings may be the cause, and the reload the repair.
+                    self._drivers.hand_over(device)
+                self._drivers.step_ended(device, now)
         else:
             with self._engine.deferred() as now:
                 self._pool.finished(device, handle, now)
+                self._drivers.step_ended(device, now)
+
+    def _is_outdated(self, ran: StoredDevice) -> bool:
+        """It would now become ready, although a driver with former settings runs it."""
+        if ran.driver.physical or not self._drivers.former_of(ran) or ran.step in _ENDING:
+            return False
+        device = self._pool.current(ran)
+        return device is not None and device.fixed and not (device.lease_id or device.retired)
+
+    async def _hand_over(self, device: StoredDevice, handle: Handle) -> Handle:
+        handle = await self._drivers.of(device).stop(handle)
+        self._drivers.hand_over(device)
+        return await self._drivers.of(device).start(handle)
 
     async def _step(self, device: StoredDevice) -> Handle:
         # A copy, since a driver may change its dictionaries and the stored ones must not change.
         handle = copy.deepcopy(device.handle)
-        if device.step == "destroy" and device.driver not in self._drivers.by_key:
+        has_driver = device.driver in self._drivers.by_key or self._drivers.former_of(device)
+        if device.step == "destroy" and not has_driver:
             await self._ledger.scope(device.id).end(grace_ms=1_000)
             return handle
-        driver = self._drivers.get(device.driver)
+        driver = self._drivers.of(device)
         match device.step:
             case "create":
                 return await driver.create(handle)

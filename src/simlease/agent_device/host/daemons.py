@@ -41,7 +41,15 @@ class AgentDeviceHost:
         self._leftovers = [path for path in self._folders.glob("*") if path.name.isdecimal()]
         self._installation: Installation | None = None
 
+    def reconfigure(self, settings: AgentDevice) -> None:
+        """For the leases whose daemons have not started yet."""
+        if settings != self._settings:
+            self._settings, self._installation = settings, None
+
     async def check(self) -> None:
+        if not self._settings.enabled:
+            hint = "Run `simlease config set agentDevice.enabled true`."
+            raise SimleaseError("CAPABILITY_MISSING", "agent-device is switched off.", hint=hint)
         self._installation = None
         await self._installed()
 
@@ -62,9 +70,6 @@ class AgentDeviceHost:
 
     async def _installed(self) -> Installation:
         settings = self._settings
-        if not settings.enabled:
-            hint = "Run `simlease config set agentDevice.enabled true`."
-            raise SimleaseError("CAPABILITY_MISSING", "agent-device is switched off.", hint=hint)
         if self._installation is None:
             self._installation = await asyncio.to_thread(
                 find_installation, str(self._home), settings.node, settings.packages

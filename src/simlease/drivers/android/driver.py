@@ -52,6 +52,13 @@ class EmulatorDriver:
         self._reverse_forwards = ReverseForwards()
         self._adopted = False
 
+    def share_state_with(self, former: object) -> None:
+        assert isinstance(former, EmulatorDriver)
+        self._server.share_lock_with(former._server)
+        self._busy, self._watchers = former._busy, former._watchers
+        self._unready_since, self._adopted = former._unready_since, former._adopted
+        self._reverse_forwards = former._reverse_forwards
+
     async def offer(self) -> Offer:
         if not self._adopted:
             self._adopted = True

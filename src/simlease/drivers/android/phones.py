@@ -46,6 +46,10 @@ class AndroidPhoneDriver(Phones):
         self._server = SharedServer()
         self._reverse_forwards = ReverseForwards()
 
+    def share_state_with(self, former: object) -> None:
+        assert isinstance(former, AndroidPhoneDriver)
+        self._reverse_forwards = former._reverse_forwards
+
     async def offer(self) -> Offer:
         self._adb()
         return self._offer("adb")

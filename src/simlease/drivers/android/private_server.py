@@ -40,6 +40,9 @@ class PrivateServer:
         self._lock = asyncio.Lock()
         self._verified: ProcessId | None = None
 
+    def share_lock_with(self, former: "PrivateServer") -> None:
+        self._lock = former._lock
+
     @property
     def port(self) -> int | None:
         """Where it runs, or last ran."""

@@ -39,6 +39,7 @@ class ScriptedDriver:
         self._host = host
         self._hooks = Hooks(name, pool, host)
         self._creates = pool.devices is None
+        self.running_limit = pool.max_running
 
     async def offer(self) -> Offer:
         pool = self._pool

@@ -71,6 +71,13 @@ class WebDriver:
         self._retired_ports: deque[int] = deque(maxlen=_RETIRED_PORTS)
         self._adopted = False
 
+    def share_state_with(self, former: object) -> None:
+        assert isinstance(former, WebDriver)
+        self._networks.share_listeners_with(former._networks)
+        self._tasks, self._cleanups = former._tasks, former._cleanups
+        self._watchers, self._failed_pings = former._watchers, former._failed_pings
+        self._retired_ports, self._adopted = former._retired_ports, former._adopted
+
     async def offer(self) -> Offer:
         if not self._adopted:
             self._adopted = True

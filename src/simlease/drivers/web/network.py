@@ -26,6 +26,9 @@ class Networks:
         self._proxies: dict[str, LoopbackProxy] = {}
         self._listening = asyncio.Lock()
 
+    def share_listeners_with(self, former: "Networks") -> None:
+        self._proxies, self._listening = former._proxies, former._listening
+
     async def open(self, device_id: str, setup: Setup, former: Launch) -> Launch:
         """Listen for a browser that is about to be launched. Its exposed ports stay exposed."""
         await self.close(device_id)
