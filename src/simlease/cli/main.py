@@ -72,6 +72,8 @@ COMMANDS = {
     "daemon start": ("daemon", "start", "Start the daemon in the background"),
     "daemon run": ("daemon", "run", "Run the daemon in the foreground"),
     "daemon stop": ("daemon", "stop", "Stop the daemon; leases are kept, except agent-device's"),
+    "daemon restart": ("daemon", "restart", "Stop the daemon and start it again; leases are kept"),
+    "daemon reload": ("reloading", "reload", "Apply config.toml to the running daemon"),
     "daemon status": ("daemon", "status", "Say whether the daemon runs, without starting it"),
     "daemon logs": ("daemon", "logs", "Print the end of the daemon's log"),
     "daemon install": ("service", "install", "Start the daemon at login (systemd or launchd)"),
