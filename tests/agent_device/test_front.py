@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -20,12 +21,13 @@ from support.waiting import until
 
 PICKS = "refused: simlease picks the device"
 HOLD_MS = 2_500
+TEAMS = "[teams.brief]\nmaxHoldMs = '4m'\n[teams.briefer]\nmaxHoldMs = '1s'\n"
 
 
 @pytest.fixture(scope="module")
 def fleet():
     with contextlib.closing(HostingFleet()) as fleet:
-        yield fleet.start(f"[agentDevice]\nholdMs = {HOLD_MS}\n")
+        yield fleet.start(f"[agentDevice]\nholdMs = {HOLD_MS}\n{TEAMS}")
 
 
 @pytest.fixture(scope="module")
@@ -310,3 +312,29 @@ def test_a_sharded_test_deals_its_scripts_among_the_tokens_devices(fleet, worker
     assert fleet.session().download(paths[0]).status == 403
     assert [session.download(path).status for path in paths] == [200, 404]
     assert second.release().data["released"]
+
+
+def token_of(fleet, team):
+    asked = {"role": "agent", "label": "checkout agent", "team": team}
+    return fleet.gateway.http("POST", "/v1/tokens", asked).json["secret"]
+
+
+def test_a_lease_has_its_tokens_label_and_its_replies_warn_of_max_hold(fleet, worker, session):
+    limited = fleet.opened(worker, token_of(fleet, "brief"))
+    assert lease_of(worker, limited.id)["label"] == "checkout agent"
+    for stream in (False, True):
+        [warning] = limited.command("snapshot", stream=stream).data["warnings"]
+        assert re.search("ends this lease in [34]m", warning)
+    assert "warnings" not in session.command("snapshot").data
+    assert limited.release().data["released"]
+
+
+def test_the_end_by_max_hold_is_explained(fleet, worker):
+    limited = fleet.session(token_of(fleet, "briefer"))
+    with fleet.granting(worker):
+        limited.allocate()
+    until(lambda: limited.id not in lease_ids(fleet.gateway))
+    ended = limited.command("snapshot")
+    assert_ended_by_host(ended)
+    assert "(max-hold)" in ended.refusal["message"]
+    assert ended.refusal["hint"].startswith("It was held for as long as maxHoldMs allows.")

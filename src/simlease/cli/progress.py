@@ -81,7 +81,7 @@ class Progress:
         """On a line that stays, since a narrow terminal cuts the live one short."""
         if not self._has_named_request:
             self._has_named_request = True
-            reason = f": {self._request['reason']}" if "reason" in self._request else ""
+            reason = f" ({self._request['reason']})" if "reason" in self._request else ""
             command = f"simlease cancel {self._request['id']}"
             output.notice(f"Still queued{reason}. Ctrl-C or `{command}` ends the wait.")
 

@@ -36,6 +36,7 @@ class Renewer:
         self._give_up_at: int = lease["ttlMs"] - age_ms
         self._valid_until: int = elapsed_ms() + lease["remainingMs"] - age_ms
         self._renewed_at = 0
+        self._has_warned_of_end = False
         self._last_error: SimleaseError | None = None
 
     def start(self) -> None:
@@ -122,6 +123,10 @@ class Renewer:
         with self._lock:
             if self._finished.is_set():
                 return
+            if notice["event"] == "hold_ending":
+                if self._has_warned_of_end:  # A renewal and the stream may both bring it.
+                    return
+                self._has_warned_of_end = True
             if notice["event"] == "lease_lost":
                 self.lost = notice.get("reason", "unknown")
                 self._finished.set()

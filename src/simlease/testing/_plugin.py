@@ -56,15 +56,18 @@ class _LiveWarnings(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.stream = os.fdopen(os.dup(2), "wb", buffering=0)
-        self._last: str | None = None
+        self._said_once: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if hasattr(record, "simlease_warning") and (text := record.getMessage()) != self._last:
-            self._last = text
-            test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-            line = ": ".join(filter(None, ["simlease", test, text]))
-            with suppress(OSError, ValueError):
-                self.stream.write(f"\n{line}\n".encode(errors="replace"))
+        kind = getattr(record, "simlease_warning", None)
+        if kind is None or (text := record.getMessage()) in self._said_once:
+            return
+        if kind == "priority_lowered":  # Every test of the suite would repeat it.
+            self._said_once.add(text)
+        test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+        line = ": ".join(filter(None, ["simlease", test, text]))
+        with suppress(OSError, ValueError):
+            self.stream.write(f"\n{line}\n".encode(errors="replace"))
 
 
 class _DeviceAlias:

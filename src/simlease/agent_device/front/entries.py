@@ -8,6 +8,7 @@ from simlease.contract.durations import format_duration
 from simlease.contract.hosting import Live
 from simlease.contract.records import Caller
 
+_HOLD_WARNING_MS = 5 * 60_000
 _TARGETS = {"tv": "tv", "desktop": "desktop"}
 
 
@@ -23,8 +24,6 @@ class Entry:
     retained: bool = False
     """Its allocate asked that `close` should not release it."""
     running: int = 0
-    is_hold_ending: bool = False
-    """A renewal has told that `maxHoldMs` will soon end it."""
     renewal: asyncio.TimerHandle | None = None
     closed: bool = False
     pending_downloads: set[str] = field(default_factory=set)
@@ -49,7 +48,9 @@ class Entry:
 
     @property
     def hold_warning(self) -> str | None:
-        if not self.is_hold_ending or (left_ms := self.live.lease.hold_remaining_ms) is None:
+        """From the lease and not from its notice, which a restart of the front would lose."""
+        left_ms = self.live.lease.hold_remaining_ms
+        if left_ms is None or left_ms > _HOLD_WARNING_MS:
             return None
         return (
             f"simlease ends this lease in {format_duration(left_ms)}, when it reaches maxHoldMs. "

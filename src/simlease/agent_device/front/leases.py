@@ -106,7 +106,6 @@ class Leases:
     async def renew(self, entry: Entry, ttl_ms: int | None = None) -> None:
         renewed = await self.service.renew(entry.caller, m.Renew(entry.id, ttl_ms))
         entry.live = entry.live._replace(lease=renewed.lease)
-        entry.is_hold_ending |= any(notice.event == "hold_ending" for notice in renewed.notices)
         self._cancel_renewal(entry)
         if entry.running:
             self._schedule_renewal(entry)
