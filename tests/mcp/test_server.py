@@ -11,7 +11,7 @@ import urllib.request
 import psutil
 import pytest
 from mcp import Client, StdioServerParameters
-from support.fleet import BOARD, lease_ids
+from support.fleet import BOARD, lease_ids, pool
 from support.lab import OFFLINE_BROWSER, SIMLEASE, json_lines
 from support.waiting import eventually, until
 
@@ -248,3 +248,51 @@ def test_every_command_flag_and_tool_in_the_instructions_exists(lab):
         if flags := {word for word in rest if re.fullmatch(r"--[\w-]+", word)}:
             assert flags <= set(lab.cli(*name.split(), "--help").stdout.split())
     assert {text for text in quoted if re.fullmatch(r"\w+_\w+", text)} - {"lease_lost"} < set(TOOLS)
+
+
+async def test_an_agent_holds_a_group_uses_each_member_and_loses_all_with_one(lab):
+    limits = "[teams.local]\nmaxPriority = 1\n"
+    lab.configure(pool("board", ["b1", "b2"]) + pool("rack", ["r1"]) + limits)
+    async with connect(lab) as agent:
+        assert "$ref" not in str([tool.input_schema for tool in (await agent.list_tools()).tools])
+        bad = await refusal(agent, "lease_simulator", platform="board", runId="a b")
+        assert (bad["code"], "run id" in bad["message"]) == ("BAD_REQUEST", True)
+        wanted = {"platform": "board", "count": 2, "and": [{"platform": "rack", "model": None}]}
+        more = {"label": "call", "runId": "r", "priority": 5, "metadata": {"a": "b"}}
+        grant = await use(agent, "lease_simulator", **wanted, **more)
+        assert [notice["event"] for notice in grant["notices"]] == ["priority_lowered"]
+        assert (grant["lease"]["label"], grant["lease"]["runId"]) == ("call", "r")
+        ids = [member["lease"]["id"] for member in grant["members"]]
+        assert [each["id"] for each in (await use(agent, "lease_status"))["members"]] == ids
+        echo = {"tool": "sh", "args": ["printf $SIMLEASE_LEASE_ID"]}
+        assert (await use(agent, "run_on_device", **echo))["stdout"] == ids[0]
+        assert (await use(agent, "run_on_device", leaseId=ids[2], **echo))["stdout"] == ids[2]
+        assert (await refusal(agent, "screenshot", leaseId="other"))["code"] == "NO_LEASE"
+        assert (await use(agent, "release_simulator", leaseId=ids[1]))["leaseIds"] == ids
+        assert lease_ids(lab) == []
+
+        last = (await use(agent, "lease_simulator", **wanted))["members"][2]["lease"]["id"]
+        lab.http("DELETE", f"/v1/leases/{last}")
+        await eventually(lambda: not lease_ids(lab))
+        [notice] = (await refusal(agent, "screenshot"))["notices"]
+        assert (notice["leaseId"], "released too" in notice["message"]) == (last, True)
+
+
+async def test_an_agent_is_told_of_a_deadlock_and_of_max_hold(lab):
+    lab.configure(f"{BOARD}\n[teams.local]\nmaxHoldMs = '1h'")
+    lab.env["SIMLEASE_LEASE_ID"] = outer = lab.lease("board")["lease"]["id"]
+    logged = []
+
+    async def on_log(message):
+        logged.append(message.data)
+
+    async with connect(lab, mode="legacy", logging_callback=on_log) as agent:
+        leasing = asyncio.create_task(use(agent, "lease_simulator", platform="board"))
+        [deadlock] = await eventually(lambda: logged)
+        assert (deadlock["event"], "--count" in deadlock["message"]) == ("deadlock", True)
+        assert lab.cli("config", "set", "teams.local.maxHoldMs", "2s").code == 0
+        lab.http("DELETE", f"/v1/leases/{outer}")
+        await leasing
+        await eventually(lambda: logged[-1]["event"] == "lease_lost")
+        assert [each["event"] for each in logged[1:]] == ["hold_ending", "lease_lost"]
+        assert ["maxHoldMs" in each["message"] for each in logged[1:]] == [True, True]

@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -24,6 +25,12 @@ maxRunning = 2
 [capacity]
 memoryBytes = "8GiB"
 """
+
+
+@pytest.fixture(autouse=True)
+def _no_live_warnings(monkeypatch):
+    """The plugin is loaded in this run too, and would print the warnings that these tests cause."""
+    monkeypatch.setattr(logging.getLogger("simlease"), "handlers", [])
 
 
 @pytest.fixture(scope="module")

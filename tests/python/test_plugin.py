@@ -98,7 +98,7 @@ def test_xdist_workers_get_a_browser_each_and_the_manuals_tests_pass(browsers, p
     flags = ("-n2", "--dist=loadgroup", "--simlease-platform=web", "--junitxml=junit.xml")
     flags += ("-p", "xdist", *OURS, "--strict-markers", "--show-capture=no")
     done = python(browsers, "-m", "pytest", *flags, env=ALONE)
-    assert "1 failed, 4 passed" in done.stdout, done
+    assert "1 failed, 5 passed" in done.stdout, done
     assert len({path.read_text() for path in tmp_path.glob("held-*")}) == 2
     [kept] = (tmp_path / "simlease-screenshots").iterdir()
     assert kept.read_bytes().startswith(b"\x89PNG")
@@ -142,8 +142,8 @@ def test_a_suites_own_fixture_and_marker_win_and_nothing_is_loaded(lab, python, 
 
 def test_the_manuals_programs_run(browsers, python, tmp_path):
     (tmp_path / "app.bin").write_text("bits")
-    web, boards, lost = (python(browsers, "-c", code) for code in examples("python.md"))
-    assert [(done.code, done.stderr) for done in (web, boards, lost)] == [(0, "")] * 3
+    web, boards, group, lost = (python(browsers, "-c", code) for code in examples("python.md"))
+    assert [(done.code, done.stderr) for done in (web, boards, group, lost)] == [(0, "")] * 4
     assert "webSocketDebuggerUrl" in web.stdout
     assert lost.stdout.endswith("released\n")
 
@@ -158,15 +158,21 @@ with lease("web", ttl="90s", timeout=1.5) as device:
     assert_type(device.address, str | None)
     assert_type(device.exec("adb", "shell").stdout, bytes)
 
+with leases("web", count=2, others=[{{"platform": "ios"}}], priority=1) as (first, second, third):
+    assert_type(second, Device)
+
 async def main(error: LeaseLost) -> SimleaseError:
     async with lease("web") as device:
         assert_type(device, AsyncDevice)
         assert_type(await device.screenshot(), bytes)
+    async with leases("web", count=2) as devices:
+        assert_type(devices, tuple[AsyncDevice, ...])
     assert_type(error.reason, str)
     return error
 
 # --strict fails on an ignore that is not needed.
 lease("web", colour="red")  # type: ignore[call-arg]
+leases("web", colour="red")  # type: ignore[call-arg]
 from simlease import nothing  # type: ignore[attr-defined]
 """)
     done = python(lab, "-m", "mypy", "--strict", "--cache-dir=/dev/null", "sample.py")
