@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from support.fleet_world import FleetWorld
 from support.world import created, fixed
 
+from simlease.contract.messages import AskForDevices
 from simlease.core.queue import Queue
 from simlease.gateway.fleet.dispatches import Dispatches
 from simlease.gateway.fleet.fleet import Fleet
@@ -19,6 +20,7 @@ from simlease.gateway.fleet.views import FleetViews
 FIRST, LAST = map(int, os.environ.get("FLEET_SEEDS", "1:300").split(":"))
 STEPS = 400
 HOUR = 3_600_000
+OTHERS = [AskForDevices("ios"), AskForDevices("board", device="b1"), AskForDevices("web", count=2)]
 
 
 def play(seed):
@@ -50,13 +52,15 @@ def play(seed):
 
 def ask(world, rng, machine):
     platform = rng.choice(["web", "web", "ios", "board"])
+    members = rng.choice([{}, {}, {}, {"count": 2}, {"others": (rng.choice(OTHERS),)}])
     world.ask(
         platform,
+        **members,
         device=rng.choice([None, None, "b1" if platform == "board" else "b"]),
         no_wait=rng.random() < 0.2,
         timeout_ms=rng.choice([None, None, None, 5_000]),
         ttl_ms=rng.choice([4 * HOUR, 4 * HOUR, 20_000]),
-        lease_id=f"mine-{rng.randint(1, 8)}" if rng.random() < 0.3 else None,
+        lease_id=f"mine-{rng.randint(1, 8)}" if rng.random() < 0.4 and not members else None,
     )
 
 
@@ -130,7 +134,8 @@ def complaint(seed):
 def test_no_history_of_faults_breaks_a_promise():
     seen = play_all(range(FIRST, LAST + 1))
     if LAST - FIRST >= 100:
-        assert all(seen[kind] > 20 for kind in ("granted", "refused", "recalled", "taken back"))
+        assert all(seen[kind] > 20 for kind in ("granted", "group", "refused", "recalled"))
+        assert seen["taken back"] > 20
 
 
 def test_a_seed_always_plays_the_same_history():
@@ -145,7 +150,7 @@ def take_a_cut_for_a_refusal(self, worker_id, now):
 
 def abandon_in_memory_only(self, dispatch, real=Dispatches.abandon):
     real(self, dispatch)
-    del self._outcome.changes["dispatch", dispatch.id]
+    del self._outcome.changes[dispatch.kind, dispatch.id]
 
 
 def forget_to_recall_on_return(self, *args, real=Fleet._reconcile):

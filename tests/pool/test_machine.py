@@ -11,6 +11,7 @@ from support.world import World, created, fixed
 from simlease.contract.driver import Offer, Setup
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import DAEMON_BYTES, AskForHostedLease
+from simlease.contract.messages import AskForDevices
 
 UNIT = DAEMON_BYTES
 WANTS = [
@@ -39,6 +40,11 @@ ASKS = [
     *[{"shape": AskForHostedLease}] * 2,
     *[{"owner": "local"}] * 2,
     {"no_wait": True},
+    *[{"count": 2}] * 2,
+    {"count": 2, "no_wait": True},
+    {"others": (AskForDevices("board", device="b2"),)},
+    {"others": (AskForDevices("web", device="b"), AskForDevices("phone", physical=True))},
+    {"others": (AskForDevices("sim"),), "timeout_ms": 3_000},
     {"timeout_ms": 3_000},
     {"ttl_ms": 2_000},
     {"lease_id": "mine"},

@@ -14,11 +14,12 @@ import msgspec
 
 from simlease.contract import fleet as wire
 from simlease.contract.errors import SimleaseError
-from simlease.contract.messages import AskForLease
+from simlease.contract.messages import AskForLease, Renew
 from simlease.contract.policy import FleetPolicy, LeasePolicy, Policy
 from simlease.contract.records import SETTLED_STATES, Caller
 from simlease.core.outcome import Moment
 from simlease.core.state import DriverKey, StoredRequest
+from simlease.core.views import group_view
 from simlease.gateway.fleet import state
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.routing import former_location, route
@@ -49,11 +50,11 @@ class Store:
                 self.rows[kind][key] = msgspec.json.encode(value)
 
     def find(self, kind, key, shape):
-        text = self.rows[kind].get(key)
+        text = self.rows.get(kind, {}).get(key)
         return text and msgspec.json.decode(text, type=shape)
 
     def load(self, kind, shape):
-        return [self.find(kind, key, shape) for key in self.rows[kind]]
+        return [self.find(kind, key, shape) for key in self.rows.get(kind, ())]
 
 
 @dataclass
@@ -105,6 +106,11 @@ class Machine:
     def answer(self):
         link = self.link
         name, params = link.down.popleft()
+        if name == "renew":
+            with self.transaction() as now:
+                if params.id in self.leases:
+                    self.pool.renew(params.id, None, now)
+            return
         try:
             call = UplinkHandlers(self, None, None, GATEWAY_ID).method(name)(AGENT, params)
             with contextlib.suppress(StopIteration):
@@ -176,9 +182,11 @@ class Asker:
 
     ask: AskForLease
     request_id: str | None = None
+    caller: Caller = AGENT
     shown: object = None
     lease: object = None
     error: str | None = None
+    refusal: SimleaseError | None = None
     gone: bool = False
 
     @property
@@ -187,10 +195,12 @@ class Asker:
 
 
 class FleetWorld:
-    def __init__(self):
+    def __init__(self, lease=None, teams=None):
+        self.policy = msgspec.convert({"lease": lease or {}, "teams": teams or {}}, Policy)
         self.ms = 0
         self.store, self.machines, self.askers = Store(), {}, []
-        self.abandoned, self.given_up, self.handed, self.presumed = set(), set(), {}, {}
+        self.abandoned, self.given_up, self.handed, self.presumed = set(), set(), set(), {}
+        self.sizes = {}
         self.seen = Counter()
         self._ids = itertools.count(1)
         self.crash()
@@ -207,14 +217,8 @@ class FleetWorld:
 
     def crash(self):
         self.unstored, self.links = deque(), {}
-        self.fleet = Fleet(GATEWAY_ID, LeasePolicy(), FleetPolicy(), self.new_id)
-        stored = state.Stored(
-            self.store.load("worker", state.StoredWorker),
-            self.store.load("request", StoredRequest),
-            self.store.load("dispatch", state.StoredDispatch),
-            self.store.load("placed", state.LeaseLocation),
-            self.store.load("held", state.StoredLeaseReport),
-        )
+        self.fleet = Fleet(GATEWAY_ID, self.policy.lease, FleetPolicy(), self.new_id, self.policy.teams)
+        stored = state.Stored.load(self.store)
         # A new gateway cannot know whether these were collected, so they are left to their TTL.
         self.presumed |= {r.id: r.key for r in stored.requests if r.state == "granted"}
         with self.transaction() as now:
@@ -271,13 +275,20 @@ class FleetWorld:
             with party.transaction():
                 pass
 
+    def set_teams(self, teams):
+        teams = msgspec.convert({"teams": teams}, Policy).teams
+        self.policy = msgspec.structs.replace(self.policy, teams=teams)
+        with self.transaction():
+            self.fleet.reconfigure(self.policy.lease, teams, FleetPolicy())
+
     def drain(self, machine, drained=True):
         with self.transaction():
             self.fleet.drain(machine.id, drained)
 
-    def ask(self, platform, **more):
+    def ask(self, platform, team=None, **more):
         name = self.new_id("agent")
-        asker = Asker(AskForLease(platform, requester_id=name, idempotency_key=name, **more))
+        ask = AskForLease(platform, **{"requester_id": name, "idempotency_key": name, **more})
+        asker = Asker(ask, caller=msgspec.structs.replace(AGENT, team=team))
         self.askers.append(asker)
         self.poll(asker)
         return asker
@@ -291,8 +302,10 @@ class FleetWorld:
                 self.fleet.watch(request.id, now)
                 request = requests.find(request.id)
                 shown = self.view(request, now)
+                if shown.state == "failed":
+                    self.fleet.give_up(request.id, now)
         except SimleaseError as error:
-            code = error.code
+            code, asker.refusal = error.code, error
             self.once_stored(lambda: setattr(asker, "error", code))
             return
 
@@ -308,7 +321,8 @@ class FleetWorld:
 
     def view(self, request, now):
         shown = self.fleet.requests.view(request, now)
-        return self.fleet.views.grant(shown, request.lease_id, now) if request.lease_id else shown
+        each = [self.fleet.views.grant(shown, lease_id, now) for lease_id in request.lease_ids]
+        return group_view(each, request.lease_ids) if len(each) > 1 else (*each, shown)[0]
 
     def cancel(self, asker):
         with contextlib.suppress(SimleaseError), self.transaction() as now:
@@ -322,10 +336,11 @@ class FleetWorld:
             for machine, lease in held:
                 worker = route(self.fleet, self.store, AGENT, lease.id, now, change=True)
                 assert worker.id == machine.id, "routed to the wrong worker"
-                if request := self.fleet.requests.find(asker.request_id):
+                request = self.fleet.requests.find(asker.request_id)
+                if request and len(held) == request.size:
                     shown = self.view(request, now)
                     assert shown.state != "failed", "called ended while its worker holds it"
-                    if shown.lease:
+                    if shown.lease and shown.lease.id == lease.id:
                         ours = lease.granted_at - machine.skew
                         assert abs(shown.lease.granted_at - ours) <= self.ms, "a skewed time shows"
 
@@ -403,6 +418,9 @@ class FleetWorld:
         fleet, rows = self.fleet, self.store.rows
         left = [
             rows["dispatch"],
+            rows["group-dispatch"],
+            fleet._dispatches.granted,
+            fleet._teams._uses,
             rows["placed"],
             fleet._dispatches.by_id,
             fleet._dispatches.progress,
@@ -419,12 +437,13 @@ class FleetWorld:
             for lease in machine.leases.values()
             if lease.request_id not in self.abandoned
         )
-        assert max(held.values(), default=0) <= 1, "two leases for one request"
+        for request_id, count in held.items():
+            assert count <= self.sizes.get(request_id, 1), "two leases for one request"
 
     def judge_ending(self, lease):
         if lease.request_id not in self.given_up and self.ms < lease.deadline:
             assert lease.request_id in self.abandoned, "released, but not stored as abandoned"
-            assert lease.request_id not in self.handed.values(), "taken from its holder"
+            assert lease.request_id not in self.handed, "taken from its holder"
             self.seen["taken back"] += 1
 
     def _run_out_unclaimed(self):
@@ -442,7 +461,9 @@ class FleetWorld:
         chosen = asker.ask.lease_id
         former = chosen and former_location(self.fleet, self.store, chosen)
         taken = chosen and self.fleet.views.why_id_is_taken(chosen, former)
-        return self.fleet.ask(AGENT, asker.ask, now, id_taken=taken)
+        request = self.fleet.ask(asker.caller, asker.ask, now, id_taken=taken)
+        self.sizes[request.id] = request.size
+        return request
 
     def _tell(self, asker, shown):
         assert asker.request_id in (None, shown.id), "one key, two requests"
@@ -452,24 +473,32 @@ class FleetWorld:
             assert (same.worker_id, same.fence) == (lease.worker_id, lease.fence), "handed two"
             asker.lease = lease
             self.seen["granted"] += 1
-            held = self.machines[lease.worker_id].leases.get(lease.id)
-            if held and held.fence == lease.fence:
-                assert held.request_id not in self.abandoned, "handed an abandoned lease"
-                self.handed[shown.id] = held.request_id
+            leases = [member.lease for member in shown.members] or [lease]
+            assert len({each.id for each in leases}) == self.sizes[shown.id], "a partial group"
+            self.seen["group"] += len(leases) > 1
+            for lease in leases:
+                held = self.machines[lease.worker_id].leases.get(lease.id)
+                if held and held.fence == lease.fence:
+                    assert held.request_id not in self.abandoned, "handed an abandoned lease"
+                    self.handed.add(held.request_id)
         elif shown.state in SETTLED_STATES:
             asker.error = shown.error["code"] if shown.error else "cancelled"
             if asker.error == "LEASE_ENDED":
-                assert not self.holding(shown.id), "called ended while its worker holds it"
+                held = len(self.holding(shown.id))
+                assert held < self.sizes[shown.id], "called ended while its worker holds it"
+                self.release(asker)  # As a client does with the `leaseIds` of the error.
 
     def _store(self, outcome):
         self.store.write(outcome)
         for change in outcome.changes.values():
-            if change.kind == "dispatch" and change.value and change.value.abandoned:
+            if change.kind.endswith("dispatch") and change.value and change.value.abandoned:
                 self.abandoned.add(change.key)
         for effect in outcome.effects:
             if isinstance(effect, state.SendDispatch):
                 self._judge_dispatch(effect.dispatch)
                 call = "dispatch", through_json(effect.dispatch)
+            elif isinstance(effect, state.SendRenew):
+                call = "renew", Renew(effect.lease_id)
             else:
                 call = "abandon", through_json(effect.abandon)
             link = self.links.get(effect.worker_id)
@@ -477,15 +506,22 @@ class FleetWorld:
                 link.down.append(call)
 
     def _judge_dispatch(self, sent):
-        dispatches = self.store.load("dispatch", state.StoredDispatch)
+        load = self.store.load
+        dispatches = load("dispatch", state.StoredDispatch)
+        dispatches += load("group-dispatch", state.StoredDispatch)
         assert sent.id in {dispatch.id for dispatch in dispatches}, "sent before it was stored"
-        placed = Counter(dispatch.request_id for dispatch in dispatches if not dispatch.abandoned)
-        assert max(placed.values(), default=0) <= 1, "with two workers at once"
-        request = self.store.find("request", state.request_of(sent.id), StoredRequest)
-        for older in self.store.load("request", StoredRequest):
+        live = [dispatch for dispatch in dispatches if not dispatch.abandoned]
+        members = Counter((dispatch.request_id, dispatch.member) for dispatch in live)
+        assert max(members.values(), default=0) <= 1, "with two workers at once"
+        placed = {dispatch.request_id for dispatch in live}
+        singles, groups = load("request", StoredRequest), load("group", StoredRequest)
+        if self.policy.teams or any(each.priority for each in singles + groups):
+            return
+        [request] = (each for each in singles + groups if each.id == state.request_of(sent.id))
+        for older in singles:  # support.sharing judges whether groups are served.
             if older.state == "waiting" and older.arrival < request.arrival and not older.away:
                 # Every worker that creates devices here can create each model.
-                alike = older.want == sent.want or (
+                alike = older.want in request.wants or (
                     older.want.platform == sent.want.platform != "board"
                 )
                 assert older.id in placed or not alike, "unfair: an older request was passed over"

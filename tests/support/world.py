@@ -5,6 +5,7 @@ After every input the pool's promises are judged from what it stored and what it
 
 import contextlib
 import itertools
+import math
 from dataclasses import dataclass
 
 import msgspec
@@ -24,6 +25,7 @@ SHAPES = {
     "device": state.StoredDevice,
     "lease": state.StoredLease,
     "request": StoredRequest,
+    "group": StoredRequest,
     "ended": state.EndedLease,
     "counter": int,
 }
@@ -72,6 +74,7 @@ class World:
         self.probes, self.late, self.events = [], [], []
         self.exposed_again = []
         self.held, self.deadlines, self.given_up = {}, {}, set()
+        self.hold_ends = {}
         self.connected = set()
         self.waiting, self.away, self.seen, self.collected = {}, set(), {}, set()
         self._ids = itertools.count(1)
@@ -89,6 +92,9 @@ class World:
         text = self.store[name].get(key)
         return text and msgspec.json.decode(text, type=SHAPES[name])
 
+    def requests(self):
+        return self.load("request") | self.load("group")
+
     def states(self):
         return sorted(device.state for device in self.load("device").values())
 
@@ -97,6 +103,17 @@ class World:
 
     def lease(self, request_id):
         return next((x for x in self.held.values() if x.request_id == request_id), None)
+
+    def leases(self, request_id):
+        return [x for x in self.held.values() if x.request_id == request_id]
+
+    def view(self, request_id):
+        return self.pool.requests.view(self.pool.requests.find(request_id), Moment(self.ms))
+
+    def reconfigure(self, policy):
+        self.policy = msgspec.convert(policy, Policy)
+        with self.transaction() as now:
+            self.pool.reconfigure(self.policy, now)
 
     @contextlib.contextmanager
     def transaction(self):
@@ -162,7 +179,7 @@ class World:
             self.pool.collect(lease.request_id)
             self.collected.add(lease.request_id)
             self.pool.renew(lease_id, ttl_ms, now)
-            self.deadlines[lease_id] = self.ms + ttl_ms
+            self.deadlines[lease_id] = min(self.ms + ttl_ms, self.hold_ends[lease_id])
 
     def release(self, lease_id):
         with self.transaction() as now:
@@ -236,7 +253,8 @@ class World:
         self.given_up |= {lease.id for lease in self.held.values() if lease.hosted}
         self.seen = dict.fromkeys(self.seen, self.ms)
         self.pool = Pool(self.policy, self.new_id)
-        records = (list(self.load(name).values()) for name in ("device", "lease", "request"))
+        tables = self.load("device"), self.load("lease"), self.requests()
+        records = (list(table.values()) for table in tables)
         with self.transaction() as now:
             self.pool.restore(state.Stored(*records, self.find("counter", "fence") or 0), now)
 
@@ -251,12 +269,15 @@ class World:
                 self.store[name].pop(key, None)
             else:
                 self.store[name][key] = msgspec.json.encode(value)
-        leases, devices, requests = self.load("lease"), self.load("device"), self.load("request")
+        leases, devices, requests = self.load("lease"), self.load("device"), self.requests()
         self._judge_endings(leases)
         granted = [lease for lease in leases.values() if lease.id not in self.held]
         begun = {e.device.id for e in outcome.effects if isinstance(e, state.RunStep)}
         for lease in granted:
             self._judge_grant(lease, busy=begun | self.steps.keys())
+        for lease in granted:
+            size = self.waiting[lease.request_id].size
+            assert len(self.leases(lease.request_id)) == size, "a partial group"
         for key, device in self.devices.items():
             # A listed device that is taken off the list is no longer the pool's to count.
             if device.spec.platform == "board" and (
@@ -271,9 +292,11 @@ class World:
             for key, request in self.waiting.items()
             if key in requests and requests[key].state == "waiting"
         }
-        for lease in granted:
+        by_arrival = not (self.policy.teams or any(r.priority for r in requests.values()))
+        for lease in granted if by_arrival else ():
             for older in order[: order.index(lease.request_id)]:
-                if older in self.waiting and older not in self.away:
+                # A group may be passed for what it has enough of. support.sharing judges groups.
+                if older in self.waiting and not (older in self.away or requests[older].others):
                     want = self.waiting[older].want
                     # A plain lease may pass one that waits for the memory of its daemon.
                     for_memory = want.hosted and not lease.hosted
@@ -286,9 +309,9 @@ class World:
         assert devices == self.pool.devices, "the store differs"
         assert leases == self.pool.leases, "the store differs"
         assert requests == {key: self.pool.requests.find(key) for key in requests}, "store differs"
-        assert list(self.waiting) == [r.id for r in self.pool.requests.in_order()], (
-            "the store differs"
-        )
+        in_order = [r.id for r in self.pool.requests.in_order()]
+        in_order = in_order if by_arrival else sorted(in_order, key=order.index)
+        assert list(self.waiting) == in_order, "the store differs"
 
     def _judge_endings(self, leases):
         for lease in list(self.held.values()):
@@ -315,14 +338,18 @@ class World:
         assert lease.fence > device.fence, "the fence did not grow"
         assert lease.request_id not in self.away, "granted to a waiter that has gone"
         request = self.waiting[lease.request_id]
-        assert _suits(request.want, device), "granted the wrong device"
+        want = request.wants[len(self.leases(request.id))]
+        assert _suits(want, device), "granted the wrong device"
         if self.offers[device.spec.platform].setup is not None:
             by_token = lease.owner != "local"
             assert device.setup.by_token == by_token, "started for another kind of holder"
         device.fence = device.used_by = lease.fence
         self.connected.add(lease.fence)
         self.held[lease.id] = lease
-        self.deadlines[lease.id] = self.ms + request.ttl_ms
+        team = self.policy.teams.get(request.team)
+        most = (team and team.max_hold_ms) or self.policy.lease.max_hold_ms or math.inf
+        self.hold_ends[lease.id] = self.ms + most
+        self.deadlines[lease.id] = self.ms + min(request.ttl_ms, most)
         if lease.hosted:
             self._judge_memory()
 
@@ -415,7 +442,7 @@ class World:
         left = [d for d in left if d.up or d.spec.platform != "board"]
         warm = sum(target.count for target in self.policy.warm_pool.targets)
         assert len(left) <= warm, "devices are left over"
-        assert not any((self.store["lease"], self.store["request"], self.connected)), "left over"
+        assert not any((self.store["lease"], self.requests(), self.connected)), "left over"
 
 
 def _suits(want, device):

@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Set
@@ -17,7 +16,6 @@ from simlease.core.team_queue import TeamQueue
 from simlease.core.teams import OTHERS, Teams
 
 _EXACT_PLACES = 100
-_FIRST: Score = (-math.inf, 0)
 
 
 class _Forecast(NamedTuple):
@@ -38,6 +36,7 @@ class Queue:
         self._requests: dict[str, StoredRequest] = {}
         self._by_driver: dict[DriverKey, dict[str, TeamQueue]] = {}
         self._with_priority = 0
+        self._turns = itertools.count(1)
         self._forecasts: dict[DriverKey, _Forecast] = {}
 
     def __len__(self) -> int:
@@ -95,9 +94,10 @@ class Queue:
     def rank(self, request: StoredRequest) -> Rank:
         return rank(request, self.step_ms)
 
-    def keep_turn(self, group: StoredRequest) -> None:
-        """Its team stays first until it is served, or it might never have all of its devices."""
-        self._open(group).gathering.add(self.rank(group))
+    def keep_turns(self, requests: Iterable[StoredRequest]) -> None:
+        """They stay ahead of the others, in this order, however the teams' scores change."""
+        for request in requests:
+            self._open(request).kept_turns.setdefault(self.rank(request), next(self._turns))
 
     def park(self, request: StoredRequest) -> None:
         self._open(request).park(request.want)
@@ -204,9 +204,7 @@ class Queue:
         on_the_way: Counter[str] = Counter()
 
         def score(team: str, place: Rank) -> Score:
-            if (gathering := queues[team].gathering) and max(gathering) >= place:
-                return _FIRST
-            return teams.score(team, platform, on_the_way.get(team, 0))
+            return queues[team].score(place, teams.score(team, platform, on_the_way.get(team, 0)))
 
         def is_spent(team: str) -> bool:
             return bool(blocked) and queues[team].by_demand.keys() <= blocked

@@ -57,6 +57,8 @@ class Scheduler(ABC, Generic[E, L]):
         self._index = LeaseIndex[L]()
         self._watchers: Counter[str] = Counter()
         self._blocked: set[Scope] = set()
+        self._passed: list[StoredRequest] = []
+        """In this plan: those that were visited, and still wait."""
         self._to_refuse: deque[tuple[StoredRequest, Refusal]] = deque()
         self._planned_at = 0
 
@@ -284,6 +286,7 @@ class Scheduler(ABC, Generic[E, L]):
             self._waits.begin_plan()
             if expired or not self._continue_plan(changes, now):
                 self._blocked, self._planned_at, expired = set(), now.ms, False
+                self._passed.clear()
                 self._teams.begin_plan()
                 self._placement.begin_plan(changes, now)
                 for request in self._requests.queue.walk(self._blocked):
@@ -324,8 +327,8 @@ class Scheduler(ABC, Generic[E, L]):
                 elif not isinstance(scope, str):
                     self._teams.hold_back(request)
                 if set_aside is not None:
-                    self._requests.queue.keep_turn(request)
                     self._placement.apply(request, set_aside, now)
+                self._goes_on_waiting(request, has_devices=set_aside is not None)
             case Refusal():
                 self._to_refuse.append((request, answer))
             case _:
@@ -344,12 +347,23 @@ class Scheduler(ABC, Generic[E, L]):
         score = teams.score(teams.name_of(request), platform) if teams.policies else None
         if lease_ids := self._placement.apply(request, action, now):
             self._grant(request, lease_ids, now)
-        if request.others and request in queue:
-            queue.keep_turn(request)
         if score and request in queue:
             teams.promise(request)
+            self._goes_on_waiting(request, has_devices=True)
         elif score:
             teams.served(request, score)
+
+    def _goes_on_waiting(self, request: StoredRequest, *, has_devices: bool) -> None:
+        """A group with devices set aside keeps its turn, or it might never have them all.
+
+        So do those before it, or it would overtake them.
+        """
+        if self._teams.policies:
+            self._passed.append(request)
+            if request.others and has_devices:
+                queue = self._requests.queue
+                queue.keep_turns(each for each in self._passed if each in queue)
+                self._passed.clear()
 
     def _grant(self, request: StoredRequest, lease_ids: Sequence[str], now: Moment) -> None:
         self._timers.clear(self._time_out, request.id)

@@ -1,11 +1,13 @@
 """One team's waiting requests for one driver, in the order of their ranks."""
 
 import heapq
+import math
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Container, Iterator, Mapping
 
 from simlease.contract.records import Want
 from simlease.core.order import Rank
+from simlease.core.shares import Score
 from simlease.core.state import Demand, StoredRequest
 
 
@@ -22,8 +24,10 @@ class TeamQueue:
         """Without the requests whose callers are away."""
         self.heads: list[Rank] = []
         """The first request of each demand that is not parked."""
-        self.gathering: set[Rank] = set()
-        """Groups for which a device has been set aside."""
+        self.kept_turns: dict[Rank, int] = {}
+        """Requests that come before all that have no turn kept, and their order."""
+        self._first: tuple[Rank, Score] | None = None
+        """The first request, and the team's best score since it has been the first."""
         self._parked: dict[str | None, set[Want]] = {}
         """By the name of the device that they wait for."""
 
@@ -38,13 +42,28 @@ class TeamQueue:
     def remove(self, request: StoredRequest, place: Rank) -> None:
         demand = request.demand
         _discard(self.places, place)
-        self.gathering.discard(place)
+        self.kept_turns.pop(place, None)
         if alike := self.by_demand.get(demand):
             self._remove_head(demand)
             _discard(alike, place)
             if not alike:
                 del self.by_demand[demand]
             self._add_head(demand)
+
+    def score(self, place: Rank, of_team: Score) -> Score:
+        """The first request keeps the score that it had, whatever its team uses meanwhile.
+
+        The other teams' scores only grow, so its turn is sure to come.
+        """
+        if self.kept_turns:
+            later = (turn for kept, turn in self.kept_turns.items() if kept >= place)
+            if (turn := self.kept_turns.get(place) or min(later, default=None)) is not None:
+                return -math.inf, turn
+        if self._first and self._first[0] == place and self._first[1] < of_team:
+            return self._first[1]
+        if self.heads and self.heads[0] == place:
+            self._first = place, of_team
+        return of_team
 
     def park(self, want: Want) -> None:
         """Leave a demand out of walks, until it changes or its device's name is unparked."""

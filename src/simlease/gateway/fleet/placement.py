@@ -161,7 +161,10 @@ class WorkerPlacement:
 
     def _plan_group(self, group: StoredRequest, now: Moment) -> list[Choice] | Blocked | Refusal:
         wants, seen = group.wants, dict(self._partly_set_aside)
-        slots = assign(wants, lambda want: self._options(want, seen, soon=group.no_wait))
+        owed = None
+        if group.no_wait:
+            owed = set().union(*(self._owed(DriverKey.of(want)) for want in wants))
+        slots = assign(wants, lambda want: self._options(want, seen, owed))
         found = [slot for slot in slots if slot]
         if len(found) == group.size:
             # Each worker picks a device by itself, and might pick one that is meant for another.
@@ -183,16 +186,17 @@ class WorkerPlacement:
         return Blocked(wants, set_aside=[] if found else None)
 
     def _options(
-        self, want: Want, seen: dict[str, Machine], *, soon: bool
+        self, want: Want, seen: dict[str, Machine], owed: set[str] | None
     ) -> Iterator[tuple[Machine, Fit]]:
+        """Given `owed`, devices that are being reset on other workers than those count too."""
         candidates = self._candidates.of(want)
         barred = self._barred(candidates.driver)
-        owed = self._owed(candidates.driver) if soon else set()
-        tiers = (*_WITH_ROOM, "soon") if soon else _WITH_ROOM
+        tiers = _WITH_ROOM if owed is None else (*_WITH_ROOM, "soon")
         for key in itertools.chain.from_iterable(candidates.tiers[tier] for tier in tiers):
             if key not in barred:
                 if key not in seen:
-                    seen[key] = machines.as_it_is(self._workers[key], soon=soon and key not in owed)
+                    soon = owed is not None and key not in owed
+                    seen[key] = machines.as_it_is(self._workers[key], soon=soon)
                 yield seen[key], candidates.able[key]
 
     def _choice(self, want: Want, slot: Slot, *, named: bool) -> Choice:
