@@ -30,7 +30,7 @@ def test_start_status_logs_and_stop(lab):
     pid = daemon(lab, "start")["pid"]
     assert f"pid {pid}" in lab.cli("daemon", "start").stdout
     assert daemon(lab, "status")["daemon"]["pid"] == pid
-    assert "daemon stop" in lab.cli("config", "set", "lease.maxWaiting", "5").stderr
+    assert "Applied lease.maxWaiting" in lab.cli("config", "set", "lease.maxWaiting", "5").stderr
     process = lab.daemon
     assert daemon(lab, "stop") == {"status": "stopped", "pid": pid, "killed": False}
     assert not process.is_alive()

@@ -180,9 +180,13 @@ def test_the_version_the_rules_and_the_instructions_are_as_in_simlock(cli):
     assert json.loads(cli("instructions --json")[1]) == {"instructions": cli("instructions")[1]}
 
 
-def test_a_variable_that_is_ignored_gets_a_notice(daemon):
+def test_a_variable_or_a_file_that_is_ignored_gets_a_notice(daemon):
+    (daemon.home / "config.json").write_text("{}")
     done = daemon.cli("whoami", env={"SIMLOCK_HOME": "elsewhere"})
-    assert (done.code, "SIMLOCK_HOME is set" in done.stderr) == (0, True)
+    (daemon.home / "config.json").unlink()
+    assert done.code == 0
+    assert "SIMLOCK_HOME is set" in done.stderr
+    assert "config.json is not read" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -194,7 +194,7 @@ def test_a_daemon_of_another_version_is_reported_with_the_command_that_restarts_
     (line,) = json_lines(leased.stderr)
     assert leased.json["lease"]["id"] == "lse_1"
     assert "0.0.1" in line["notice"]
-    assert "simlease daemon stop && simlease daemon start" in line["notice"]
+    assert "simlease daemon restart" in line["notice"]
 
 
 def test_output_to_a_closed_stream_goes_nowhere_else(lab):

@@ -16,12 +16,18 @@ from simlease.contract.operations import (
     DAEMON_OPERATIONS,
     ROLES,
     SERVICE_OPERATIONS,
+    SETTINGS_OPERATIONS,
     Operation,
 )
 
 Json = dict[str, Any]
 
-_OPERATIONS = (*SERVICE_OPERATIONS, *DAEMON_OPERATIONS, *AGENT_DEVICE_OPERATIONS)
+_OPERATIONS = (
+    *SERVICE_OPERATIONS,
+    *DAEMON_OPERATIONS,
+    *AGENT_DEVICE_OPERATIONS,
+    *SETTINGS_OPERATIONS,
+)
 _REF = "#/components/schemas/{name}"
 _NOT_MODIFIED = {"304": {"description": "The header If-None-Match has this reply's ETag."}}
 _ERROR: Json = {

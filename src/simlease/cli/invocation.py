@@ -48,6 +48,14 @@ def port_number(text: str) -> int:
     return int(text)
 
 
+def _notice_simlocks_config(home: str) -> None:
+    if os.path.exists(os.path.join(home, "config.json")):
+        from simlease.config.load import unread_notices  # Too slow for every command.
+
+        for sentence in unread_notices(home):
+            output.notice(sentence)
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         message = message.removeprefix("argument ")[:300]
@@ -145,6 +153,7 @@ class Invocation:
         )
         if not endpoint.is_socket:
             return Client(endpoint)
+        _notice_simlocks_config(find_home(gateway=self.is_gateway))
         return Client(endpoint, on_version=self.check_version)
 
     def client_at(self, url: str, token: str, *, ca_file: str | None) -> Client:
@@ -176,8 +185,7 @@ class Invocation:
 
     @property
     def restart(self) -> str:
-        cli = self.daemon().cli
-        return f"{cli} daemon stop && {cli} daemon start"
+        return f"{self.daemon().cli} daemon restart"
 
     @property
     def shows_table(self) -> bool:
