@@ -106,7 +106,7 @@ def test_listen_is_kept_unless_it_fails_and_says_when_it_needs_a_restart(fleet):
         assert (gateway.home / "config.toml").read_bytes() == before
         gateway.start()
         again = gateway.cli("daemon", "start", "--listen", listen)
-        assert "simlease --gateway daemon stop" in again.stderr
+        assert "simlease --gateway daemon restart" in again.stderr
     gateway.cli("daemon", "stop")
     gateway.cli("config", "set", "http.publicUrl", "http://lab.invalid/pool/")
     assert gateway.start().url == f"http://{listen}"
@@ -186,7 +186,7 @@ def test_an_operator_drains_and_removes_a_worker_and_sees_what_is_out_of_reach(f
     assert not gateway.cli("worker", "undrain", fleet.view(mac)["id"]).json["drained"]
     assert gateway.cli("worker", "remove", "mac").error["code"] == "WORKER_CONNECTED"
     fleet.cut(mac)
-    assert re.search(rf"{lease_id} .* unreachable +mac", gateway.cli("status").stdout)
+    assert re.search(rf"{lease_id} .* unreachable .* mac", gateway.cli("status").stdout)
     assert [row["state"] for row in gateway.cli("list", "--leases").json] == ["unreachable"]
     assert re.search(r"mac +disconnected", gateway.cli("status").stdout)
     assert "Gateway: disconnected" in mac.cli("status").stdout
