@@ -89,6 +89,11 @@ def test_joining_pools_tags_admission_teams_and_leaving_need_no_restart(fleet, r
     assert outcome(gateway, limited)["state"] == "granted"
     assert gateway.events("worker.disconnected") == []
 
+    worker.label = "renamed"
+    assert worker.cli("config", "set", "gateway.label", worker.label).code == 0
+    fleet.until_ready(worker)
+    assert gateway.http("POST", f"/v1/leases/{held['id']}/renew", {}).status == 200
+
     assert worker.cli("leave").code == 0
     fleet.until_connection(worker, "disconnected")
     assert ("uplink" in worker.status(), daemon.is_alive()) == (False, True)
