@@ -4,6 +4,7 @@ import filecmp
 
 import pytest
 from release import source
+from support.api import ask, outcome, take
 from support.waiting import until
 
 import simlease
@@ -44,6 +45,28 @@ def test_clients_and_workers_of_both_versions_share_a_gateway(fleet, released, o
         assert client.cli("release", lease_id).code == 0
         assert client.cli("lease", "renew", lease_id).error["code"] == "LEASE_ENDED"
     until(lambda: len(fleet.gateway.events("lease.released")) == 2)
+
+
+@pytest.mark.parametrize("old_gateway", [True, False], ids=["old gateway", "old worker"])
+def test_sharing_works_as_far_as_the_older_side_allows(fleet, released, old_gateway):
+    gateway, limit = fleet.gateway, "[lease]\nmaxHoldMs = 1500\n"
+    gateway.env |= released if old_gateway else {}
+    fleet.start("" if old_gateway else limit)
+    pool = _POOL.format("board").replace('"one"', '"one", "two"')
+    if old_gateway:
+        fleet.worker("new", pool + limit)
+        path = f"/v1/leases/{take(gateway)['id']}/renew"
+        refusal = until(lambda: (reply := gateway.http("POST", path, {})).status != 200 and reply)
+        assert refusal.error["reason"] == "max-hold"
+        until(lambda: not gateway.status()["leases"])
+        assert not gateway.events("worker.disconnected")
+    else:
+        fleet.worker("old", pool, env=released)
+        group = outcome(gateway, ask(gateway, count=2, runId="r1").json["request"])
+        renewed = gateway.http("POST", f"/v1/leases/{group['lease']['id']}/renew", {}).json
+        assert (len(group["members"]), renewed["lease"]["runId"]) == (2, "r1")
+        assert len(gateway.http("DELETE", "/v1/runs/r1").json["leaseIds"]) == 2
+        assert b"ends no lease at maxHoldMs" in gateway.http("POST", "/v1/doctor", {}).body
 
 
 def test_an_old_daemon_is_still_shown_and_is_said_to_lack_teams(lab, released):

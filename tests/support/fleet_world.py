@@ -217,7 +217,9 @@ class FleetWorld:
 
     def crash(self):
         self.unstored, self.links = deque(), {}
-        self.fleet = Fleet(GATEWAY_ID, self.policy.lease, FleetPolicy(), self.new_id, self.policy.teams)
+        self.fleet = Fleet(
+            GATEWAY_ID, self.policy.lease, FleetPolicy(), self.new_id, self.policy.teams
+        )
         stored = state.Stored.load(self.store)
         # A new gateway cannot know whether these were collected, so they are left to their TTL.
         self.presumed |= {r.id: r.key for r in stored.requests if r.state == "granted"}
@@ -358,7 +360,7 @@ class FleetWorld:
             and lease.request_id not in self.abandoned
         ]
 
-    def moves(self):
+    def moves(self, but_steps_of=None):
         """All that could happen next with no fault and no caller."""
         moves = [self.commit] if self.unstored else []
         for machine in self.machines.values():
@@ -368,7 +370,8 @@ class FleetWorld:
                 moves.append(machine.answer)
             if not machine.drivers.all_read:
                 moves.append(machine.read_offers)
-            moves += [lambda m=machine, key=key: m.finish(key) for key in machine.steps]
+            if machine is not but_steps_of:
+                moves += [lambda m=machine, key=key: m.finish(key) for key in machine.steps]
         return moves
 
     def settle(self):

@@ -9,11 +9,12 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 
+from support.fleet_world import FleetWorld
+from support.world import World, created, fixed
+
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import AskForDevices
 from simlease.gateway.fleet.state import request_of
-from support.fleet_world import FleetWorld
-from support.world import World, created, fixed
 
 TICK_MS = 1_000
 HOUR = 3_600_000
@@ -196,7 +197,6 @@ class Agent:
     asked_at: int = 0
     held_since: int | None = None
     grants: int = 0
-    device_ticks: int = 0
 
 
 class Competition:
@@ -204,6 +204,7 @@ class Competition:
         self.site, self.agents, self.teams = site, agents, teams
         self.rng = rng or random.Random(0)
         self.tick = self.last_held = 0
+        self.device_ticks = Counter()
         self._seen = set()
 
     def run(self, ticks, *, faults=0, patience=None):
@@ -219,13 +220,13 @@ class Competition:
                 self.site.mend()
                 self.site.settle()
             self._judge_limits()
+            self.device_ticks.update(lease.team for lease in self.site.held())
             if patience:
                 self._judge_progress(began, patience)
 
     def _act(self, agent):
         site = self.site
         if agent.held_since is not None and self.tick - agent.held_since >= agent.hold_ticks:
-            agent.device_ticks += agent.hold_ticks * len(site.leases(agent.request))
             site.release(agent.request)
             agent.request = agent.held_since = None
         if agent.request is None:

@@ -113,8 +113,9 @@ class Queue:
     def drivers(self) -> set[DriverKey]:
         return set(self._by_driver)
 
-    def has_platform(self, platform: str) -> bool:
-        return any(driver.platform == platform for driver in self._by_driver)
+    def teams_waiting(self, platform: str) -> set[str]:
+        drivers = (DriverKey(platform, physical) for physical in (False, True))
+        return set().union(*(self._by_driver.get(driver, ()) for driver in drivers))
 
     def ahead_in_team(self, request: StoredRequest) -> int:
         return bisect_left(self._open(request).places, self.rank(request))

@@ -244,8 +244,10 @@ class Scheduler(ABC, Generic[E, L]):
     ) -> StoredRequest:
         for replaced in self._check(new, id_taken, now):
             self.cancel(replaced.id, now)
-        if not self._requests.queue.has_platform(new.want.platform):
-            self._teams.level(new.want.platform)
+        if self._teams.policies:
+            waiting = self._requests.queue.teams_waiting(new.want.platform)
+            if self._teams.name_of(new) not in waiting:
+                self._teams.begins_to_wait(new, alone=not waiting)
         self._requests.add(new)
         if new.timeout_ms is not None:
             self._timers.set(self._time_out, new.id, new.asked + new.timeout_ms)
@@ -343,15 +345,13 @@ class Scheduler(ABC, Generic[E, L]):
         return too_large or Blocked(teams.name_of(request))
 
     def _apply(self, request: StoredRequest, action: object, now: Moment) -> None:
-        teams, queue, platform = self._teams, self._requests.queue, request.want.platform
-        score = teams.score(teams.name_of(request), platform) if teams.policies else None
         if lease_ids := self._placement.apply(request, action, now):
             self._grant(request, lease_ids, now)
-        if score and request in queue:
-            teams.promise(request)
+        if self._teams.policies and request in self._requests.queue:
+            self._teams.promise(request)
             self._goes_on_waiting(request, has_devices=True)
-        elif score:
-            teams.served(request, score)
+        elif self._teams.policies:
+            self._teams.served(request)
 
     def _goes_on_waiting(self, request: StoredRequest, *, has_devices: bool) -> None:
         """A group with devices set aside keeps its turn, or it might never have them all.

@@ -5,16 +5,15 @@ lease will be held. Each platform is shared by itself. Nothing here is stored: a
 teams start level.
 """
 
-from collections import defaultdict, deque
 from dataclasses import dataclass, field
+
+from simlease.core.hold_times import HoldTimes
 
 Score = tuple[float, float]
 """Lowest first: device time for each unit of weight, and then devices held for each unit."""
 
-_HOLDS_KEPT = 32
-_UNKNOWN_HOLD_MS = 1_000
-_MAX_DEBT_MS = 3_600_000
-"""The device time that a team can be ahead by, so that a long job is not paid for all day."""
+_MAX_LEAD_MS = 3_600_000
+"""The device time that a team can be ahead or behind by, so that no job is paid for all day."""
 
 
 @dataclass(slots=True)
@@ -23,7 +22,7 @@ class Account:
 
     weight: float
     at: int
-    used: float = 0
+    used: float
     """Device time divided by the weight, up to `at`."""
     held: int = 0
 
@@ -31,42 +30,34 @@ class Account:
 @dataclass(slots=True)
 class PlatformShares:
     accounts: dict[str, Account] = field(default_factory=dict)
-    floor: float = 0
-    """The score of the team that was served last. A team that asked for less saves nothing up."""
-    holds: deque[int] = field(default_factory=lambda: deque(maxlen=_HOLDS_KEPT))
-    typical_hold_ms: float = _UNKNOWN_HOLD_MS
+    level: float = 0
+    """What the team that was served last had used."""
+    holds: HoldTimes = field(default_factory=HoldTimes)
 
-    def score(self, account: Account, now: int, more: int = 0) -> Score:
+    def used(self, account: Account, now: int) -> float:
+        used = account.used + account.held * (now - account.at) / account.weight
+        lead = _MAX_LEAD_MS / account.weight
+        return min(max(used, self.level - lead), self.level + lead)
+
+    def score(self, account: Account, now: int, more: int) -> Score:
         """With `more` devices than it holds.
 
         Each held device counts for a typical hold in advance. Otherwise the team that is behind
         would get every device that is free at one moment.
         """
-        weight, held = account.weight, account.held
-        advance = self.typical_hold_ms / weight
-        used = account.used + held * (now - account.at) / weight
-        if used > (most := self.floor + _MAX_DEBT_MS / weight):
-            used = most
-        used += held * advance
-        if used < self.floor:
-            used = self.floor
-        return used + more * advance, (held + more) / weight
+        held = (account.held + more) / account.weight
+        return self.used(account, now) + held * self.holds.typical_ms, held
 
     def count(self, account: Account, more: int, now: int) -> None:
-        advanced = account.held * self.typical_hold_ms / account.weight
-        account.used, account.at = self.score(account, now)[0] - advanced, now
+        account.used, account.at = self.used(account, now), now
         account.held += more
 
-    def level(self, now: int) -> None:
+    def join(self, account: Account, now: int) -> None:
+        """The team begins to wait. It has saved nothing up by asking for less than its share."""
+        account.used, account.at = max(self.used(account, now), self.level), now
+
+    def reset(self, now: int) -> None:
         """Nobody was waiting, so what was used until now was taken from nobody."""
-        self.floor = 0
+        self.level = 0
         for account in self.accounts.values():
             account.used, account.at = 0, now
-
-    def hold_ended(self, held_ms: int) -> None:
-        self.holds.append(held_ms)
-        self.typical_hold_ms = max(sum(self.holds) / len(self.holds), 1)
-
-
-Shares = defaultdict[str, PlatformShares]
-"""By platform."""

@@ -1,12 +1,13 @@
 """The configured teams: their limits, and what each of them holds."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from simlease.contract.fleet import THROUGH_GATEWAY
 from simlease.contract.policy import TeamPolicy
+from simlease.core.hold_times import HoldTimes
 from simlease.core.holders import Holder
-from simlease.core.shares import Account, PlatformShares, Score, Shares
+from simlease.core.shares import Account, PlatformShares, Score
 from simlease.core.state import StoredRequest
 
 OTHERS = ""
@@ -27,7 +28,7 @@ class Teams:
         self.policies = policies
         self.now = 0
         """The time of the current input."""
-        self._shares = Shares(PlatformShares)
+        self._shares = defaultdict[str, PlatformShares](PlatformShares)
         self._uses: dict[str, tuple[str, str]] = {}
         self._held: Counter[str] = Counter()
         self._promised: Counter[str] = Counter()
@@ -40,7 +41,7 @@ class Teams:
         self._uses, self._held = {}, Counter()
         for shares in self._shares.values():
             shares.accounts.clear()
-            shares.level(self.now)
+            shares.reset(self.now)
         for use in uses if policies else ():
             self.began(*use)
 
@@ -65,21 +66,28 @@ class Teams:
         if use := self._uses.pop(key, None):
             self._count(*use, -1)
 
-    def hold_ended(self, platform: str, held_ms: int) -> None:
-        self._shares[platform].hold_ended(held_ms)
+    def lease_began(self, lease_id: str, holder: Holder, platform: str) -> None:
+        self.began(lease_id, holder, platform)
+        self.holds(platform).began(lease_id, self.now)
 
-    def typical_hold_ms(self, platform: str) -> float | None:
-        """The mean of the latest holds."""
-        shares = self._shares.get(platform)
-        return shares.typical_hold_ms if shares and shares.holds else None
+    def lease_ended(self, lease_id: str, platform: str, held_ms: int | None) -> None:
+        self.ended(lease_id)
+        self.holds(platform).ended(lease_id, held_ms)
+
+    def holds(self, platform: str) -> HoldTimes:
+        return self._shares[platform].holds
 
     def score(self, team: str, platform: str, more: int = 0) -> Score:
         shares = self._shares[platform]
-        account = shares.accounts.get(team) or self._open(team, shares)
-        return shares.score(account, self.now, more)
+        return shares.score(shares.accounts.get(team) or self._open(team, shares), self.now, more)
 
-    def level(self, platform: str) -> None:
-        self._shares[platform].level(self.now)
+    def begins_to_wait(self, request: StoredRequest, *, alone: bool) -> None:
+        """It is its team's only request for the platform, or with `alone` the only one at all."""
+        shares = self._shares[request.want.platform]
+        if alone:
+            shares.reset(self.now)
+        else:
+            shares.join(self._open(self.name_of(request), shares), self.now)
 
     def begin_plan(self) -> None:
         self._promised, self._promised_to, self._held_back = Counter(), set(), set()
@@ -108,18 +116,20 @@ class Teams:
             self._held_back.add(team)
             self.promise(request)
 
-    def served(self, request: StoredRequest, score: Score) -> None:
-        """The request has left the queue with its devices, while its team had that score."""
-        self._shares[request.want.platform].floor = score[0]
+    def served(self, request: StoredRequest) -> None:
+        """The request has left the queue with its devices."""
+        shares = self._shares[request.want.platform]
+        shares.level = shares.used(self._open(self.name_of(request), shares), self.now)
         if request.id in self._promised_to:
             self._promised_to.remove(request.id)
             self._promised[self.name_of(request)] -= request.size
 
     def _count(self, team: str, platform: str, more: int) -> None:
         shares = self._shares[platform]
-        shares.count(shares.accounts.get(team) or self._open(team, shares), more, self.now)
+        shares.count(self._open(team, shares), more, self.now)
         self._held[team] += more
 
     def _open(self, team: str, shares: PlatformShares) -> Account:
-        account = shares.accounts[team] = Account(self.weight(team), self.now)
-        return account
+        if team not in shares.accounts:
+            shares.accounts[team] = Account(self.weight(team), self.now, shares.level)
+        return shares.accounts[team]

@@ -60,15 +60,15 @@ class Waits:
         return Refusal("timeout", error)
 
     def estimate(self, request: StoredRequest, wait: Wait, position: int) -> float | None:
-        """In seconds. Each device comes free once in a typical hold, and is halfway through one."""
-        hold_ms = self._teams.typical_hold_ms(request.want.platform)
-        if hold_ms is None or not wait.slots:
+        """In seconds. Those ahead are taken to ask for as many devices as this request does."""
+        if not wait.slots:
             return None
         ahead = position - 1
         if wait.cause == "team-limit":
             ahead = self._requests.queue.ahead_in_team(request)
-        releases = (ahead + 1) * request.size - 0.5
-        return round(releases * hold_ms / wait.slots / 1000, 1)
+        holds = self._teams.holds(request.want.platform)
+        left_ms = holds.until_released((ahead + 1) * request.size, wait.slots, self._teams.now)
+        return left_ms and round(left_ms / 1000, 1)
 
     def warning(self, request: StoredRequest) -> str | None:
         if not (request.holding or self._leases.held_by(request.owner, request.requester)):

@@ -38,7 +38,9 @@ class RelayedHostLink:
             if not worker.reachable:
                 return Unreachable()  # Only the worker can say that a lease has ended.
             return (
-                "foreign" if fleet.views.is_abandoning(lease_id, worker.id) else Ended(was.reason)
+                "foreign"
+                if fleet.views.is_abandoning(lease_id, worker.id)
+                else Ended(self._fleet.views.end_reason(was))
             )
 
     async def held(self, caller: Caller) -> dict[str, Live | Unreachable]:

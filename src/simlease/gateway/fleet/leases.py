@@ -131,7 +131,7 @@ class FleetLeases:
         if location := self.locations.get(report.lease.id):
             owner = location.owner
         self._add(worker, report, owner, now)
-        self._teams.began(
+        self._teams.lease_began(
             report.lease.id, self._index.by_id[report.lease.id], report.lease.platform
         )
         stored = StoredLeaseReport(worker.id, owner, replace(report, environment={}))
@@ -153,12 +153,11 @@ class FleetLeases:
         if lease := self._index.by_id.get(lease_id):
             self._index.remove(lease)
             self._outcome.store("held", lease_id, None)
-            self._teams.ended(lease_id)
+            shown = lease.report.lease
+            held_ms = min(max(now.wall - worker.shift - shown.granted_at, 0), limits.DURATION_MS)
+            # With no reason, it ended at some unknown time while its worker was away.
+            self._teams.lease_ended(lease_id, shown.platform, held_ms if reason else None)
             self._changes.append(lease_id)
-            if reason is not None:
-                held_ms = now.wall - worker.shift - lease.report.lease.granted_at
-                held_ms = min(max(held_ms, 0), limits.DURATION_MS)
-                self._teams.hold_ended(lease.report.lease.platform, held_ms)
         if location := self.locations.pop(lease_id, None):
             self._outcome.store("placed", lease_id, None)
             # A 0.1.0 gateway that shares the store could not read the newer reason.

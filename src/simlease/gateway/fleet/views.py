@@ -9,6 +9,7 @@ from simlease.contract.errors import SimleaseError, id_in_use, id_was_used, leas
 from simlease.contract.records import (
     Capability,
     Device,
+    EndReason,
     Lease,
     LeaseRequest,
     PlatformCatalog,
@@ -110,7 +111,11 @@ class FleetViews:
             )
         if self.is_abandoning(lease_id, former.worker_id):
             return id_in_use(lease_id)
-        return id_was_used(lease_id, former.reason)
+        return id_was_used(lease_id, self.end_reason(former))
+
+    def end_reason(self, former: LeaseLocation) -> EndReason | None:
+        """The stored reason says `expired` for `max-hold` too."""
+        return self._leases.reasons.get(former.lease_id, former.reason)
 
     def devices(self) -> list[Device]:
         return [device_view(d, w) for w in self._workers.values() for d in w.devices.values()]
@@ -122,7 +127,10 @@ class FleetViews:
     def capacity(self) -> dict[str, dict[str, int]]:
         """Of the workers that are connected."""
         zeros = dict.fromkeys(CAPACITY_KEYS, 0)
-        totals = {"global": Counter(zeros), "ramBudget": Counter(limitBytes=0, usedBytes=0)}
+        totals = {
+            "global": Counter(zeros),
+            "ramBudget": Counter(limitBytes=0, usedBytes=0, overLimit=0),
+        }
         for worker in self._workers.values():
             for name, row in worker.capacity.items() if worker.reachable else ():
                 if name not in totals:

@@ -103,7 +103,7 @@ class Leases:
         )
         if lease.warn_at:
             self._timers.set(self._warn, lease.id, lease.warn_at)
-        self._teams.began(lease.id, lease, device.driver.platform)
+        self._teams.lease_began(lease.id, lease, device.driver.platform)
         self._inventory.count_daemons(lease.hosted)
         self._timers.set(self._expire, lease.id, lease.deadline)
         self._put(lease)
@@ -153,8 +153,7 @@ class Leases:
         self._outcome.store("ended", lease.id, ended, keep_ms)
         device = self._inventory.by_id[lease.device_id]
         held_ms = max(now.wall - lease.granted_at, 0)
-        self._teams.ended(lease.id)
-        self._teams.hold_ended(device.driver.platform, held_ms)
+        self._teams.lease_ended(lease.id, device.driver.platform, held_ms)
         self._outcome.emit(
             "lease.expired" if reason in ("expired", "max-hold") else "lease.released",
             leaseId=lease.id,

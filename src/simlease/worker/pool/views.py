@@ -143,7 +143,8 @@ class PoolViews:
             local = sum(offer.max_running for driver, offer in offers if driver.memory_bytes)
             total["maxRunning"] -= max(local - shared, 0)
         total["overLimit"] = max(total["overLimit"], total["running"] - total["maxRunning"])
-        budget = {"limitBytes": inventory.limit(MEMORY) or 0, "usedBytes": inventory.usage[MEMORY]}
+        limit, used = inventory.limit(MEMORY) or 0, inventory.usage[MEMORY]
+        budget = {"limitBytes": limit, "usedBytes": used, "overLimit": int(0 < limit < used)}
         return {"global": total, **platforms, "ramBudget": budget}
 
     def capacity_event(self) -> dict[str, dict[str, int]]:

@@ -29,11 +29,12 @@ def for_room(driver: DriverInventory, fit: Fit, lacking_shared: Resource | None)
         return Wait("memory", ", ".join([*parts, "this machine's memory budget is used up"]), slots)
     if has_own_room and lacking_shared and driver.memory_bytes:
         parts.append("this machine runs as many devices as capacity.maxRunning allows")
-    is_busy = bool(parts)
-    parts += out_of_service(driver)
-    if is_busy or not parts:
-        return Wait("busy", ", ".join(parts) or "earlier requests need this capacity", slots)
-    return Wait("out-of-service", ", ".join(parts))
+    out = list(out_of_service(driver))
+    if parts:
+        return Wait("busy", f"all are busy: {', '.join(parts + out)}", slots)
+    if out:
+        return Wait("out-of-service", ", ".join(out))
+    return Wait("busy", "earlier requests need this machine's capacity")
 
 
 def out_of_service(driver: DriverInventory) -> Iterator[str]:
