@@ -19,7 +19,13 @@ case "$question" in
   *) echo '{}';;
 esac
 """
-SHARING = "[teams.short]\nmaxHoldMs = 1500\n[teams.capped]\nmaxPriority = 1\n[lease]\nmaxPerRequester = 9\n"
+SHARING = """
+[lease]
+maxPerRequester = 9
+[teams]
+short.maxHoldMs = 1500
+capped.maxPriority = 1
+"""
 ADMISSION = '[gateway.admission]\ncommand = ["./admit"]\ntimeoutMs = "2s"\n'
 
 
@@ -140,23 +146,27 @@ def test_a_holder_is_warned_and_then_loses_its_lease_at_max_hold(daemon):
 
 
 def test_changes_of_the_queue_and_of_capacity_are_events(fleet):
-    take(fleet.one, device="b1"), ask(fleet.one, device="b1")
+    take(fleet.one, device="b1")
+    waiter = ask(fleet.one, device="b1").json["request"]
     until(lambda: fleet.one.events("queue.changed")[-1:] == [{"depth": 1}])
     warm = fleet.one.status()["capacity"]["board"]["warm"]
     until(lambda: fleet.one.events("capacity.changed")[-1]["board"]["warm"] == warm)
+    assert fleet.one.http("DELETE", f"/v1/lease-requests/{waiter['id']}").status == 204
+    until(lambda: fleet.one.events("queue.changed")[-1] == {"depth": 0})
 
 
 @pytest.mark.parametrize("victim", ["gateway", "one", "two"])
 def test_a_group_is_whole_or_unseen_across_a_kill_in_the_middle_of_its_grant(fleet, victim):
     gateway, victim = fleet.gateway, getattr(fleet, victim)
     # The frozen worker cannot answer, so the group stays half granted.
-    frozen = fleet.two.daemon
+    frozen, killed = fleet.two.daemon, victim.daemon
     frozen.send(signal.SIGSTOP)
     try:
         group = ask(gateway, key="group-" + victim.root.name, count=3).json["request"]
         until(lambda: len(lease_ids(fleet.one)) == 2)
         assert (group["state"] == "granted", lease_ids(gateway)) == (False, [])
-        victim.crash()
+        killed.send(signal.SIGKILL)
+        until(lambda: not killed.is_alive())
     finally:
         frozen.send(signal.SIGCONT)
     victim.start()
