@@ -95,7 +95,7 @@ def point_records_at(home, pid):
 
 
 def assert_history_is_kept(lab, expected):
-    events = lab.http("GET", "/v1/events?since=365d").json["events"]
+    events = lab.http("GET", "/v1/events?after=0&limit=500").json["events"]
     fields, count = expected["events"][0].keys(), len(expected["events"])
     assert pick(events[:count], fields) == pick(expected["events"], fields)
     numbers = [event["seq"] for event in events]
