@@ -20,6 +20,7 @@ NAMES = (
     "remote",
     "renewals",
     "scale",
+    "teams",
     "cycles",
     "neighbours",
 )
