@@ -1,7 +1,7 @@
 """The state machine that a worker's pool and a gateway's fleet both are."""
 
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -17,7 +17,8 @@ from simlease.core.gauges import Gauges
 from simlease.core.holders import holder_fields
 from simlease.core.lease_index import Indexable, LeaseIndex
 from simlease.core.outcome import Moment, Outcome
-from simlease.core.placement import Admitted, Blocked, ChangeLog, Placement, Refusal, Scope
+from simlease.core.placement import ChangeLog, Placement, Refusal
+from simlease.core.planner import Planner
 from simlease.core.requests import Requests
 from simlease.core.state import StoredRequest
 from simlease.core.teams import Teams, Use
@@ -56,11 +57,6 @@ class Scheduler(ABC, Generic[E, L]):
         self._gauges.add("queue.changed", lambda: {"depth": len(self._requests.waiting)})
         self._index = LeaseIndex[L]()
         self._watchers: Counter[str] = Counter()
-        self._blocked: set[Scope] = set()
-        self._passed: list[StoredRequest] = []
-        """In this plan: those that were visited, and still wait."""
-        self._to_refuse: deque[tuple[StoredRequest, Refusal]] = deque()
-        self._planned_at = 0
 
     @property
     def leases(self) -> Mapping[str, L]:
@@ -69,6 +65,10 @@ class Scheduler(ABC, Generic[E, L]):
     @cached_property
     def requests(self) -> RequestViews:
         return RequestViews(self._requests, self._placement, self._waits, self._teams)
+
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(self._requests.queue, self._teams, self._placement, self._grant)
 
     @cached_property
     def _waits(self) -> Waits:
@@ -281,89 +281,19 @@ class Scheduler(ABC, Generic[E, L]):
 
     def _plan(self, now: Moment) -> None:
         """Plan if the change log has entries, or if the last plan is a second old."""
-        expired = now.ms - self._planned_at >= _PLAN_LIFETIME_MS and self._has_work()
+        planner = self._planner
+        expired = now.ms - planner.planned_at >= _PLAN_LIFETIME_MS and self._has_work()
         while self._changes or expired:
-            changes = list(self._changes)
-            self._gauges.may_have_changed |= bool(changes)
+            self._gauges.may_have_changed |= bool(self._changes)
             self._waits.begin_plan()
-            if expired or not self._continue_plan(changes, now):
-                self._blocked, self._planned_at, expired = set(), now.ms, False
-                self._passed.clear()
-                self._teams.begin_plan()
-                self._placement.begin_plan(changes, now)
-                for request in self._requests.queue.walk(self._blocked):
-                    self._place(request, now)
-                self._placement.end_plan(self._blocked, now)
+            refusals, expired = planner.plan(list(self._changes), now, afresh=expired), False
             self._changes.clear()  # The plan knows of the changes that it made itself.
             # These come last and cause another plan, since this one may have kept room for them.
-            while self._to_refuse:
-                self._fail(*self._to_refuse.popleft(), now)
+            for request, refusal in refusals:
+                self._fail(request, refusal, now)
             for request_id in sorted(self._placement.unplaced(self._requests.no_wait)):
                 request = self._requests.by_id[request_id]
                 self._fail(request, self._waits.not_waiting(request), now)
-
-    def _continue_plan(self, changes: list[object], now: Moment) -> bool:
-        """Go on with the last plan, if no change can alter who is served first.
-
-        Otherwise a burst of requests would look at every booting device again for each of them.
-        """
-        newest = None
-        match changes:
-            case [Admitted(request)] if self._requests.queue.ends_with(request):
-                newest, changes = request, []
-        actions = self._placement.continue_plan(changes, self._blocked)
-        if actions is None:
-            return False
-        for request, action in actions:
-            self._apply(request, action, now)
-        if newest and not self._requests.queue.is_blocked(newest, self._blocked):
-            self._place(newest, now)
-        return True
-
-    def _place(self, request: StoredRequest, now: Moment) -> None:
-        match answer := self._answer(request, now):
-            case Blocked(scope, park, set_aside):
-                self._blocked.add(scope)
-                if park:
-                    self._requests.queue.park(request)
-                elif not isinstance(scope, str):
-                    self._teams.hold_back(request)
-                if set_aside is not None:
-                    self._placement.apply(request, set_aside, now)
-                self._goes_on_waiting(request, has_devices=set_aside is not None)
-            case Refusal():
-                self._to_refuse.append((request, answer))
-            case _:
-                self._apply(request, answer, now)
-
-    def _answer(self, request: StoredRequest, now: Moment) -> object:
-        teams = self._teams
-        if not teams.is_at_limit(request):
-            return self._placement.plan(request, now)
-        # The limit may have been lowered since the request was admitted.
-        too_large = admission.over_team_limit(request, teams.policy_of(request))
-        return too_large or Blocked(teams.name_of(request))
-
-    def _apply(self, request: StoredRequest, action: object, now: Moment) -> None:
-        if lease_ids := self._placement.apply(request, action, now):
-            self._grant(request, lease_ids, now)
-        if self._teams.policies and request in self._requests.queue:
-            self._teams.promise(request)
-            self._goes_on_waiting(request, has_devices=True)
-        elif self._teams.policies:
-            self._teams.served(request)
-
-    def _goes_on_waiting(self, request: StoredRequest, *, has_devices: bool) -> None:
-        """A group with devices set aside keeps its turn, or it might never have them all.
-
-        So do those before it, or it would overtake them.
-        """
-        if self._teams.policies:
-            self._passed.append(request)
-            if request.others and has_devices:
-                queue = self._requests.queue
-                queue.keep_turns(each for each in self._passed if each in queue)
-                self._passed.clear()
 
     def _grant(self, request: StoredRequest, lease_ids: Sequence[str], now: Moment) -> None:
         self._timers.clear(self._time_out, request.id)
