@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import browser_clients
 from support.web_app import LOCAL_BROWSER
 
@@ -30,6 +31,7 @@ def run_suite(lab):
     assert ["[gw0]" in done.stdout, "[gw1]" in done.stdout, "2 passed" in done.stdout] == [True] * 3
 
 
+@pytest.mark.outside
 def test_two_tests_of_two_browsers_each_share_two_local_browsers(lab):
     lab.configure(browsers(2))
     run_suite(lab)
@@ -37,6 +39,7 @@ def test_two_tests_of_two_browsers_each_share_two_local_browsers(lab):
     assert lab.status()["leases"] == []
 
 
+@pytest.mark.outside
 def test_they_share_two_workers_of_one_browser_each(fleet):
     fleet.start()
     workers = [fleet.worker(label, browsers(1)) for label in ("w1", "w2")]

@@ -72,7 +72,7 @@ class Machine:
     def __init__(self, world, name, offers, skew, policy):
         self.world, self.id, self.lends, self.skew = world, name, offers, skew
         self.policy = msgspec.convert(policy, Policy)
-        self.journal = Store()
+        self.journal, self.baseline_files = Store(), None
         self.engine = SimpleNamespace(transaction=lambda: self)
         self.drivers = SimpleNamespace(revision=0, capabilities=list, prepare=self._prepare)
         self.restart()

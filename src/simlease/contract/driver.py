@@ -12,7 +12,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
-from simlease.contract.records import DeviceClass, ExposedPort, Finding, Record, Spec
+from simlease.contract.records import (
+    BaselineVersion,
+    DeviceClass,
+    ExposedPort,
+    Finding,
+    Option,
+    OptionSpec,
+    Record,
+    Spec,
+)
 
 
 class Setup(Record, frozen=True):
@@ -23,6 +32,10 @@ class Setup(Record, frozen=True):
     ports: tuple[ExposedPort, ...] = ()
     """Exposed ports that have to be set at the start: a local holder's that lead to another port,
     and with `Offer.exposes_at_start`, all those of a holder with a token."""
+    options: tuple[Option, ...] = ()
+    """The request's, which are among `Offer.options`. A change of them is made by a `reset`."""
+    baseline: BaselineVersion | None = None
+    """For the driver's information. The worker calls `restore` with its path."""
 
 
 class Handle(Record, frozen=True, kw_only=True):
@@ -41,7 +54,8 @@ class Handle(Record, frozen=True, kw_only=True):
     notes: dict[str, str] = {}
     """Whatever else the driver wants stored with the device."""
     setup: Setup = Setup()
-    """Set by the worker before `start` or `reset`, if the driver's offer has a `setup`."""
+    """Set by the worker before `start`, `reset` or `restore`. Its `by_token` and `ports` are
+    set only if the driver's offer has a `setup`."""
     files: str | None = None
     """A folder that the device can read and write, which becomes the folder of its next lease.
     `reset` must leave an empty one."""
@@ -81,7 +95,11 @@ class Offer(Record, frozen=True, kw_only=True):
     exposes_at_start: bool = False
     """Its devices can expose only the ports that they were started with."""
     abilities: tuple[str, ...] = ()
-    """Shown in the catalog. The worker adds `expose` for an `ExposingDriver`."""
+    """Shown in the catalog. The worker adds `expose` for an `ExposingDriver`. A `BaselineDriver`
+    lists `baselines` if it can save as it is configured, and `portable-baselines` too if each
+    baseline is one file that any worker with this driver can restore."""
+    options: tuple[OptionSpec, ...] = ()
+    """What requests may set."""
     tools: tuple[str, ...] = ()
     install_hint: str | None = None
     """How to get a missing OS version or image. `{os}` and `{tag}` stand for the request's."""
@@ -161,6 +179,40 @@ class PhoneDriver(Driver, Protocol):
 
     async def enrol(self, device_id: str, name: str) -> tuple[Handle, Kind]:
         """Record what is on the phone `name` now as clean, or raise DEVICE_NOT_ENROLLABLE."""
+
+
+@runtime_checkable
+class OptionDriver(Driver, Protocol):
+    """Checks the values of options that have no fixed choices."""
+
+    def check_options(self, options: Mapping[str, str]) -> None:
+        """Raise BAD_REQUEST, saying what would be accepted, and without repeating a password."""
+
+
+@runtime_checkable
+class BaselineDriver(Driver, Protocol):
+    """Saves a device's state, from which later leases start."""
+
+    async def save(self, device: Handle, path: Path) -> None:
+        """Write the state of a running device to `path`, as a new file or folder.
+
+        The device may be left stopped. Its lease ends afterwards, unless this fails.
+        """
+
+    async def restore(self, device: Handle, path: Path) -> Handle:
+        """Leave the device running in the saved state, with nothing else of any earlier holder.
+
+        It is called in place of `reset`, and of `start` for a device that nobody holds, so the
+        device may be new, stopped or running. Nothing that the device does may change `path`.
+        """
+
+
+@runtime_checkable
+class ImportingDriver(BaselineDriver, Protocol):
+    """Makes a baseline from a file that another tool wrote."""
+
+    async def import_baseline(self, source: Path, path: Path) -> None:
+        """Write to `path` as `save` does. Raise BAD_REQUEST if `source` is not such a file."""
 
 
 class PortTarget(Protocol):

@@ -26,6 +26,7 @@ from simlease.contract.records import (
     LeaseRequest,
     Record,
     RequestState,
+    Spec,
     Timing,
     Want,
 )
@@ -73,6 +74,8 @@ class Profile(Record, frozen=True, kw_only=True):
     complete: bool
     """False while some driver has not yet said what it has."""
     tags: tuple[str, ...] = ()
+    baselines: tuple[str, ...] = ()
+    """The ids of this gateway's baselines of which it has a copy."""
 
 
 class Room(Record, frozen=True):
@@ -93,6 +96,8 @@ class LeaseReport(Record, frozen=True):
 
     def added_to(self, request: LeaseRequest, device: Device) -> LeaseRequest:
         lease, environment, timing = self.lease, self.environment, self.timing
+        if lease.baseline:
+            device = replace(device, spec=replace(device.spec, baseline=lease.baseline))
         return replace(request, lease=lease, device=device, environment=environment, timing=timing)
 
 
@@ -143,6 +148,35 @@ class Abandon(m.Params, frozen=True, forbid_unknown_fields=False):
     lease_id: str
 
 
+class BaselineCopy(m.Params, frozen=True, kw_only=True, forbid_unknown_fields=False):
+    """The files of one version of a baseline, as a worker has them."""
+
+    id: m.ChosenId
+    spec: Spec
+    size_bytes: m.Count
+    sha256: str | None = None
+    """Of its one file, if it is portable."""
+
+
+class CaptureBaseline(m.ById, frozen=True, forbid_unknown_fields=False):
+    """Save the device of lease `id`. The lease goes on."""
+
+    baseline_id: m.ChosenId
+    max_bytes: int
+
+
+class ConvertBaseline(m.Params, frozen=True, forbid_unknown_fields=False):
+    """Make a baseline from the call's body."""
+
+    platform: str
+    baseline_id: m.ChosenId
+    max_bytes: int
+
+
+class CheckOptions(m.Params, frozen=True, forbid_unknown_fields=False):
+    want: Want
+
+
 class EventBatch(Record, frozen=True):
     wall: int
     events: list[Event]
@@ -156,6 +190,12 @@ UPLINK_OPERATIONS = {
         Operation("abandon", "", "operate", Abandon, None),
         Operation("relay", "", "hold", HostCall, m.Blob, scope="lease"),
         Operation("relay_body", "", "hold", HostCall, m.Blob, upload=True, scope="lease"),
+        Operation("check_options", "", "hold", CheckOptions, None),
+        Operation("capture_baseline", "", "hold", CaptureBaseline, BaselineCopy, scope="lease"),
+        Operation("convert_baseline", "", "hold", ConvertBaseline, BaselineCopy, upload=True),
+        Operation("read_baseline", "", "operate", m.ById, m.Blob),
+        Operation("write_baseline", "", "operate", BaselineCopy, None, upload=True),
+        Operation("drop_baseline", "", "operate", m.ById, None),
         Operation("delete_idle_devices", "", "operate", m.Params, m.Nuked),
         Operation("relay_events", "", "inspect", m.FollowEvents, m.Frame),
     )

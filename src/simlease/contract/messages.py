@@ -9,6 +9,7 @@ from simlease.contract import limits
 from simlease.contract.events import Event
 from simlease.contract.policy import PlainName, Priority
 from simlease.contract.records import (
+    Baseline,
     CleanupAction,
     Device,
     DeviceClass,
@@ -41,6 +42,16 @@ Duration = Annotated[int, Meta(ge=0, le=limits.DURATION_MS)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 ExposedPorts = Annotated[tuple[ExposedPort, ...], Meta(max_length=limits.EXPOSED_PORTS)]
 Argument = Annotated[str, Meta(pattern=NO_NUL)]
+BaselineName = Annotated[str, Meta(pattern=rf"^{limits.BASELINE_NAME_PATTERN}$(?!\n)")]
+AnyBaselineName = Annotated[
+    str, Meta(pattern=rf"^(?:[A-Za-z0-9._-]{{1,128}}/)?{limits.BASELINE_NAME_PATTERN}$(?!\n)")
+]
+"""NAME, or TEAM/NAME for another team's."""
+Note = Annotated[str, Meta(max_length=limits.BASELINE_NOTE_CHARS, pattern=ONE_LINE)]
+Options = Annotated[
+    dict[PlainName, Annotated[str, Meta(max_length=limits.OPTION_VALUE_CHARS, pattern=ONE_LINE)]],
+    Meta(max_length=limits.OPTIONS),
+]
 GroupSize = Annotated[int, Meta(ge=1, le=limits.GROUP_DEVICES)]
 Metadata = Annotated[
     dict[
@@ -73,6 +84,8 @@ class AskForDevices(Params, frozen=True):
     image_tag: Name | None = None
     physical: bool = False
     count: GroupSize = 1
+    baseline: AnyBaselineName | None = None
+    options: Options = {}
 
 
 class AskForLease(AskForDevices, frozen=True):
@@ -98,6 +111,29 @@ class AskForLease(AskForDevices, frozen=True):
     """The leases that the caller keeps while it waits, by which a deadlock is noticed."""
     idempotency_key: Key | None = None
     """Over HTTP, the Idempotency-Key header."""
+
+
+class ByBaseline(Params, frozen=True):
+    name: AnyBaselineName
+
+
+class NewBaseline(Params, frozen=True):
+    name: BaselineName
+    note: Note | None = None
+    shared: bool | None = None
+    """Whether other teams may use it. By default as its last version was, or else not."""
+
+
+class SaveBaseline(NewBaseline, frozen=True, kw_only=True):
+    lease_id: Id
+
+
+class ImportBaseline(NewBaseline, frozen=True):
+    platform: Name = "web"
+
+
+class ShareBaseline(ByBaseline, frozen=True):
+    shared: bool
 
 
 class ByRun(Params, frozen=True):
@@ -254,6 +290,23 @@ class ReleasedRun(Record, frozen=True):
     request_ids: list[str]
     unreachable: list[str] = []
     """Leases that were not released, because their workers are not connected."""
+
+
+class Baselines(Record, frozen=True):
+    baselines: list[Baseline]
+
+
+class OneBaseline(Record, frozen=True):
+    baseline: Baseline
+    lease_id: str | None = None
+    """The lease that was saved, which has ended."""
+
+
+class RemovedBaseline(Record, frozen=True):
+    name: str
+    versions: list[int]
+    deleted_devices: list[str]
+    """Always empty: an idle device that had the baseline is reset, not deleted."""
 
 
 class Workers(Record, frozen=True):

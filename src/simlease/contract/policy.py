@@ -49,6 +49,12 @@ class AdmissionPolicy(Table, frozen=True):
     timeout_ms: Annotated[int, Meta(ge=MIN_TTL_MS, le=MINUTE)] = 5_000
 
 
+class BaselinePolicy(Table, frozen=True):
+    max_bytes: Positive = 1 << 30
+    """Of one baseline."""
+    max_per_team: Positive = 50
+
+
 class CapacityPolicy(Table, frozen=True):
     """Shared by the devices that use this machine's memory."""
 
@@ -97,6 +103,7 @@ class Policy(Table, frozen=True):
     idle: IdlePolicy = IdlePolicy()
     health: HealthPolicy = HealthPolicy()
     warm_pool: WarmPolicy = WarmPolicy()
+    baselines: BaselinePolicy = BaselinePolicy()
     teams: dict[PlainName, TeamPolicy] = {}
     tags: tuple[PlainName, ...] = ()
     """A worker's, for requests with `requires`."""

@@ -1,6 +1,7 @@
 """The records that callers see. Times are epoch milliseconds unless they are ISO strings."""
 
 import functools
+import re
 from collections.abc import Container
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -23,6 +24,8 @@ WaitCause = Literal[
 """Why a request waits. docs/teams.md explains each."""
 
 Port = Annotated[int, Meta(ge=1, le=65535)]
+
+_PASSWORD = re.compile(r"^((?:[^:/@]+://)?[^:/]*):.*@", re.DOTALL)
 
 SETTLED_STATES = frozenset({"granted", "failed", "cancelled"})
 
@@ -65,6 +68,36 @@ class Caller(Record, frozen=True):
 LOCAL = Caller("local", "local", "operator", "socket")
 
 
+class BaselineVersion(Record, frozen=True):
+    """One saved state. Saving under the same name again makes another."""
+
+    name: str
+    version: int
+    team: str
+    id: str
+    portable: bool = False
+    """It can be copied to any worker that lends the platform."""
+
+
+class Option(Record, frozen=True):
+    name: str
+    value: str
+
+    def shown(self) -> "Option":
+        """Without the password of a URL, such as a proxy's."""
+        return Option(self.name, _PASSWORD.sub(r"\1:***@", self.value))
+
+
+class OptionSpec(Record, frozen=True):
+    """An option that a driver takes."""
+
+    name: str
+    description: str = ""
+    choices: tuple[str, ...] = ()
+    """If there are any, no other value is accepted."""
+    example: str | None = None
+
+
 class Spec(Record, frozen=True):
     """A kind of device. Devices with the same spec are interchangeable."""
 
@@ -73,6 +106,8 @@ class Spec(Record, frozen=True):
     os_version: str
     physical: bool
     image_tag: str | None = None
+    baseline: BaselineVersion | None = None
+    """Only in a grant."""
 
 
 class ExposedPort(Record, frozen=True):
@@ -96,6 +131,14 @@ class Want(Record, frozen=True):
     expose: tuple[ExposedPort, ...] = ()
     requires: tuple[str, ...] = ()
     """Tags or capabilities that the worker must have."""
+    options: tuple[Option, ...] = ()
+    """Sorted by name."""
+    baseline: BaselineVersion | None = None
+
+    def shown(self) -> "Want":
+        return (
+            replace(self, options=tuple(map(Option.shown, self.options))) if self.options else self
+        )
 
 
 class Device(Record, frozen=True, kw_only=True):
@@ -151,6 +194,7 @@ class Lease(Record, frozen=True, kw_only=True):
     data_plane: None
     ttl_ms: int
     remaining_ms: int
+    baseline: BaselineVersion | None = None
     hold_remaining_ms: int | None = None
     """The time until `maxHoldMs` ends it, however it is renewed."""
     granted_at: int
@@ -253,6 +297,7 @@ class PlatformCatalog(Record, frozen=True, kw_only=True):
     images: list[Image] = []
     tools: list[str] = []
     abilities: list[str] = []
+    options: list[OptionSpec] = []
     model_workers: dict[str, list[str]] = {}
     runtime_workers: dict[str, list[str]] = {}
 
@@ -346,6 +391,25 @@ class Status(Record, frozen=True, kw_only=True):
     """On a gateway."""
     uplink: Uplink | None = None
     """On a worker that has joined one."""
+
+
+class Baseline(Record, frozen=True, kw_only=True):
+    name: str
+    version: int
+    team: str
+    shared: bool
+    platform: str
+    model: str
+    os_version: str
+    image_tag: str | None = None
+    note: str | None = None
+    size_bytes: int
+    saved_at: int
+    stale_reason: str | None = None
+    """Why no lease can start from it any more."""
+    worker_id: str | None = None
+    """On a gateway: one of `workerIds`, which are the workers that have a copy."""
+    worker_ids: list[str] = []
 
 
 class Finding(Record, frozen=True, kw_only=True):

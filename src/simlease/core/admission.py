@@ -1,5 +1,6 @@
 """Makes a new request, and applies the limits that it must meet to join the queue."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,10 +9,10 @@ from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError, id_in_use
 from simlease.contract.messages import AskForLease
 from simlease.contract.policy import LeasePolicy, TeamPolicy
-from simlease.contract.records import Caller
+from simlease.contract.records import Caller, Want
+from simlease.core.baselines import key_of
 from simlease.core.holders import team_of
 from simlease.core.lease_index import LeaseIndex
-from simlease.core.matching import wants_of
 from simlease.core.outcome import Moment
 from simlease.core.placement import Refusal
 from simlease.core.requests import Requests
@@ -34,10 +35,15 @@ def check_ttl(ttl_ms: int, policy: LeasePolicy) -> int:
 
 
 def new_request(
-    caller: Caller, ask: AskForLease, policy: LeasePolicy, teams: Teams, now: Moment
+    caller: Caller,
+    ask: AskForLease,
+    wants: Sequence[Want],
+    policy: LeasePolicy,
+    teams: Teams,
+    now: Moment,
 ) -> StoredRequest:
     """It has no id and no arrival number yet."""
-    want, *others = wants_of(ask)
+    want, *others = wants
     request = StoredRequest(
         id="",
         arrival=0,
@@ -62,7 +68,12 @@ def new_request(
 
 
 def check_replay(earlier: StoredRequest, new: StoredRequest) -> None:
-    if (earlier.wants, earlier.chosen_id) != (new.wants, new.chosen_id):
+    def asked(request: StoredRequest) -> list[object]:
+        """A baseline may have been saved again in between."""
+        baselines = [want.baseline and key_of(want.baseline) for want in request.wants]
+        return [request.chosen_id, baselines, [replace(w, baseline=None) for w in request.wants]]
+
+    if asked(earlier) != asked(new):
         raise SimleaseError(
             "IDEMPOTENCY_CONFLICT",
             f"This Idempotency-Key belongs to request {earlier.id}, for something else.",

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
+from simlease.contract.records import BaselineVersion
+
 
 class Indexable(Protocol):
     @property
@@ -14,6 +16,8 @@ class Indexable(Protocol):
     def team(self) -> str | None: ...
     @property
     def run_id(self) -> str | None: ...
+    @property
+    def baseline(self) -> BaselineVersion | None: ...
     @property
     def owner(self) -> str: ...
     @property

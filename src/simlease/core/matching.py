@@ -1,6 +1,6 @@
 """Which of a driver's kinds satisfy a request, or why none can."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from simlease.contract.driver import Handle, Kind, Offer
@@ -8,7 +8,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import AskForHostedLease
 from simlease.contract.limits import EXPOSED_PORTS, GROUP_DEVICES
 from simlease.contract.messages import AskForDevices, AskForLease
-from simlease.contract.records import Capability, ExposedPort, Spec, Want
+from simlease.contract.records import Capability, ExposedPort, Option, Spec, Want
 from simlease.contract.text import fold_name
 from simlease.contract.versions import parse_os_range, version_key
 
@@ -28,8 +28,10 @@ class Fit(NamedTuple):
         return spec in self.specs and self.name in (None, name)
 
 
-def wants_of(ask: AskForLease) -> tuple[Want, ...]:
-    """One for each device that is asked for."""
+def wants_of(
+    ask: AskForLease, with_baseline: Callable[[Want, str], Want] = lambda want, name: want
+) -> tuple[Want, ...]:
+    """One for each device that is asked for. `with_baseline` looks up a baseline's name."""
     size = sum(each.count for each in (ask, *ask.others))
     if size > GROUP_DEVICES:
         message = f"A group can have at most {GROUP_DEVICES} devices, and this one has {size}."
@@ -44,7 +46,9 @@ def wants_of(ask: AskForLease) -> tuple[Want, ...]:
     for each in (ask, *ask.others):
         _check(each)
         kind = (each.device, each.device_class, each.os, each.image_tag, each.physical)
-        wants += [Want(each.platform.strip().lower(), *kind, hosted, ports, requires)] * each.count
+        options = tuple(Option(*pair) for pair in sorted(each.options.items()))
+        want = Want(each.platform.strip().lower(), *kind, hosted, ports, requires, options)
+        wants += [with_baseline(want, each.baseline) if each.baseline else want] * each.count
     return tuple(wants)
 
 
@@ -53,6 +57,8 @@ def _check(ask: AskForDevices) -> None:
         raise SimleaseError("BAD_REQUEST", "`device` and `class` exclude each other; give one.")
     if ask.physical and ask.image_tag:
         raise SimleaseError("BAD_REQUEST", "A physical device has no `imageTag`; leave it out.")
+    if ask.baseline and (ask.device_class or ask.physical):
+        raise SimleaseError("BAD_REQUEST", "`baseline` cannot go with `class` or `physical`.")
     if ask.os is not None:
         try:
             parse_os_range(ask.os)
@@ -81,6 +87,24 @@ def cannot_expose(platform: str) -> SimleaseError:
         f"These {platform} devices cannot reach an exposed port.",
         hint="`simlease catalog` lists `expose` for those that can. A worker needs 0.2.0 for it.",
     )
+
+
+def no_baselines(platform: str) -> SimleaseError:
+    return SimleaseError(
+        "CAPABILITY_MISSING",
+        f"These {platform} devices have no baselines.",
+        hint="`simlease catalog` lists `baselines` for those that do. A scripted pool needs the "
+        "hooks `save` and `restore`.",
+    )
+
+
+def why_stale(want: Want, offer: Offer) -> str | None:
+    """Why a baseline's `want` no longer fits the machine that has the baseline."""
+    try:
+        resolve(want, offer)
+    except SimleaseError as error:
+        return error.message.rstrip(".")
+    return None
 
 
 def names_of(tags: Iterable[str], capabilities: Iterable[Capability]) -> set[str]:
@@ -121,6 +145,10 @@ def resolve(want: Want, offer: Offer, named: Mapping[str, Handle] | None = None)
     kinds, name = _by_model(want, offer, named)
     if want.expose and "expose" not in offer.abilities:
         raise cannot_expose(want.platform)
+    if want.baseline and "baselines" not in offer.abilities:
+        raise no_baselines(want.platform)
+    for option in want.options:
+        _check_option(want.platform, option, offer)
     fitting = [kind for kind in kinds if _has_runtime(want, kind.spec)]
     if not fitting:
         raise _runtime_missing(want, kinds, offer)
@@ -168,6 +196,19 @@ def _by_model(
         models=models,
         classes=classes,
     )
+
+
+def _check_option(platform: str, option: Option, offer: Offer) -> None:
+    spec = next((each for each in offer.options if each.name == option.name), None)
+    if spec is None:
+        names = [each.name for each in offer.options]
+        message = f"{platform} has no option {option.name}. Options: {_listing(names)}."
+        hint = f"`simlease catalog --platform {platform}` explains them."
+        raise SimleaseError("BAD_REQUEST", message, hint=hint, choices=names)
+    if spec.choices and option.value not in spec.choices:
+        message = f"The option {spec.name} cannot be {option.shown().value[:80]!r}."
+        message += f" Choices: {_listing(spec.choices)}."
+        raise SimleaseError("BAD_REQUEST", message, choices=list(spec.choices))
 
 
 def _has_runtime(want: Want, spec: Spec) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from simlease.contract.policy import LeasePolicy
+from simlease.contract.records import Want
 from simlease.core.holders import team_of
 from simlease.core.lease_index import IdsByKey
 from simlease.core.outcome import Moment, Outcome
@@ -117,6 +118,12 @@ class Requests:
         if request in self.queue:
             self.enqueue(request.id)
         return request
+
+    def change_wants(self, request: StoredRequest, want: Want, others: tuple[Want, ...]) -> None:
+        """For the same platforms. It is queued again, also if it had been sent to a worker."""
+        self.dequeue(request)
+        self._store(replace(request, want=want, others=others))
+        self.enqueue(request.id)
 
     def enqueue(self, request_id: str) -> None:
         """Put a request back at its place in the queue, if it is still waiting."""

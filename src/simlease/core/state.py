@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import field
 
+from simlease.contract.fleet import BaselineCopy
 from simlease.contract.journal import Journal
-from simlease.contract.records import Record, Spec, Want
+from simlease.contract.records import BaselineVersion, Record, Spec, Want
 
 
 class DriverKey(NamedTuple):
@@ -94,6 +95,20 @@ class StoredRequest(Record, frozen=True, kw_only=True):
             "queuedMs": max((granted if placed is None else placed) - self.asked, 0),
             "waitedMs": max(granted - self.asked, 0),
         }
+
+
+class StoredBaseline(Record, frozen=True, kw_only=True):
+    """The latest version of a baseline. Its files are on workers."""
+
+    latest: BaselineVersion
+    copy: BaselineCopy
+    shared: bool = False
+    note: str | None = None
+    saved_at: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.latest.team}/{self.latest.name}"
 
 
 def load_requests(journal: Journal) -> list[StoredRequest]:

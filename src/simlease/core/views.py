@@ -14,6 +14,7 @@ from simlease.contract.records import (
     Member,
     PlatformCatalog,
     Waiting,
+    Want,
     iso_time,
 )
 from simlease.contract.versions import version_key
@@ -98,13 +99,13 @@ class RequestViews:
         return Waiting(
             id=request.id,
             requester_id=request.requester,
-            spec=request.want,
+            spec=request.want.shown(),
             created_at=request.created_at,
             stage="queued" if progress.state == "queued" else "starting",
             queue_position=progress.position,
             reason=away or wait.reason,
             worker_id=progress.worker_id,
-            members=list(request.wants) if request.others else [],
+            members=list(map(Want.shown, request.wants)) if request.others else [],
             team=team_of(request),
             token_label=request.token_label,
             label=request.label,
@@ -159,6 +160,7 @@ def catalog_view(platform: str, offer: Offer) -> PlatformCatalog:
         images=[Image(runtime, tag) for runtime, tag in sorted(images)],
         tools=list(offer.tools),
         abilities=list(offer.abilities),
+        options=list(offer.options),
     )
 
 

@@ -43,9 +43,13 @@ async def running_gateway(
     with uplinks.engine.deferred() as now:
         fleet.restore(stored, now)
 
+    service = Gateway(fleet, uplinks, journal, report, admission)
+    service.baselines.policy = settings.baselines
+
     async def reconfigure(new: Settings) -> None:
         async with uplinks.engine.transaction():
             fleet.reconfigure(new.lease, new.teams, new.gateway)
+        service.baselines.policy = new.baselines
         if admission is not None:
             admission.policy = new.gateway.admission
 
@@ -54,7 +58,7 @@ async def running_gateway(
     try:
         uplink = Route("GET", wire.UPLINK_PATH, "join", uplinks.accept)
         yield Running(
-            Gateway(fleet, uplinks, journal, report, admission),
+            service,
             RelayedHostLink(fleet, uplinks, journal),
             reconfigure,
             [uplink],

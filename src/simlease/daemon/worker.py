@@ -57,6 +57,7 @@ async def running_worker(
         await runtime.reconfigure(_with_memory_budget(new), changes)
         former, settings = settings, new
         admission.policy, worker.exec_timeout_ms = new.gateway.admission, new.exec.timeout_ms
+        worker.baselines.policy = new.baselines
         if new.agent_device != former.agent_device:
             host.reconfigure(new.agent_device)
             await runtime.drivers.read_host()
@@ -75,6 +76,7 @@ async def running_worker(
         tasks.start(host.sweep(runtime.end_resources))
         admission = AdmissionCommand(settings.gateway.admission, ledger, home)
         worker = Worker(runtime, report, settings.exec.timeout_ms, admission)
+        worker.baselines.policy = settings.baselines
         link = LocalHostLink(runtime, host)
         session = UplinkSession(runtime, limited(worker), link)
         if settings.gateway.url:

@@ -1,6 +1,7 @@
 """The drivers, and what the author of another one needs. See docs/drivers.md."""
 
 from simlease.contract.driver import (
+    BaselineDriver,
     Command,
     Driver,
     ExposingDriver,
@@ -8,16 +9,18 @@ from simlease.contract.driver import (
     Health,
     Kind,
     Offer,
+    OptionDriver,
     PortTarget,
 )
 from simlease.contract.errors import SimleaseError
-from simlease.contract.records import Finding, Spec
+from simlease.contract.records import Finding, OptionSpec, Spec
 from simlease.drivers.confinement import confine_arguments
 from simlease.drivers.host import DriverHost
 from simlease.drivers.loading import load_drivers
 from simlease.drivers.running import inherited_environment, run_tool
 
 __all__ = [
+    "BaselineDriver",
     "Command",
     "Driver",
     "DriverHost",
@@ -27,6 +30,8 @@ __all__ = [
     "Health",
     "Kind",
     "Offer",
+    "OptionDriver",
+    "OptionSpec",
     "PortTarget",
     "SimleaseError",
     "Spec",

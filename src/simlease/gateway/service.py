@@ -1,15 +1,18 @@
 """The `LeaseService` of a gateway."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from functools import partialmethod
 from typing import Any
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
+from simlease.contract.fleet import CheckOptions
 from simlease.contract.journal import Journal
 from simlease.contract.operations import SERVICE_OPERATIONS
 from simlease.contract.records import Caller, Catalog, LeaseRequest, Status
 from simlease.contract.service import DaemonReport
+from simlease.core.matching import wants_of
 from simlease.core.outcome import Moment
 from simlease.gateway.admin import FleetAdmin
 from simlease.gateway.fleet.fleet import Fleet
@@ -21,6 +24,7 @@ from simlease.runtime.host import this_host
 from simlease.runtime.request_service import RequestService
 
 _ROUND_TRIP_SECONDS = 0.25
+_CHECK_SECONDS = 2
 
 
 class Gateway(RequestService):
@@ -51,6 +55,8 @@ class Gateway(RequestService):
         for operation in SERVICE_OPERATIONS:
             if operation.scope == "lease":
                 setattr(self, operation.name, forwarder.method(operation))
+        self._uplinks = uplinks
+        self._serve_baselines(uplinks.baseline_copies, self.release)
 
     async def status(self, caller: Caller, params: m.Params) -> Status:
         async with self._engine.transaction() as now:
@@ -80,7 +86,7 @@ class Gateway(RequestService):
             return Catalog(self._views.catalog(platform), phones)
 
     async def request_lease(self, caller: Caller, params: m.AskForLease) -> m.OneRequest:
-        answer = await self._submit(caller, params)
+        answer = await self._submit(caller, params, await self._bad_options(caller, params))
         if answer.request.state != "provisioning":
             return answer
         # It was dispatched, and a warm device or a refusal is only one round trip away.
@@ -108,6 +114,8 @@ class Gateway(RequestService):
     async def nuke(self, caller: Caller, params: m.Nuke) -> m.Nuked:
         async with self._engine.transaction() as now:
             self._fleet.cancel_all(now)
+            if params.delete_devices:
+                self._fleet.remove_all_baselines(now)
         admin = self._admin
         released = await self.release_all(caller, m.Params())
         deleted, errors = await admin.delete_idle_devices() if params.delete_devices else ([], [])
@@ -133,6 +141,21 @@ class Gateway(RequestService):
                 return m.Removed(params.id, False)
             self._fleet.remove(worker.id, now)
             return m.Removed(worker.id, True)
+
+    async def _bad_options(self, caller: Caller, params: m.AskForLease) -> SimleaseError | None:
+        """Only a driver can check a value. If none answers now, the dispatch is refused later."""
+        for want in dict.fromkeys(want for want in wants_of(params) if want.options):
+            async with self._engine.transaction():
+                worker = self._views.connected_worker_for(want)
+            try:
+                if worker is not None:
+                    async with asyncio.timeout(_CHECK_SECONDS):
+                        check = CheckOptions(want)
+                        await self._uplinks.remote(worker).tell("check_options", caller, check)
+            except (SimleaseError, TimeoutError) as error:
+                if isinstance(error, SimleaseError) and error.code == "BAD_REQUEST":
+                    return error
+        return None
 
     async def _release_each(self, caller: Caller, lease_ids: list[str]) -> m.ReleasedAll:
         leases = filter(None, map(self._fleet.leases.get, lease_ids))

@@ -17,9 +17,10 @@ from simlease.contract.errors import SimleaseError, bad_request, worker_unreacha
 from simlease.contract.journal import Journal
 from simlease.contract.records import Caller
 from simlease.contract.text import as_one_line
+from simlease.gateway.baseline_copies import BaselineCopies
 from simlease.gateway.event_sync import mark_start, sync_events
 from simlease.gateway.fleet.fleet import Fleet
-from simlease.gateway.fleet.state import Effect, SendAbandon, SendDispatch, SendRenew
+from simlease.gateway.fleet.state import DropBaseline, Effect, SendAbandon, SendDispatch, SendRenew
 from simlease.gateway.fleet.workers import KnownWorker
 from simlease.gateway.routing import former_locations
 from simlease.runtime.engine import Engine
@@ -52,6 +53,7 @@ class Uplinks:
         self, fleet: Fleet, journal: Journal, clock: ListeningClock, welcome: wire.Welcome
     ) -> None:
         self.engine = Engine(fleet, journal, clock, self._run_effect)
+        self.baseline_copies = BaselineCopies(fleet, self.engine, journal, self.remote)
         self._fleet = fleet
         self._journal = journal
         self._welcome = welcome
@@ -165,8 +167,16 @@ class Uplinks:
     async def _call(self, remote: Remote, effect: Effect) -> None:
         try:
             match effect:
-                case SendDispatch(_, _, owner, dispatch):
-                    await remote.tell("dispatch", Caller(owner, owner, "agent", "token"), dispatch)
+                case SendDispatch(_, _, owner, dispatch, copy):
+                    caller = Caller(owner, owner, "agent", "token")
+                    if copy is not None:
+                        worker = self._fleet.workers[effect.worker_id]
+                        await self.baseline_copies.copy_to(worker, caller, copy)
+                    # One that was abandoned during the copy may have been confirmed as such.
+                    if copy is None or self._fleet.views.is_awaited(dispatch.id):
+                        await remote.tell("dispatch", caller, dispatch)
+                case DropBaseline(_, _, baseline_id):
+                    await remote.tell("drop_baseline", GATEWAY, m.ById(baseline_id))
                 case SendAbandon(_, _, abandon):
                     await remote.tell("abandon", GATEWAY, abandon)
                     with self.engine.deferred():

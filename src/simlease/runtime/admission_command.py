@@ -4,19 +4,22 @@ import asyncio
 import logging
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError
-from simlease.contract.messages import AskForLease, Params
+from simlease.contract.messages import AskForDevices, AskForLease, Params
 from simlease.contract.policy import AdmissionPolicy, Priority
-from simlease.contract.records import Caller
+from simlease.contract.records import Caller, Option
 from simlease.contract.text import as_one_line
 from simlease.system.ids import new_id
 from simlease.system.ledger import Ledger
 from simlease.system.tools import MESSAGE_BYTES, Completed
+
+A = TypeVar("A", bound=AskForDevices)
 
 _log = logging.getLogger(__name__)
 
@@ -84,6 +87,11 @@ class AdmissionCommand:
 
 
 def _question(caller: Caller, ask: AskForLease) -> bytes:
+    def without_passwords(each: A) -> A:
+        shown = {name: Option(name, value).shown().value for name, value in each.options.items()}
+        return replace(each, options=shown)
+
+    ask = replace(without_passwords(ask), others=tuple(map(without_passwords, ask.others)))
     request = {k: v for k, v in msgspec.to_builtins(ask).items() if k not in _NOT_IN_REQUEST}
     question = {
         "requesterId": ask.requester_id or caller.principal,

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from simlease.contract import limits
@@ -14,6 +14,7 @@ from simlease.core.scheduler import Scheduler
 from simlease.core.state import StoredRequest
 from simlease.core.views import group_view
 from simlease.runtime.admission_command import AdmissionCommand
+from simlease.runtime.baseline_service import BaselineService, CopyMaker
 from simlease.runtime.engine import ChangeWaiter, Engine
 
 _READS_PER_SECOND = 500
@@ -31,6 +32,15 @@ class RequestService(ABC):
         self._admission = admission
         self._engine = engine
         self._scheduler = scheduler
+
+    def _serve_baselines(
+        self, maker: CopyMaker, release: Callable[[Caller, m.ById], Awaitable[object]]
+    ) -> None:
+        self.baselines = baselines = BaselineService(self._engine, self._scheduler, maker, release)
+        self.list_baselines, self.save_baseline = baselines.list_baselines, baselines.save_baseline
+        self.import_baseline = baselines.import_baseline
+        self.share_baseline = baselines.share_baseline
+        self.remove_baseline = baselines.remove_baseline
 
     @abstractmethod
     def _why_id_is_taken(self, lease_id: str) -> SimleaseError | None:

@@ -20,7 +20,7 @@ from simlease.uplink.link import Link
 T = TypeVar("T")
 
 _ANSWER_SECONDS = 120
-_URGENT = frozenset(("renew", "release", "dispatch", "abandon", "list_workers"))
+_URGENT = frozenset(("renew", "release", "dispatch", "abandon", "list_workers", "check_options"))
 """These go ahead of all other calls, and so do their answers. Both are always small."""
 _OUTPUT_CHARS = 64 << 10
 """JSON takes up to six bytes for a character, and a 0.1.0 gateway accepts 1 MiB in a frame."""

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequen
 
 from msgspec.structs import replace
 
-from simlease.contract.driver import Driver, ExposingDriver, Offer, PhoneDriver
+from simlease.contract.driver import Driver, ExposingDriver, Offer, OptionDriver, PhoneDriver
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
 from simlease.contract.records import Capability, Want
@@ -156,11 +156,21 @@ class Drivers:
             return self.refusal(key)
         try:
             if self._pool.can_serve(want):
-                return None
+                return self.bad_options(want)
         except SimleaseError:
             pass  # It may have been installed since.
         await self.refresh([key])
-        return None if self._pool.offer(key) else self.refusal(key)
+        return self.bad_options(want) if self._pool.offer(key) else self.refusal(key)
+
+    def bad_options(self, want: Want) -> SimleaseError | None:
+        """The pool checks names and fixed choices, and only the driver can check the rest."""
+        driver = self.by_key.get(DriverKey.of(want))
+        try:
+            if want.options and self._pool.can_serve(want) and isinstance(driver, OptionDriver):
+                driver.check_options({option.name: option.value for option in want.options})
+        except Exception as error:
+            return as_failure(error, "checking options")
+        return None
 
     async def read_host(self) -> None:
         if self._check_host is None:

@@ -95,6 +95,9 @@ class Reports:
             capabilities=drivers.capabilities(),
             complete=drivers.all_read,
             tags=self._pool.tags,
+            baselines=tuple(
+                k for k, c in self._pool.copies.items() if c.owner_prefix == self._prefix
+            ),
         )
 
     def _device(self, device: StoredDevice, now: Moment) -> Device:

@@ -15,16 +15,18 @@ from simlease.contract.policy import Policy
 from simlease.contract.records import LOCAL, Caller, ExposedPort, Uplink
 from simlease.contract.reload import DriverChange
 from simlease.core.matching import cannot_expose
-from simlease.core.state import load_requests
+from simlease.core.state import StoredBaseline, load_requests
 from simlease.runtime.engine import Engine
 from simlease.system.clocks import ListeningClock
 from simlease.system.ids import new_id
 from simlease.system.ledger import Ledger
 from simlease.system.tasks import Tasks
+from simlease.worker.baseline_files import BaselineFiles
 from simlease.worker.driver_results import as_failure
 from simlease.worker.drivers import Drivers
 from simlease.worker.pool.pool import Pool
 from simlease.worker.pool.state import (
+    DeleteCopy,
     Effect,
     EndedLease,
     EndResources,
@@ -32,6 +34,7 @@ from simlease.worker.pool.state import (
     Probe,
     RunStep,
     Stored,
+    StoredCopy,
     StoredDevice,
     StoredLease,
 )
@@ -67,6 +70,7 @@ class WorkerRuntime:
         self.pool = Pool(policy, new_id)
         self.engine = Engine(self.pool, journal, clock, self._run_effect)
         self.drivers = Drivers(load_drivers(self.alert), self.pool, self.engine, check_host)
+        self.baseline_files = BaselineFiles(home)
         self._ledger = ledger
         self._resources = ResourceTracker(ledger, home / "leases")
         self.steps = StepRunner(self.pool, self.engine, self.drivers, self._resources, ledger, home)
@@ -80,12 +84,16 @@ class WorkerRuntime:
             self.journal.load("lease", StoredLease),
             load_requests(self.journal),
             self.journal.find("counter", "fence", int) or 0,
+            self.journal.load("baseline-copy", StoredCopy),
+            self.journal.load("baseline", StoredBaseline),
         )
         if problem := _inconsistency(stored):
             raise self.journal.damaged(problem)
         with self.engine.deferred() as now:
             self.pool.restore(stored, now)
         self._resources.sweep({lease.fence for lease in stored.leases})
+        for name in self.baseline_files.leftovers({each.copy.id for each in stored.copies}):
+            await self.baseline_files.delete(name)
         self.drivers.start()
         self._tasks.start(self.engine.run_timers())
 
@@ -205,6 +213,8 @@ class WorkerRuntime:
             case EndResources(fence):
                 self.pool.ending_stored(fence)
                 self._resources.end_soon(fence)
+            case DeleteCopy(baseline_id):
+                self._tasks.start(self.baseline_files.delete(baseline_id))
             case ExposeAgain(lease_id):
                 self._tasks.start(self._expose_again(lease_id))
             case _:

@@ -34,6 +34,7 @@ from simlease.system.identity import ProcessId
 from simlease.system.ids import new_id
 from simlease.system.machine import host_name
 from simlease.worker import tunnels
+from simlease.worker.baseline_copies import BaselineCopies
 from simlease.worker.cdp_filter import filter_for, filtered
 from simlease.worker.commands import lease_variables, run_command, timed_out
 from simlease.worker.doctor import Doctor
@@ -64,6 +65,7 @@ class Worker(RequestService):
         self._daemon = daemon
         self.exec_timeout_ms = exec_timeout_ms
         self._doctor = Doctor(runtime)
+        self._serve_baselines(BaselineCopies(runtime), self.release)
 
     async def status(self, caller: Caller, params: m.Params) -> Status:
         await self._drivers.first_reading(_FIRST_OFFERS_SECONDS)
@@ -290,6 +292,8 @@ class Worker(RequestService):
         async with self._engine.transaction() as now:
             self._pool.cancel_all(now)
             released = self._pool.end_all_leases(now)
+            if params.delete_devices:
+                self._pool.remove_all_baselines(now)
             destroying = self._pool.delete_idle(now) if params.delete_devices else []
         return m.Nuked(released, await self._runtime.deleted(destroying))
 

@@ -6,14 +6,17 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from simlease.contract.driver import Driver, Handle, Health
+from simlease.contract.driver import BaselineDriver, Driver, Handle, Health
 from simlease.contract.errors import SimleaseError
+from simlease.core.matching import no_baselines
 from simlease.runtime.engine import Engine
 from simlease.system.ledger import Ledger
 from simlease.system.tasks import Tasks
+from simlease.worker.baseline_files import state_path
 from simlease.worker.disk_use import with_full_disk_named
 from simlease.worker.driver_results import as_failure, checked_handle, checked_health
 from simlease.worker.drivers import Drivers
@@ -21,9 +24,12 @@ from simlease.worker.pool.pool import Pool
 from simlease.worker.pool.state import Effect, StoredDevice
 from simlease.worker.resources import ResourceTracker
 
+T = TypeVar("T")
+
 _log = logging.getLogger(__name__)
 
 _ENDING = ("stop", "destroy")
+_STARTING = ("start", "verify", "restart", "reset", "repair")
 
 
 @dataclass
@@ -63,15 +69,38 @@ class StepRunner:
         for task in self._by_device[device_id].tasks if device_id in self._by_device else ():
             task.cancel()
 
+    async def between_steps(self, device: StoredDevice, work: Callable[[], Awaitable[T]]) -> T:
+        """Run `work` while no step or probe runs on the device. A new step cancels it."""
+        results: list[T | SimleaseError] = []
+
+        async def run(device: StoredDevice) -> None:
+            try:
+                results.append(await work())
+            except Exception as error:
+                results.append(as_failure(error, f"working on {device.name}"))
+
+        if task := self._enqueue(device, run):
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError:
+                task.cancel()
+                await asyncio.wait([task])
+                raise
+        if not results:
+            raise SimleaseError("DEVICE_BUSY", f"{device.name} was restarted or reset meanwhile.")
+        if isinstance(results[0], SimleaseError):
+            raise results[0]
+        return results[0]
+
     async def close(self) -> None:
         self._closed = True
         await self._tasks.close()
 
     def _enqueue(
         self, device: StoredDevice, work: Callable[[StoredDevice], Awaitable[None]]
-    ) -> None:
+    ) -> asyncio.Task[None] | None:
         if self._closed:
-            return
+            return None
         own = self._by_device.setdefault(device.id, _DeviceTasks())
 
         async def with_lock() -> None:
@@ -88,6 +117,7 @@ class StepRunner:
         task = self._tasks.start(with_lock())
         own.tasks.add(task)
         task.add_done_callback(leave)
+        return task
 
     async def _probe(self, device: StoredDevice) -> None:
         health = await self._check(device)
@@ -136,7 +166,7 @@ class StepRunner:
     async def _hand_over(self, device: StoredDevice, handle: Handle) -> Handle:
         handle = await self._drivers.of(device).stop(handle)
         self._drivers.hand_over(device)
-        return await self._drivers.of(device).start(handle)
+        return await self._step(replace(device, handle=handle, step="start"))
 
     async def _step(self, device: StoredDevice) -> Handle:
         # A copy, since a driver may change its dictionaries and the stored ones must not change.
@@ -146,6 +176,8 @@ class StepRunner:
             await self._ledger.scope(device.id).end(grace_ms=1_000)
             return handle
         driver = self._drivers.of(device)
+        if handle.setup.baseline and device.lease_id is None and device.step in _STARTING:
+            return await self._restore(driver, device, handle)
         match device.step:
             case "create":
                 return await driver.create(handle)
@@ -166,6 +198,18 @@ class StepRunner:
             case _:
                 return await driver.stop(handle) if device.up else handle
 
+    async def _restore(self, driver: Driver, device: StoredDevice, handle: Handle) -> Handle:
+        """A stop may lose a part of the state, such as session cookies, so each start restores."""
+        assert handle.setup.baseline is not None
+        path = state_path(self._home, handle.setup.baseline.id)
+        if not isinstance(driver, BaselineDriver):
+            raise no_baselines(device.driver.platform)
+        if device.step == "verify" and (await self._check(device)).state == "running":
+            return handle
+        if device.step not in ("start", "reset"):
+            handle = await _stop(driver, handle)
+        return await driver.restore(handle, path)
+
     async def _verify(self, driver: Driver, device: StoredDevice, handle: Handle) -> Handle:
         """Nobody holds the device, so a check with no answer is reason enough to restart it."""
         health = await self._check(device)
@@ -178,9 +222,13 @@ class StepRunner:
 
 
 async def _restart(driver: Driver, handle: Handle) -> Handle:
+    return await driver.start(await _stop(driver, handle))
+
+
+async def _stop(driver: Driver, handle: Handle) -> Handle:
     try:
-        handle = await driver.stop(handle)
+        return await driver.stop(handle)
     except SimleaseError as error:
         # Stopping a device that has died often fails, and only the start has to succeed.
         _log.info("%s: %s", handle.id, error)
-    return await driver.start(handle)
+    return handle

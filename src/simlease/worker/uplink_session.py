@@ -15,6 +15,7 @@ from simlease.contract.service import LeaseService
 from simlease.core.outcome import Moment, Outcome
 from simlease.system.tasks import Tasks
 from simlease.worker import first_release
+from simlease.worker.baseline_copies import BaselineCopies
 from simlease.worker.pool.state import Effect
 from simlease.worker.reports import Reports
 from simlease.worker.runtime import WorkerRuntime
@@ -78,10 +79,12 @@ class UplinkHandlers:
         self._service = service
         self._prefix = fleet.owner_prefix(gateway_id)
         self._arriving: set[str] = set()
+        self._copies = BaselineCopies(runtime, self._prefix)
 
     def method(self, name: str) -> Callable[..., Any]:
         operation = fleet.UPLINK_OPERATIONS[name]
-        method = getattr(self._service if operation.route else self, name)
+        own = self._copies if name.endswith("_baseline") else self
+        method = getattr(self._service if operation.route else own, name)
 
         def call(caller: Caller, params: Any, *body: m.Blob) -> Any:
             if operation.scope == "lease" and not self._is_the_gateways(params.id):
@@ -108,6 +111,10 @@ class UplinkHandlers:
             if ended and not ended.owner.startswith(self._prefix):
                 taken = id_was_used(ended.id, ended.reason)
             self._runtime.pool.dispatched(caller.principal, params, now, taken)
+
+    async def check_options(self, caller: Caller, params: fleet.CheckOptions) -> None:
+        if error := self._runtime.drivers.bad_options(params.want):
+            raise error
 
     async def abandon(self, caller: Caller, params: fleet.Abandon) -> None:
         pool = self._runtime.pool

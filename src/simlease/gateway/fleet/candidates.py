@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from simlease.contract.driver import Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
-from simlease.contract.records import Want
+from simlease.contract.records import OptionSpec, Want
 from simlease.core.matching import Fit, cannot_expose, lacks_required, no_driver, resolve
 from simlease.core.placement import ChangeLog
 from simlease.core.state import DriverKey
@@ -37,6 +37,10 @@ class Candidates:
             except SimleaseError:
                 fits[id(offer)] = None
         qualifies = not self._want.requires or worker.names.issuperset(self._want.requires)
+        if (baseline := self._want.baseline) and baseline.id not in worker.baselines:
+            qualifies &= bool(
+                baseline.portable and offer and "portable-baselines" in offer.abilities
+            )
         if (fit := fits[id(offer)]) and qualifies and (worker.can_host or not self._want.hosted):
             self.able[worker.id] = fit
             self.rank(worker)
@@ -66,6 +70,14 @@ class CandidateIndex:
         self._workers = workers
         self._changes = changes
         self._by_want: dict[Want, Candidates] = {}
+        self._having: dict[str, list[KnownWorker]] = {}
+
+    def having(self, baseline_id: str) -> list[KnownWorker]:
+        """The workers that have a copy of a baseline, as far as they have said."""
+        if baseline_id not in self._having:
+            workers = self._workers.values()
+            self._having[baseline_id] = [w for w in workers if baseline_id in w.baselines]
+        return self._having[baseline_id]
 
     def of(self, want: Want) -> Candidates:
         if want not in self._by_want:
@@ -83,6 +95,7 @@ class CandidateIndex:
                 del self._by_want[want]
 
     def offers_changed(self, worker: KnownWorker) -> None:
+        self._having = {}
         self._changes.append(worker.id)
         for candidates in self._by_want.values():
             candidates.match(worker, {})
@@ -93,6 +106,7 @@ class CandidateIndex:
             candidates.rank(worker)
 
     def gone(self, worker_id: str) -> None:
+        self._having = {}
         self._changes.append(worker_id)
         for candidates in self._by_want.values():
             candidates.drop(worker_id)
@@ -108,7 +122,14 @@ class CandidateIndex:
         # A request can ask for any other ability, but it may be placed on an unconfined browser.
         if not all("confined" in offer.abilities for offer in offers):
             abilities.discard("confined")
+        options: dict[str, OptionSpec] = {}
+        for option in (option for offer in offers for option in offer.options):
+            first = options.setdefault(option.name, option)
+            choices = dict.fromkeys(first.choices + option.choices)
+            listed = first.choices and option.choices
+            options[option.name] = replace(first, choices=tuple(choices) if listed else ())
         merged = replace(next(iter(offers)), kinds=tuple(kinds), tools=tuple(tools))
+        merged = replace(merged, options=tuple(options.values()))
         return replace(merged, abilities=tuple(sorted(abilities)))
 
     def drivers(self) -> list[DriverKey]:
@@ -128,6 +149,12 @@ class CandidateIndex:
                 "CAPABILITY_MISSING",
                 f"No worker that lends such a {want.platform} device can run {CAPABILITY}.",
                 hint="Run `simlease agent-device setup` on one of them.",
+            )
+        if offer is not None and (want.options or want.baseline):
+            message = f"No one worker has such a {want.platform} device with all that is asked."
+            hint = "A baseline that is not portable is only on the worker that saved it."
+            return SimleaseError(
+                "CAPABILITY_MISSING", message, hint=hint if want.baseline else None
             )
         if offer is not None and want.expose:
             return cannot_expose(want.platform)

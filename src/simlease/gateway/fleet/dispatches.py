@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from simlease.contract import fleet
+from simlease.core.baselines import Baselines, key_of
 from simlease.core.holders import team_of
 from simlease.core.lease_index import IdsByKey
 from simlease.core.outcome import Moment, Outcome
@@ -37,6 +38,7 @@ class Dispatches:
         workers: Mapping[str, KnownWorker],
         candidates: CandidateIndex,
         teams: Teams,
+        baselines: Baselines,
         max_hold_ms: Callable[[StoredRequest], int | None],
         outcome: Outcome[Effect],
         timers: Timers,
@@ -53,6 +55,7 @@ class Dispatches:
         self._workers = workers
         self._candidates = candidates
         self._teams = teams
+        self._baselines = baselines
         self._max_hold_ms = max_hold_ms
         self._outcome = outcome
         self._timers = timers
@@ -115,7 +118,10 @@ class Dispatches:
                 run_id=request.run_id,
                 max_hold_ms=self._max_hold_ms(request),
             )
-            effect = SendDispatch(worker.id, worker.link, request.owner, message)
+            copy = None
+            if want.baseline and want.baseline.id not in worker.baselines:
+                copy = self._baselines.by_key[key_of(want.baseline)].copy
+            effect = SendDispatch(worker.id, worker.link, request.owner, message, copy)
             self._outcome.effects.append(effect)
             reason = _REASONS[choice.tier]
             self._outcome.emit(

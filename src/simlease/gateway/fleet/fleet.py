@@ -7,18 +7,18 @@ from msgspec.structs import replace
 from simlease.contract import fleet
 from simlease.contract.errors import SimleaseError
 from simlease.contract.policy import FleetPolicy, LeasePolicy, TeamPolicy
-from simlease.contract.records import EndReason
+from simlease.contract.records import Baseline, EndReason
 from simlease.core.holders import holder_fields
 from simlease.core.outcome import Moment
 from simlease.core.scheduler import Scheduler
-from simlease.core.state import DriverKey, StoredRequest
+from simlease.core.state import DriverKey, StoredBaseline, StoredRequest
 from simlease.core.teams import Use
 from simlease.gateway.fleet.dispatches import Dispatches, use_id
 from simlease.gateway.fleet.leases import FleetLease, FleetLeases, with_holder
 from simlease.gateway.fleet.placement import WorkerPlacement
 from simlease.gateway.fleet.prospects import Prospects
 from simlease.gateway.fleet.registry import WorkerRegistry
-from simlease.gateway.fleet.state import Effect, LeaseLocation, Stored, StoredDispatch
+from simlease.gateway.fleet.state import DropBaseline, Effect, LeaseLocation, Stored, StoredDispatch
 from simlease.gateway.fleet.views import FleetViews
 from simlease.gateway.fleet.workers import InvalidReport, KnownWorker
 
@@ -48,7 +48,14 @@ class Fleet(Scheduler[Effect, FleetLease]):
             self._index, self._teams, outcome, self._changes, timers, _keep_ms(lease)
         )
         self._dispatches = Dispatches(
-            self.workers, candidates, self._teams, self._max_hold_ms, outcome, timers, new_id
+            self.workers,
+            candidates,
+            self._teams,
+            self._baselines,
+            self._max_hold_ms,
+            outcome,
+            timers,
+            new_id,
         )
         self._prospects = Prospects(policy, self.workers, candidates)
         self._placement = WorkerPlacement(
@@ -73,6 +80,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
     def restore(self, stored: Stored, now: Moment) -> None:
         self._began = now.ms
         self._registry.restore(stored.workers, now)
+        self._baselines.restore(stored.baselines)
         self._dispatches.restore(stored.dispatches)
         self._leases.restore(stored, self.workers, now)
         self._restore_requests(stored.requests, now)
@@ -134,6 +142,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
                     self._leases.locate_again(was)
         if report.profile is not None:
             self._candidates.offers_changed(worker)
+            self._drop_unused_copies(now, [worker])
             if report.profile.complete:
                 platforms = sorted({driver.platform for driver in worker.offers})
                 self._registry.update(worker, platforms=tuple(platforms))
@@ -196,6 +205,25 @@ class Fleet(Scheduler[Effect, FleetLease]):
     def _take_back(self, request: StoredRequest, now: Moment) -> None:
         for lease_id in request.lease_ids:
             self._release(lease_id, now)
+
+    def _why_stale(self, baseline: StoredBaseline) -> str | None:
+        return self._prospects.why_stale(baseline)
+
+    def _baseline_view(self, baseline: StoredBaseline) -> Baseline:
+        ids = sorted(worker.id for worker in self._candidates.having(baseline.copy.id))
+        return replace(
+            super()._baseline_view(baseline), worker_id=min(ids, default=None), worker_ids=ids
+        )
+
+    def _drop_unused_copies(
+        self, now: Moment, workers: Iterable[KnownWorker] | None = None
+    ) -> None:
+        """A worker that is away is told when it next reports what it has."""
+        having = [w for w in workers or self.workers.values() if w.baselines and w.reachable]
+        in_use = self._baselines.ids_in_use() if having else set()
+        for worker in having:
+            for baseline_id in sorted(set(worker.baselines) - in_use):
+                self._outcome.effects.append(DropBaseline(worker.id, worker.link, baseline_id))
 
     def _uses(self) -> Iterable[Use]:
         for lease in self.leases.values():

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from simlease.contract import limits
 from simlease.contract.fleet import LeaseReport
-from simlease.contract.records import EndReason, Lease
+from simlease.contract.records import BaselineVersion, EndReason, Lease
 from simlease.core.lease_index import LeaseIndex
 from simlease.core.outcome import Moment, Outcome
 from simlease.core.placement import ChangeLog
@@ -50,6 +50,10 @@ class FleetLease(NamedTuple):
     @property
     def team(self) -> str | None:
         return self.report.lease.team
+
+    @property
+    def baseline(self) -> BaselineVersion | None:
+        return self.report.lease.baseline
 
     @property
     def run_id(self) -> str | None:

@@ -67,6 +67,8 @@ class WorkerPlacement:
 
     def plan(self, request: StoredRequest, now: Moment) -> list[Choice] | Blocked | Refusal:
         """A request stays here until a worker has room, since any worker may be the first."""
+        if not all(map(self._prospects.has_baseline_at_hand, request.wants)):
+            return self.unsatisfiable(request, now) or Blocked(request.demand)
         if request.others:
             return self._plan_group(request, now)
         candidates = self._candidates.of(request.want)
@@ -205,6 +207,9 @@ class WorkerPlacement:
         return Choice(key, "warm" if key in tiers["warm"] else "free", name)
 
     def _why_queued(self, request: StoredRequest) -> Wait:
+        for want in request.wants:
+            if not self._prospects.has_baseline_at_hand(want):
+                return self._prospects.why_waiting(want)
         if request.others and not self._prospects.fits_in_service(request.wants):
             return self._prospects.why_out_of_service(request.wants)
         tiers = [self._candidates.of(want).tiers for want in request.wants]

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from simlease.contract.errors import SimleaseError
 from simlease.contract.policy import FleetPolicy
 from simlease.contract.records import WaitCause, Want
+from simlease.core.baselines import starting_from
 from simlease.core.groups import Machine, Slot, assign, too_large
-from simlease.core.matching import Fit
+from simlease.core.matching import Fit, why_stale
 from simlease.core.outcome import Moment
 from simlease.core.placement import Refusal, Wait
+from simlease.core.state import DriverKey, StoredBaseline
 from simlease.gateway.fleet import machines
 from simlease.gateway.fleet.candidates import CandidateIndex, Candidates
 from simlease.gateway.fleet.workers import KnownWorker
@@ -38,6 +40,22 @@ class Prospects:
             return Refusal("no-worker", _away_for_too_long("The workers that this group needs"))
         return Refusal("group-too-large", too_large(wants, slots, "the fleet"))
 
+    def has_baseline_at_hand(self, want: Want) -> bool:
+        """It has no baseline, or a worker that has a copy is connected."""
+        baseline = want.baseline
+        return not baseline or any(w.reachable for w in self._candidates.having(baseline.id))
+
+    def why_stale(self, baseline: StoredBaseline) -> str | None:
+        spec, having = baseline.copy.spec, self._candidates.having(baseline.copy.id)
+        if not all(worker.profile and worker.profile.complete for worker in self._workers.values()):
+            return None
+        if not having:
+            return "no worker has a copy"
+        offer = having[0].offers.get(DriverKey.of(spec))
+        if baseline.latest.portable or offer is None:
+            return None
+        return why_stale(starting_from(Want(spec.platform), baseline), offer)
+
     def fits_in_service(self, wants: Sequence[Want]) -> bool:
         """The workers that take requests would have room, if their holders released."""
         return all(self._when_idle(wants, _takes_requests, in_service=True))
@@ -46,6 +64,8 @@ class Prospects:
         return filter(_takes_requests, self._able(want))
 
     def why_waiting(self, want: Want) -> Wait:
+        if want.baseline and not self.has_baseline_at_hand(want):
+            return Wait("away", "no worker that has the baseline is connected")
         candidates = self._candidates.of(want)
         able = list(self.able_now(want))
         cause, others = self._left_out([want])
@@ -116,6 +136,12 @@ class Prospects:
         return assign(wants, options)
 
     def _why_never(self, want: Want, now: Moment) -> SimleaseError | None:
+        if want.baseline and not self._may_be_able(want, now):
+            having = self._candidates.having(want.baseline.id)
+            if not any(self._is_expected(worker, now) for worker in having):
+                return _away_for_too_long(
+                    f"The workers that have the baseline {want.baseline.name}"
+                )
         candidates = self._candidates.of(want)
         for worker in self._able(want):
             if self._is_expected(worker, now) and worker.id not in candidates.tiers["broken"]:

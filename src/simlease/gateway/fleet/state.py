@@ -11,7 +11,7 @@ from msgspec import field
 from simlease.contract import fleet
 from simlease.contract.journal import Journal
 from simlease.contract.records import EndReason, Record
-from simlease.core.state import DriverKey, StoredRequest, load_requests
+from simlease.core.state import DriverKey, StoredBaseline, StoredRequest, load_requests
 
 
 class StoredWorker(Record, frozen=True, kw_only=True):
@@ -81,6 +81,7 @@ class Stored(NamedTuple):
     dispatches: list[StoredDispatch]
     locations: list[LeaseLocation]
     leases: list[StoredLeaseReport]
+    baselines: list[StoredBaseline]
 
     @classmethod
     def load(cls, journal: Journal) -> "Stored":
@@ -91,6 +92,7 @@ class Stored(NamedTuple):
             [each for kind in dispatches for each in journal.load(kind, StoredDispatch)],
             journal.load("placed", LeaseLocation),
             journal.load("held", StoredLeaseReport),
+            journal.load("baseline", StoredBaseline),
         )
 
 
@@ -101,6 +103,8 @@ class SendDispatch(NamedTuple):
     link: int
     owner: str
     dispatch: fleet.Dispatch
+    copy: fleet.BaselineCopy | None = None
+    """A baseline that the worker must be sent first."""
 
 
 class SendAbandon(NamedTuple):
@@ -117,4 +121,10 @@ class SendRenew(NamedTuple):
     lease_id: str
 
 
-Effect = SendDispatch | SendAbandon | SendRenew
+class DropBaseline(NamedTuple):
+    worker_id: str
+    link: int
+    baseline_id: str
+
+
+Effect = SendDispatch | SendAbandon | SendRenew | DropBaseline

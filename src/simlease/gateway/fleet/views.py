@@ -72,6 +72,16 @@ class FleetViews:
         self._candidates = registry.candidates
         self._leases = leases
         self._live = live
+        self._dispatches = dispatches
+        self.having = self._candidates.having
+
+    def is_awaited(self, dispatch_id: str) -> bool:
+        dispatch = self._dispatches.by_id.get(dispatch_id)
+        return dispatch is not None and not dispatch.abandoned
+
+    def connected_worker_for(self, want: Want) -> KnownWorker | None:
+        able = (self._workers[key] for key in self._candidates.of(want).able)
+        return next((worker for worker in able if worker.reachable), None)
 
     def lease(self, lease: FleetLease, now: Moment) -> Lease:
         shown = lease_view(lease.report.lease, self._workers[lease.worker_id], lease.owner)

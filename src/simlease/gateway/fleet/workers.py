@@ -84,6 +84,10 @@ class KnownWorker:
         return any(c.name == CAPABILITY and c.state == "available" for c in capabilities)
 
     @property
+    def baselines(self) -> tuple[str, ...]:
+        return self.profile.baselines if self.profile else ()
+
+    @property
     def names(self) -> set[str]:
         """Its tags and capabilities."""
         return names_of(self.profile.tags, self.profile.capabilities) if self.profile else set()

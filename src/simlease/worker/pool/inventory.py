@@ -16,7 +16,7 @@ from simlease.core.matching import by_name
 from simlease.core.outcome import Outcome
 from simlease.core.placement import ChangeLog
 from simlease.core.state import DriverKey
-from simlease.worker.pool.state import Effect, StoredDevice
+from simlease.worker.pool.state import Effect, StoredCopy, StoredDevice
 
 Group = Literal[
     "ready", "booting", "resetting", "stopped", "stopping", "leased", "quarantined", "absent"
@@ -81,6 +81,8 @@ class Inventory:
         """The part of `usage` that running stop and destroy steps will give back."""
         self.unanswered: dict[str, Literal["overdue", "failed"]] = {}
         """Ready devices whose latest health check has had no answer. They may be frozen."""
+        self.copies: dict[str, StoredCopy] = {}
+        """The baselines whose files are on this machine, by id."""
         self.hosted_bytes = 0
         self.revision = 0
         """The highest of any device, so that one that is dropped and comes back repeats none."""

@@ -92,6 +92,7 @@ class Leases:
             team=request.team,
             token_label=request.token_label,
             run_id=request.run_id,
+            baseline=device.handle.setup.baseline,
             device_id=device.id,
             fence=self._fence,
             ttl_ms=request.ttl_ms,

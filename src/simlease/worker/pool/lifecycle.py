@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from simlease.contract.driver import Handle, Health
+from simlease.contract.driver import Handle, Health, Setup
 from simlease.contract.policy import Policy
 from simlease.contract.records import DeviceState
 from simlease.core.outcome import Moment, Outcome
@@ -16,6 +16,16 @@ from simlease.worker.pool.state import Effect, Probe, RunStep, Step, StoredDevic
 UNLISTED = "no longer listed; it is reset if it comes back"
 _PROBES_AT_ONCE = 50
 _PROBE_OVERDUE_MS = 1_000
+
+
+def with_setup(device: StoredDevice, setup: Setup) -> StoredDevice:
+    """Another baseline or other options take a reset, even of a device that is stopped."""
+    former = device.handle.setup
+    if former == setup:
+        return device
+    device = replace(device, handle=replace(device.handle, setup=setup))
+    is_alike = (former.baseline, former.options) == (setup.baseline, setup.options)
+    return device if is_alike or device.dirty is not None else replace(device, dirty=0)
 
 
 class Lifecycle:
@@ -50,11 +60,15 @@ class Lifecycle:
         self, device: StoredDevice, state: DeviceState, step: Step, now: Moment, **to: Any
     ) -> None:
         up = device.up or step not in ("stop", "destroy")
+        baseline = device.handle.setup.baseline
+        if baseline and baseline.id not in self._inventory.copies and device.lease_id is None:
+            device = with_setup(device, replace(device.handle.setup, baseline=None))
+            step = "repair" if step in ("start", "restart", "verify") else step
         self.move(device, state, now, step=step, up=up, **to)
 
     def boot(self, device: StoredDevice, step: Step, now: Moment) -> None:
         """Make a device ready with `step`. A `reset` is for a clean device with a new setup."""
-        if step == "start" and device.dirty is not None:
+        if step in ("start", "restart") and device.dirty is not None:
             step = "repair"
         elif step == "restart" and device.driver.physical:
             step = "verify"  # simlease does not restart phones.
@@ -77,6 +91,15 @@ class Lifecycle:
         else:
             self._outcome.emit("device.crash-detected", deviceId=device.id, reason=health.reason)
             self.boot(device, "verify", now)
+
+    def lose_baseline(self, device: StoredDevice, now: Moment) -> None:
+        """Its baseline is gone, and its credentials must not stay on a device that nobody holds."""
+        if device.state == "ready":
+            self.boot(device, "reset", now)
+        elif device.state in ("provisioning", "reclaiming") and device.step != "create":
+            self.begin(device, device.state, "repair", now)
+        elif device.state == "shutdown" and not device.fixed:
+            self.destroy(device, now)
 
     def stop(self, device: StoredDevice, now: Moment) -> None:
         self.begin(device, "shutdown", "stop", now)

@@ -22,7 +22,7 @@ from simlease.worker.pool import waits
 from simlease.worker.pool.groups import Gather, gather, slots_when_idle
 from simlease.worker.pool.inventory import DeviceChanged, Inventory
 from simlease.worker.pool.leases import Leases
-from simlease.worker.pool.lifecycle import Lifecycle
+from simlease.worker.pool.lifecycle import Lifecycle, with_setup
 from simlease.worker.pool.plan import Grant, Need, Plan, Prepare
 from simlease.worker.pool.state import Effect, StoredDevice
 from simlease.worker.pool.warm import Warming
@@ -343,19 +343,22 @@ class DevicePlacement:
 
     def _setup_for(self, request: StoredRequest, want: Want) -> Setup:
         offer, ports = self._inventory.offer(DriverKey.of(want)), want.expose
+        by_token = request.owner != LOCAL.principal
         if offer is None or offer.setup is None:
-            return _NO_SETUP
-        if request.owner != LOCAL.principal:
-            return Setup(by_token=True, ports=ports if offer.exposes_at_start else ())
-        return Setup(ports=tuple(each for each in ports if each.port != each.to))
+            by_token, ports = False, ()
+        elif not by_token:
+            ports = tuple(each for each in ports if each.port != each.to)
+        elif not offer.exposes_at_start:
+            ports = ()
+        return Setup(by_token, ports, want.options, want.baseline)
 
     def _prepare(self, action: Prepare, setup: Setup, now: Moment) -> None:
         for device, destroy in action.evictions:
             self._lifecycle.evict(device, now, destroy=destroy)
         if action.device and action.begin:
-            device = action.device
-            if device.handle.setup != setup:
-                device = replace(device, handle=replace(device.handle, setup=setup))
+            device = with_setup(action.device, setup)
+            if action.begin == "create":
+                device = replace(device, dirty=None)
             self._lifecycle.boot(device, action.begin, now)
 
     def _names_a_leased_device(self, want: Want) -> bool:

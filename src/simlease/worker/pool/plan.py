@@ -152,7 +152,7 @@ class Plan:
             if offer.check_before_grant and ready.since < checked_after:
                 return Prepare(self._claim(ready), "verify")
             return Grant(ready)
-        if offer.setup is not None and (other := self._ready(driver, fit, answering=True)):
+        if other := self._ready(driver, fit, answering=True):
             # One that is already booting with this setup will be ready sooner.
             suited = (d for d in driver.groups["booting"].values() if d.handle.setup == setup)
             if sooner_one := self._first(suited, fit):

@@ -4,13 +4,22 @@ These records are a stored format: a field may be added with a default, and any 
 needs a migration of the database.
 """
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import field
 
 from simlease.contract.driver import Handle, Kind
-from simlease.contract.records import DeviceState, EndReason, ExposedPort, Notice, Record
-from simlease.core.state import DriverKey, StoredRequest
+from simlease.contract.fleet import BaselineCopy
+from simlease.contract.records import (
+    BaselineVersion,
+    DeviceState,
+    EndReason,
+    ExposedPort,
+    Notice,
+    Record,
+)
+from simlease.core.state import DriverKey, StoredBaseline, StoredRequest
 
 Step = Literal["create", "start", "verify", "restart", "reset", "repair", "stop", "destroy"]
 """`verify` restarts a device unless it runs. `repair` restarts it, and resets it if it is dirty."""
@@ -30,7 +39,8 @@ class StoredDevice(Record, frozen=True, kw_only=True):
     """It may be running, and so takes a running slot."""
     lease_id: str | None = None
     dirty: int | None = None
-    """The fence of the last lease, until a reset has succeeded."""
+    """The fence of the last lease, until a reset has succeeded. 0 if it needs the reset only
+    because it is to have another baseline or other options."""
     retired: bool = field(default=False, name="doomed")
     """It is never granted again, and is destroyed once it is free."""
     failures: int = 0
@@ -85,9 +95,16 @@ class StoredLease(Record, frozen=True, kw_only=True):
     delivered: int = 0
     """How many of them the holder has received."""
     exposed: tuple[ExposedPort, ...] = ()
+    baseline: BaselineVersion | None = None
 
     def notices_after(self, count: int) -> list[Notice]:
         return list(self.notices[count - self.noticed :]) if count < self.noticed else []
+
+
+class StoredCopy(Record, frozen=True):
+    copy: BaselineCopy
+    owner_prefix: str
+    """That of the gateway whose baseline it is. Empty for this worker's own."""
 
 
 class EndedLease(Record, frozen=True):
@@ -104,6 +121,8 @@ class Stored(NamedTuple):
     leases: list[StoredLease]
     requests: list[StoredRequest]
     fence: int
+    copies: Sequence[StoredCopy] = ()
+    baselines: Sequence[StoredBaseline] = ()
 
 
 class RunStep(NamedTuple):
@@ -128,4 +147,8 @@ class ExposeAgain(NamedTuple):
     lease_id: str
 
 
-Effect = RunStep | Probe | EndResources | ExposeAgain
+class DeleteCopy(NamedTuple):
+    baseline_id: str
+
+
+Effect = RunStep | Probe | EndResources | ExposeAgain | DeleteCopy

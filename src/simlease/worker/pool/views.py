@@ -84,6 +84,7 @@ class PoolViews:
             data_plane=None,
             ttl_ms=lease.ttl_ms,
             remaining_ms=max(lease.deadline - now.ms, 0),
+            baseline=lease.baseline,
             hold_remaining_ms=lease.hold_until and max(lease.hold_until - now.ms, 0),
             granted_at=lease.granted_at,
             last_renewed_at=lease.renewed_at,
