@@ -1,8 +1,11 @@
 """Runs the operator's command that may deny a new request, or set its priority."""
 
 import asyncio
+import contextlib
 import logging
 import os
+from collections import Counter
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -25,6 +28,9 @@ _log = logging.getLogger(__name__)
 
 _AT_ONCE = 16
 _AT_ONCE_PER_CALLER = 4
+_MOST_PER_CALLER = 256
+_WAIT_SECONDS = 30
+"""Below the time for which a client waits for an answer."""
 _NOT_IN_REQUEST = ("metadata", "idempotencyKey", "holding")
 
 
@@ -42,13 +48,16 @@ class AdmissionCommand:
         self._home = home
         self._places = asyncio.Semaphore(_AT_ONCE)
         self._places_of: dict[str, asyncio.Semaphore] = {}
+        self._calls_of: Counter[str] = Counter()
 
     async def priority_for(self, caller: Caller, ask: AskForLease) -> int | None:
-        """None if the command sets none. Raises ADMISSION_DENIED or ADMISSION_FAILED."""
-        policy = self.policy
-        # A caller waits behind its own requests first, so that its burst delays nobody else.
-        own = self._places_of.setdefault(caller.principal, asyncio.Semaphore(_AT_ONCE_PER_CALLER))
-        async with own, self._places:
+        """None if the command sets none. Raises ADMISSION_DENIED or ADMISSION_FAILED.
+
+        Raises TOO_MANY_REQUESTS if the command was not run.
+        """
+        async with self._place(caller.principal):
+            if not (policy := self.policy).command:  # A reload has removed it meanwhile.
+                return None
             done = await self._run(policy, _question(caller, ask))
         if done.timed_out:
             raise _failed(f"did not finish within {format_duration(policy.timeout_ms)}", done)
@@ -66,6 +75,28 @@ class AdmissionCommand:
             raise _failed("printed both `deny` and `priority`", done)
         message = f"The request was denied: {as_one_line(answer.deny)}"
         raise SimleaseError("ADMISSION_DENIED", message, reason=answer.deny)
+
+    @contextlib.asynccontextmanager
+    async def _place(self, principal: str) -> AsyncIterator[None]:
+        """A caller waits behind its own requests first, so that its burst delays nobody else."""
+        if self._calls_of[principal] >= _MOST_PER_CALLER:
+            raise _busy(f"This caller has {_MOST_PER_CALLER} requests that await admission.")
+        own = self._places_of.setdefault(principal, asyncio.Semaphore(_AT_ONCE_PER_CALLER))
+        self._calls_of[principal] += 1
+        try:
+            async with contextlib.AsyncExitStack() as places:
+                try:
+                    async with asyncio.timeout(_WAIT_SECONDS):
+                        await places.enter_async_context(own)
+                        await places.enter_async_context(self._places)
+                except TimeoutError:
+                    late = f"The admission command was busy with others for {_WAIT_SECONDS} s."
+                    raise _busy(late) from None
+                yield
+        finally:
+            self._calls_of[principal] -= 1
+            if not self._calls_of[principal]:
+                del self._calls_of[principal], self._places_of[principal]
 
     async def _run(self, policy: AdmissionPolicy, question: bytes) -> Completed:
         scope = self._ledger.scope(new_id("admission"))
@@ -102,6 +133,11 @@ def _question(caller: Caller, ask: AskForLease) -> bytes:
         "metadata": ask.metadata,
     }
     return msgspec.json.encode(question) + b"\n"
+
+
+def _busy(message: str) -> SimleaseError:
+    hint = "Try again. The operator can make gateway.admission.command faster."
+    return SimleaseError("TOO_MANY_REQUESTS", message, hint=hint)
 
 
 def _failed(how: str, done: Completed | None = None) -> SimleaseError:

@@ -114,6 +114,8 @@ class RequestService(ABC):
             try:
                 priority = await self._admission.priority_for(caller, params) if is_new else None
             except SimleaseError as refusal:
+                if refusal.code == "TOO_MANY_REQUESTS":
+                    raise  # Nothing was decided, and the caller sends it again.
                 unserved = refusal
         with contextlib.ExitStack() as until_answered:
             async with self._engine.transaction() as now:
