@@ -162,3 +162,13 @@ def test_max_hold_ends_a_lease_however_it_is_renewed_after_a_warning_and_across_
     assert (world.find("ended", lease.id).reason, list(world.held)) == ("max-hold", [slow.id])
     world.wait(10_000)
     assert world.find("ended", slow.id).reason == "max-hold"
+
+
+def test_a_lease_named_like_a_waiting_request_does_not_let_that_pass_the_limit(site):
+    site = site(2, 1, {"red": {"maxLeases": 2}})
+    blue, waiter = site.ask("web", team="blue"), site.ask("web", team="red")
+    site.ask("board", team="red", lease_id=site.view(waiter).id)
+    site.set_teams({"red": {"maxLeases": 1}})
+    site.release(blue)
+    site.settle()
+    assert site.view(waiter).cause == "team-limit"

@@ -23,6 +23,11 @@ Use = tuple[str, Holder, str]
 """A device that counts for a team: an id, its holder and its platform."""
 
 
+def request_use_id(request_id: str) -> str:
+    """With a dot, which a chosen lease id cannot have, so that no caller can make the two equal."""
+    return f"{request_id}."
+
+
 class Teams:
     def __init__(self, policies: Mapping[str, TeamPolicy]) -> None:
         self.policies = policies
@@ -97,7 +102,8 @@ class Teams:
         most, team = self.policy_of(request).max_leases, self.name_of(request)
         if most is None or request.id in self._promised_to:
             return False
-        counted = request.id in self._uses  # It was sent to a worker that has gone away since.
+        # It is counted already if it was sent to a worker that has gone away since.
+        counted = request_use_id(request.id) in self._uses
         return self._held[team] + self._promised[team] + request.size - counted > most
 
     def promise(self, request: StoredRequest) -> None:

@@ -11,7 +11,7 @@ from simlease.core.holders import team_of
 from simlease.core.lease_index import IdsByKey
 from simlease.core.outcome import Moment, Outcome
 from simlease.core.state import DriverKey, StoredRequest
-from simlease.core.teams import Teams
+from simlease.core.teams import Teams, request_use_id
 from simlease.core.timers import Timers
 from simlease.gateway.fleet.candidates import CandidateIndex
 from simlease.gateway.fleet.state import (
@@ -202,4 +202,4 @@ class Dispatches:
 
 def use_id(dispatch: StoredDispatch) -> str:
     """By which its device counts for a team. A request for one device counts at most once."""
-    return dispatch.request_id if dispatch.member is None else dispatch.id
+    return request_use_id(dispatch.request_id) if dispatch.member is None else dispatch.id
