@@ -135,7 +135,7 @@ class StepRunner:
             if device.dirty is not None:
                 await self._resources.end(device.dirty)
             handle = checked_handle(await self._step(device), device.id)
-            if self._is_outdated(device):
+            while self._is_outdated(device):  # Another reload may come during the hand-over.
                 handle = checked_handle(await self._hand_over(device, handle), device.id)
             handle = replace(handle, setup=device.handle.setup)
         except Exception as error:
