@@ -183,3 +183,61 @@ def test_reloads_that_arrive_together_apply_a_change_once(lab):
     assert {reply.status for reply in replies} == {200}
     assert [event["keys"] for event in lab.events("config.changed")[before:]] == [["pools.board"]]
     assert lab.http("POST", "/v1/reload", {}, token=lab.token("operator")).status == 403
+
+
+@pytest.mark.parametrize(
+    ("left", "code"),
+    [("tags = ['gpu']\n", "NO_DRIVER"), (pool("board"), "CAPABILITY_MISSING")],
+    ids=["pool", "tag"],
+)
+def test_what_is_removed_while_a_request_awaits_admission_fails_it(lab, reload, left, code):
+    script = "echo asked >> hooks; until grep -q go hooks; do sleep 0.02; done; echo {}"
+    admission = f"[gateway.admission]\ncommand = ['sh', '-c', '{script}']\ntimeoutMs = '1m'\n"
+    reload(lab, "tags = ['gpu']\n" + pool("board") + admission)
+    with ThreadPoolExecutor(1) as threads:
+        reply = threads.submit(ask, lab, requires=["gpu"])
+        until(lambda: lab.lines("hooks"))
+        reload(lab, left + admission)
+        (lab.home / "hooks").write_text("go")
+        assert reply.result().error["code"] == code
+
+
+def test_a_waiter_fails_when_the_tag_that_it_requires_is_removed(lab, reload):
+    reload(lab, "tags = ['gpu', 'lab']\n" + pool("board") + MANY)
+    held = take(lab)
+    for_gpu, for_lab = (ask(lab, requires=[tag]).json["request"] for tag in ("gpu", "lab"))
+    reload(lab, "tags = ['lab']\n" + pool("board") + MANY)
+    release(lab, held)
+    assert outcome(lab, for_gpu)["error"]["capabilities"] == ["gpu"]
+    assert outcome(lab, for_lab)["state"] == "granted"
+
+
+def test_a_device_that_restarts_with_new_settings_takes_those_of_a_later_reload(lab, reload):
+    gate = "start = 'echo start $V >> hooks; while [ $V = 2 -a ! -e checks ]; do sleep 0.02; done'"
+
+    def replace_pool(version):
+        reload(lab, "")
+        reload(lab, pool("board", more=f"{gate}\nenv.V = '{version}'"))
+
+    replace_pool(1)
+    held = take(lab)
+    replace_pool(2)
+    release(lab, held)
+    until(lambda: "start 2" in lab.lines("hooks"))
+    replace_pool(3)
+    (lab.home / "checks").touch()
+    assert sh(lab, take(lab), 'test "$V" = 3').frames[-1] == ("exit", {"exitCode": 0})
+    assert lab.lines("hooks")[-2:] == ["start 2", "start 3"]
+
+
+def test_a_device_whose_hooks_a_restart_lost_is_reset_before_it_is_lent_again(lab, reload):
+    reload(lab, pool("board", more=HOOKS))
+    held = take(lab)
+    reload(lab, "")
+    lab.crash()
+    release(lab.start(), held)
+    until(lambda: lab.status()["devices"][0]["state"] == "absent")
+    assert lab.lines("hooks") == ["start b1"]
+    reload(lab, pool("board", more=HOOKS))
+    take(lab)
+    assert lab.lines("hooks")[-1] == "reset b1"

@@ -52,6 +52,10 @@ class RequestService(ABC):
     @abstractmethod
     async def _release_each(self, caller: Caller, lease_ids: list[str]) -> m.ReleasedAll: ...
 
+    def _why_no_longer_served(self, params: m.AskForLease) -> SimleaseError | None:
+        """Repeat the checks that were made before `_submit`, since a reload may have come since."""
+        return None
+
     async def list_leases(self, caller: Caller, params: m.Params) -> m.Leases:
         async with self._engine.transaction() as now:
             return m.Leases(self._leases(caller, now))
@@ -119,6 +123,7 @@ class RequestService(ABC):
                 unserved = refusal
         with contextlib.ExitStack() as until_answered:
             async with self._engine.transaction() as now:
+                unserved = unserved or self._why_no_longer_served(params)
                 request = scheduler.ask(caller, params, now, unserved, id_taken(), priority)
                 until_answered.enter_context(self._caller_present(request.id))
                 shown = self._view(caller, scheduler.requests.find(request.id) or request, now)

@@ -344,14 +344,23 @@ class Worker(RequestService):
         return sorted(devices, key=lambda d: (d.spec.platform, d.driver_device_id, d.id))
 
     async def _lacks_required(self, want: Want) -> SimleaseError | None:
-        def names() -> set[str]:
-            return names_of(self._pool.tags, self._drivers.capabilities())
-
-        if want.requires and not names().issuperset(want.requires):
+        if self._lacks_required_now(want):
             await self._drivers.first_reading(_FIRST_OFFERS_SECONDS)
             await self._drivers.read_host()
-            if not names().issuperset(want.requires):
-                return lacks_required(want, names())
+        return self._lacks_required_now(want)
+
+    def _lacks_required_now(self, want: Want) -> SimleaseError | None:
+        if not want.requires:
+            return None
+        names = names_of(self._pool.tags, self._drivers.capabilities())
+        return None if names.issuperset(want.requires) else lacks_required(want, names)
+
+    def _why_no_longer_served(self, params: m.AskForLease) -> SimleaseError | None:
+        for want in dict.fromkeys(wants_of(params)):
+            if self._pool.offer(key := DriverKey.of(want)) is None:
+                return self._drivers.refusal(key)
+            if lacking := self._lacks_required_now(want):
+                return lacking
         return None
 
     async def _release_each(self, caller: Caller, lease_ids: list[str]) -> m.ReleasedAll:

@@ -8,7 +8,7 @@ from simlease.contract.fleet import Dispatch
 from simlease.contract.policy import Policy
 from simlease.contract.records import BaselineVersion, CleanupAction, EndReason, ExposedPort, Want
 from simlease.core.baselines import starting_from
-from simlease.core.matching import why_stale
+from simlease.core.matching import lacks_required, why_stale
 from simlease.core.outcome import Moment
 from simlease.core.placement import Refusal
 from simlease.core.scheduler import Scheduler
@@ -103,6 +103,8 @@ class Pool(Scheduler[Effect, StoredLease]):
 
     def reconfigure(self, policy: Policy, now: Moment) -> None:
         """No lease ends. Where a limit is now exceeded, use falls as leases end."""
+        if removed := set(self.tags).difference(policy.tags):
+            self._tags_removed(removed, policy.tags, now)
         self._policy = self._leases.policy = policy
         self._inventory.policy = policy.capacity
         if policy.warm_pool != self._placement.warming.policy:
@@ -319,6 +321,12 @@ class Pool(Scheduler[Effect, StoredLease]):
             for request in self._requests.in_order():
                 if request.demand in refusals and not request.away:
                     self._fail(request, refusals[request.demand], now)
+
+    def _tags_removed(self, removed: set[str], tags: Sequence[str], now: Moment) -> None:
+        for request in self._requests.in_order():
+            if want := next((w for w in request.wants if removed.intersection(w.requires)), None):
+                error = lacks_required(want, {*tags, *want.requires} - removed)
+                self._fail(request, Refusal("unresolvable-spec", error), now)
 
     def _start_failed(self, device: StoredDevice, error: SimleaseError, now: Moment) -> None:
         """A new device did not come up. Its request gets one more try for each of its devices."""
