@@ -116,6 +116,7 @@ def test_a_waiting_group_holds_nothing_says_why_and_can_be_cancelled(daemon):
     assert (error["code"], error["requestId"]) == ("REQUEST_CANCELLED", request_id)
     assert daemon.status()["queueDepth"] == 0
     assert "release" in daemon.cli("cancel", mine).error["hint"]
+    assert "simlease status" in daemon.cli("cancel", "req_none").error["hint"]
 
 
 def test_a_detached_group_is_released_with_its_run(daemon):

@@ -91,13 +91,13 @@ def release(call: Invocation) -> None:
 
 
 def cancel(call: Invocation) -> None:
-    call.add("id", metavar="REQUEST", help="an id from the waiter, or from `list --requests`")
+    call.add("id", metavar="REQUEST", help="an id from the waiter, or from `status`")
     args = call.parse()
     try:
         call.client.call("DELETE", route("/lease-requests/{}", args.id))
     except SimleaseError as error:
         if error.code == "UNKNOWN_LEASE_REQUEST":
-            error.hint = "`simlease list --requests` shows them. To end a lease, use `release`."
+            error.hint = "`simlease status` shows them. To end a lease, use `release`."
         raise
     output.result({"requestId": args.id})
 
