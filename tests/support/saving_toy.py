@@ -1,10 +1,10 @@
-"""A plug-in driver with baselines and options. A device's whole state is the file at its address."""
+"""A plug-in driver with baselines and options. A device's state is the file at its address."""
 
-import asyncio
 from pathlib import Path
 
 from msgspec.structs import replace
 from support.toy_driver import Toy
+from support.waiting import eventually
 
 from simlease.drivers import OptionSpec, SimleaseError
 
@@ -28,8 +28,7 @@ class SavingToy(Toy):
 
     async def save(self, device, path):
         path.write_bytes(b"half")
-        while (self.host.home / "hang").exists():
-            await asyncio.sleep(0.02)
+        await eventually(lambda: not (self.host.home / "hang").exists())
         if (self.host.home / "fail").exists():
             raise SimleaseError("TOOL_FAILED", "The toy broke.")
         path.write_bytes(self.disk(device).read_bytes())

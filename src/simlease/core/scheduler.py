@@ -9,21 +9,21 @@ from typing import Any, Generic, TypeVar
 from msgspec.structs import replace
 
 from simlease.contract.errors import SimleaseError
-from simlease.contract.fleet import BaselineCopy
-from simlease.contract.messages import AskForLease, NewBaseline
+from simlease.contract.messages import AskForLease
 from simlease.contract.policy import LeasePolicy, TeamPolicy
-from simlease.contract.records import Baseline, BaselineVersion, Caller
+from simlease.contract.records import Caller
 from simlease.core import admission
+from simlease.core.baseline_inputs import BaselineInputs, Copies
 from simlease.core.baselines import Baselines
 from simlease.core.gauges import Gauges
-from simlease.core.holders import holder_fields, team_of
+from simlease.core.holders import holder_fields
 from simlease.core.lease_index import Indexable, LeaseIndex
 from simlease.core.matching import wants_of
 from simlease.core.outcome import Moment, Outcome
 from simlease.core.placement import ChangeLog, Placement, Refusal
 from simlease.core.planner import Planner
 from simlease.core.requests import Requests
-from simlease.core.state import StoredBaseline, StoredRequest
+from simlease.core.state import StoredRequest
 from simlease.core.teams import Teams, Use
 from simlease.core.timers import Timers
 from simlease.core.views import RequestViews
@@ -45,6 +45,7 @@ class Scheduler(ABC, Generic[E, L]):
     """
 
     _placement: Placement[Any]
+    _copies: Copies
 
     def __init__(
         self, policy: LeasePolicy, teams: Mapping[str, TeamPolicy], new_id: Callable[[str], str]
@@ -59,7 +60,7 @@ class Scheduler(ABC, Generic[E, L]):
         self._gauges = Gauges(self._outcome)
         self._gauges.add("queue.changed", lambda: {"depth": len(self._requests.waiting)})
         self._index = LeaseIndex[L]()
-        self._baselines = Baselines(self._outcome, self._why_stale)
+        self._baselines = Baselines(self._outcome, lambda each: self._copies.why_stale(each))
         self._watchers: Counter[str] = Counter()
 
     @property
@@ -69,6 +70,12 @@ class Scheduler(ABC, Generic[E, L]):
     @cached_property
     def requests(self) -> RequestViews:
         return RequestViews(self._requests, self._placement, self._waits, self._teams)
+
+    @cached_property
+    def baselines(self) -> BaselineInputs:
+        return BaselineInputs(
+            self._baselines, self._copies, self._requests, self._index, self._placement, self._fail
+        )
 
     @cached_property
     def _planner(self) -> Planner:
@@ -156,44 +163,6 @@ class Scheduler(ABC, Generic[E, L]):
             self._take_back(self._requests.by_id[request_id], now)
             self.collect(request_id)
 
-    def list_baselines(self, caller: Caller) -> list[Baseline]:
-        return list(map(self._baseline_view, self._baselines.readable(caller)))
-
-    def check_room_for_baseline(self, caller: Caller, name: str, most: int) -> None:
-        self._baselines.check_room(caller, name, most)
-
-    def save_baseline(
-        self, caller: Caller, new: NewBaseline, copy: BaselineCopy, now: Moment
-    ) -> Baseline:
-        saved = self._baselines.add(caller, new, copy, now)
-        self._baselines_changed(now)
-        return self._baseline_view(saved)
-
-    def share_baseline(self, caller: Caller, name: str, shared: bool, now: Moment) -> Baseline:
-        found = self._baselines.find(caller, name, to_change=True)
-        changed = self._baselines.put(replace(found, shared=shared))
-        self._baselines_changed(now)
-        return self._baseline_view(changed)
-
-    def remove_baseline(self, caller: Caller, name: str, now: Moment) -> BaselineVersion:
-        found = self._baselines.find(caller, name, to_change=True)
-        self._baselines.remove_unless_used(found, self.leases.values())
-        self._baselines_changed(now)
-        return found.latest
-
-    def remove_all_baselines(self, now: Moment) -> None:
-        for baseline in list(self._baselines.by_key.values()):
-            self._baselines.remove(baseline)
-        self._baselines_changed(now)
-
-    def begin_saving(self, baseline_id: str) -> None:
-        """Until `end_saving`, files with this id are kept although no baseline has them."""
-        self._baselines.being_saved.add(baseline_id)
-
-    def end_saving(self, baseline_id: str, now: Moment) -> None:
-        self._baselines.being_saved.discard(baseline_id)
-        self._drop_unused_copies(now)
-
     def watch(self, request_id: str, now: Moment) -> None:
         """The request's caller is polling or streaming it, until `unwatch`."""
         self._watchers[request_id] += 1
@@ -229,31 +198,6 @@ class Scheduler(ABC, Generic[E, L]):
             self._teams.recount(teams, self._uses())
             queue.reorder(policy.priority_step_ms)
         self._changes.append(policy)
-
-    def _baselines_changed(self, now: Moment) -> None:
-        """Those who wait get the latest version, or fail if they can no longer have any."""
-        for request in self._requests.in_order():
-            if request.dispatched or not any(want.baseline for want in request.wants):
-                continue
-            try:
-                want, *others = self._baselines.up_to_date(request.wants, team_of(request))
-            except SimleaseError as error:
-                self._fail(request, Refusal("unresolvable-spec", error), now)
-                continue
-            if (want, *others) != request.wants:
-                self._placement.withdraw(request)
-                self._requests.change_wants(request, want, tuple(others))
-        self._drop_unused_copies(now)
-
-    def _baseline_view(self, baseline: StoredBaseline) -> Baseline:
-        return self._baselines.view(baseline)
-
-    @abstractmethod
-    def _why_stale(self, baseline: StoredBaseline) -> str | None: ...
-
-    @abstractmethod
-    def _drop_unused_copies(self, now: Moment) -> None:
-        """Have the files deleted that belong to no baseline's latest version."""
 
     @abstractmethod
     def _uses(self) -> Iterable[Use]:

@@ -115,7 +115,7 @@ class Gateway(RequestService):
         async with self._engine.transaction() as now:
             self._fleet.cancel_all(now)
             if params.delete_devices:
-                self._fleet.remove_all_baselines(now)
+                self._fleet.baselines.remove_all(now)
         admin = self._admin
         released = await self.release_all(caller, m.Params())
         deleted, errors = await admin.delete_idle_devices() if params.delete_devices else ([], [])

@@ -34,13 +34,13 @@ class BaselineService:
     ) -> None:
         self.policy = BaselinePolicy()
         self._engine = engine
-        self._scheduler = scheduler
+        self._baselines = scheduler.baselines
         self._maker = maker
         self._release = release
 
     async def list_baselines(self, caller: Caller, params: m.Params) -> m.Baselines:
         async with self._engine.transaction():
-            return m.Baselines(self._scheduler.list_baselines(caller))
+            return m.Baselines(self._baselines.listing(caller))
 
     async def save_baseline(self, caller: Caller, params: m.SaveBaseline) -> m.OneBaseline:
         """The lease ends last, so that after any failure it can be saved again."""
@@ -64,12 +64,12 @@ class BaselineService:
 
     async def share_baseline(self, caller: Caller, params: m.ShareBaseline) -> m.OneBaseline:
         async with self._engine.transaction() as now:
-            changed = self._scheduler.share_baseline(caller, params.name, params.shared, now)
+            changed = self._baselines.share(caller, params.name, params.shared, now)
             return m.OneBaseline(changed)
 
     async def remove_baseline(self, caller: Caller, params: m.ByBaseline) -> m.RemovedBaseline:
         async with self._engine.transaction() as now:
-            removed = self._scheduler.remove_baseline(caller, params.name, now)
+            removed = self._baselines.remove(caller, params.name, now)
             return m.RemovedBaseline(removed.name, [removed.version], [])
 
     @contextlib.asynccontextmanager
@@ -78,14 +78,14 @@ class BaselineService:
         baseline_id = new_id("bsl")
         try:
             async with self._engine.transaction():
-                self._scheduler.check_room_for_baseline(caller, new.name, self.policy.max_per_team)
-                self._scheduler.begin_saving(baseline_id)
+                self._baselines.check_room(caller, new.name, self.policy.max_per_team)
+                self._baselines.begin_saving(baseline_id)
             yield baseline_id
         finally:
             with self._engine.deferred() as now:
-                self._scheduler.end_saving(baseline_id, now)
+                self._baselines.end_saving(baseline_id, now)
 
     async def _add(self, caller: Caller, new: m.NewBaseline, copy: BaselineCopy) -> Baseline:
         async with self._engine.transaction() as now:
-            self._scheduler.check_room_for_baseline(caller, new.name, self.policy.max_per_team)
-            return self._scheduler.save_baseline(caller, new, copy, now)
+            self._baselines.check_room(caller, new.name, self.policy.max_per_team)
+            return self._baselines.save(caller, new, copy, now)

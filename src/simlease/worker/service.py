@@ -293,7 +293,7 @@ class Worker(RequestService):
             self._pool.cancel_all(now)
             released = self._pool.end_all_leases(now)
             if params.delete_devices:
-                self._pool.remove_all_baselines(now)
+                self._pool.baselines.remove_all(now)
             destroying = self._pool.delete_idle(now) if params.delete_devices else []
         return m.Nuked(released, await self._runtime.deleted(destroying))
 

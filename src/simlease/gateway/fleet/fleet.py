@@ -7,18 +7,19 @@ from msgspec.structs import replace
 from simlease.contract import fleet
 from simlease.contract.errors import SimleaseError
 from simlease.contract.policy import FleetPolicy, LeasePolicy, TeamPolicy
-from simlease.contract.records import Baseline, EndReason
+from simlease.contract.records import EndReason
 from simlease.core.holders import holder_fields
 from simlease.core.outcome import Moment
 from simlease.core.scheduler import Scheduler
-from simlease.core.state import DriverKey, StoredBaseline, StoredRequest
+from simlease.core.state import DriverKey, StoredRequest
 from simlease.core.teams import Use
+from simlease.gateway.fleet.copies import WorkerCopies
 from simlease.gateway.fleet.dispatches import Dispatches, use_id
 from simlease.gateway.fleet.leases import FleetLease, FleetLeases, with_holder
 from simlease.gateway.fleet.placement import WorkerPlacement
 from simlease.gateway.fleet.prospects import Prospects
 from simlease.gateway.fleet.registry import WorkerRegistry
-from simlease.gateway.fleet.state import DropBaseline, Effect, LeaseLocation, Stored, StoredDispatch
+from simlease.gateway.fleet.state import Effect, LeaseLocation, Stored, StoredDispatch
 from simlease.gateway.fleet.views import FleetViews
 from simlease.gateway.fleet.workers import InvalidReport, KnownWorker
 
@@ -28,6 +29,7 @@ _NOTHING_GRANTED = ("invalid", "busy", "unavailable", "conflict")
 
 class Fleet(Scheduler[Effect, FleetLease]):
     _placement: WorkerPlacement
+    _copies: WorkerCopies
 
     def __init__(
         self,
@@ -57,6 +59,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
             timers,
             new_id,
         )
+        self._copies = WorkerCopies(self._baselines, self.workers, candidates, outcome)
         self._prospects = Prospects(policy, self.workers, candidates)
         self._placement = WorkerPlacement(
             self.workers, candidates, self._prospects, self._dispatches, self._requests, timers
@@ -142,7 +145,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
                     self._leases.locate_again(was)
         if report.profile is not None:
             self._candidates.offers_changed(worker)
-            self._drop_unused_copies(now, [worker])
+            self._copies.drop_unused_on([worker])
             if report.profile.complete:
                 platforms = sorted({driver.platform for driver in worker.offers})
                 self._registry.update(worker, platforms=tuple(platforms))
@@ -205,25 +208,6 @@ class Fleet(Scheduler[Effect, FleetLease]):
     def _take_back(self, request: StoredRequest, now: Moment) -> None:
         for lease_id in request.lease_ids:
             self._release(lease_id, now)
-
-    def _why_stale(self, baseline: StoredBaseline) -> str | None:
-        return self._prospects.why_stale(baseline)
-
-    def _baseline_view(self, baseline: StoredBaseline) -> Baseline:
-        ids = sorted(worker.id for worker in self._candidates.having(baseline.copy.id))
-        return replace(
-            super()._baseline_view(baseline), worker_id=min(ids, default=None), worker_ids=ids
-        )
-
-    def _drop_unused_copies(
-        self, now: Moment, workers: Iterable[KnownWorker] | None = None
-    ) -> None:
-        """A worker that is away is told when it next reports what it has."""
-        having = [w for w in workers or self.workers.values() if w.baselines and w.reachable]
-        in_use = self._baselines.ids_in_use() if having else set()
-        for worker in having:
-            for baseline_id in sorted(set(worker.baselines) - in_use):
-                self._outcome.effects.append(DropBaseline(worker.id, worker.link, baseline_id))
 
     def _uses(self) -> Iterable[Use]:
         for lease in self.leases.values():

@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from simlease.contract.errors import SimleaseError
 from simlease.contract.policy import FleetPolicy
 from simlease.contract.records import WaitCause, Want
-from simlease.core.baselines import starting_from
 from simlease.core.groups import Machine, Slot, assign, too_large
-from simlease.core.matching import Fit, why_stale
+from simlease.core.matching import Fit
 from simlease.core.outcome import Moment
 from simlease.core.placement import Refusal, Wait
-from simlease.core.state import DriverKey, StoredBaseline
 from simlease.gateway.fleet import machines
 from simlease.gateway.fleet.candidates import CandidateIndex, Candidates
 from simlease.gateway.fleet.workers import KnownWorker
@@ -44,17 +42,6 @@ class Prospects:
         """It has no baseline, or a worker that has a copy is connected."""
         baseline = want.baseline
         return not baseline or any(w.reachable for w in self._candidates.having(baseline.id))
-
-    def why_stale(self, baseline: StoredBaseline) -> str | None:
-        spec, having = baseline.copy.spec, self._candidates.having(baseline.copy.id)
-        if not all(worker.profile and worker.profile.complete for worker in self._workers.values()):
-            return None
-        if not having:
-            return "no worker has a copy"
-        offer = having[0].offers.get(DriverKey.of(spec))
-        if baseline.latest.portable or offer is None:
-            return None
-        return why_stale(starting_from(Want(spec.platform), baseline), offer)
 
     def fits_in_service(self, wants: Sequence[Want]) -> bool:
         """The workers that take requests would have room, if their holders released."""

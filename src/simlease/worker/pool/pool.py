@@ -6,20 +6,19 @@ from simlease.contract.driver import Handle, Health, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.fleet import Dispatch
 from simlease.contract.policy import Policy
-from simlease.contract.records import BaselineVersion, CleanupAction, EndReason, ExposedPort, Want
-from simlease.core.baselines import starting_from
-from simlease.core.matching import lacks_required, why_stale
+from simlease.contract.records import CleanupAction, EndReason, ExposedPort, Want
+from simlease.core.matching import lacks_required
 from simlease.core.outcome import Moment
 from simlease.core.placement import Refusal
 from simlease.core.scheduler import Scheduler
-from simlease.core.state import DriverKey, StoredBaseline, StoredRequest
+from simlease.core.state import DriverKey, StoredRequest
 from simlease.core.teams import Use
+from simlease.worker.pool.copies import LocalCopies, no_copy
 from simlease.worker.pool.inventory import Inventory
 from simlease.worker.pool.leases import Leases
 from simlease.worker.pool.lifecycle import Lifecycle
 from simlease.worker.pool.placement import DevicePlacement
 from simlease.worker.pool.state import (
-    DeleteCopy,
     Effect,
     EndedLease,
     Stored,
@@ -33,6 +32,7 @@ from simlease.worker.pool.views import PoolViews
 
 class Pool(Scheduler[Effect, StoredLease]):
     _placement: DevicePlacement
+    _copies: LocalCopies
 
     def __init__(self, policy: Policy, new_id: Callable[[str], str]) -> None:
         super().__init__(policy.lease, policy.teams, new_id)
@@ -42,6 +42,9 @@ class Pool(Scheduler[Effect, StoredLease]):
         self._lifecycle = lifecycle = Lifecycle(policy, inventory, outcome, timers)
         self._leases = Leases(
             policy, self._index, self._teams, inventory, lifecycle, outcome, timers
+        )
+        self._copies = LocalCopies(
+            self._baselines, inventory, lifecycle, self._requests, outcome, self._fail
         )
         self._supply = Supply(inventory, lifecycle, outcome)
         self._placement = DevicePlacement(
@@ -99,7 +102,7 @@ class Pool(Scheduler[Effect, StoredLease]):
         if self._policy.health.enabled:
             self._lifecycle.probe_all(held, now)
         self._leases.end_hosted(now)
-        self._drop_unused_copies(now)
+        self._copies.drop_unused(now)
 
     def reconfigure(self, policy: Policy, now: Moment) -> None:
         """No lease ends. Where a limit is now exceeded, use falls as leases end."""
@@ -119,7 +122,7 @@ class Pool(Scheduler[Effect, StoredLease]):
     ) -> None:
         """A gateway's request. It comes after local ones, and is refused if it would wait."""
         if (baseline := dispatch.want.baseline) and baseline.id not in self.copies:
-            raise _no_copy(baseline)
+            raise no_copy(baseline)
         if dispatch.id not in self._requests.by_id:
             request = StoredRequest(
                 id=dispatch.id,
@@ -233,20 +236,11 @@ class Pool(Scheduler[Effect, StoredLease]):
             self._lifecycle.observed(device, health, now)
 
     def add_copy(self, copy: StoredCopy) -> None:
-        self._inventory.copies[copy.copy.id] = copy
-        self._outcome.store("baseline-copy", copy.copy.id, copy)
+        self._copies.add(copy)
 
     def drop_copy(self, baseline_id: str, now: Moment) -> None:
         """Leases that started from it go on."""
-        del self._inventory.copies[baseline_id]
-        self._outcome.store("baseline-copy", baseline_id, None)
-        self._outcome.effects.append(DeleteCopy(baseline_id))
-        for request in self._requests.in_order():
-            if (baseline := request.want.baseline) and baseline.id == baseline_id:
-                self._fail(request, Refusal("unresolvable-spec", _no_copy(baseline)), now)
-        for device in list(self.devices.values()):
-            if (baseline := device.handle.setup.baseline) and baseline.id == baseline_id:
-                self._lifecycle.lose_baseline(device, now)
+        self._copies.drop(baseline_id, now)
 
     def retire(self, device_id: str, now: Moment) -> None:
         """It was started with settings that have changed. A lease on it goes on until it ends."""
@@ -302,16 +296,6 @@ class Pool(Scheduler[Effect, StoredLease]):
             if lease is not None and lease.request_id == request.id:
                 self._leases.end(lease, "expired", now)
 
-    def _why_stale(self, baseline: StoredBaseline) -> str | None:
-        spec = baseline.copy.spec
-        offer = self.offer(DriverKey.of(spec))
-        return why_stale(starting_from(Want(spec.platform), baseline), offer) if offer else None
-
-    def _drop_unused_copies(self, now: Moment) -> None:
-        own = {key for key, each in self.copies.items() if not each.owner_prefix}
-        for baseline_id in sorted(own - self._baselines.ids_in_use()):
-            self.drop_copy(baseline_id, now)
-
     def _uses(self) -> Iterable[Use]:
         for lease in self.leases.values():
             yield lease.id, lease, self.devices[lease.device_id].driver.platform
@@ -341,9 +325,3 @@ class Pool(Scheduler[Effect, StoredLease]):
             self._fail(request, Refusal("provision-failed", failure), now)
         else:
             self._requests.update(request, failures=request.failures + 1)
-
-
-def _no_copy(baseline: BaselineVersion) -> SimleaseError:
-    """For a dispatch. On NO_CAPACITY its gateway tries again, with the version that is current."""
-    message = f"This worker has no copy of version {baseline.version} of {baseline.name}."
-    return SimleaseError("NO_CAPACITY", message)
