@@ -2,6 +2,7 @@
 
 import itertools
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from support.world import World, created, fixed
 from simlease.contract.driver import Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import AskForDevices
+from simlease.contract.policy import Policy
 from simlease.contract.records import Want
 from simlease.core.groups import Machine, assign
 from simlease.core.state import DriverKey
@@ -203,3 +205,15 @@ def test_members_are_assigned_whenever_any_assignment_exists(members, most):
         names = [slot.device.name for slot in slots]
         assert is_valid(names)
         assert len(set(names)) == len(names)
+
+
+def test_a_waiting_group_survives_a_reload_that_lowers_both_the_budget_and_its_devices_memory():
+    world = World({"capacity": {"memoryBytes": 8}}, web=created("web", 2, memory_bytes=4))
+    world.take("web")
+    group, smaller = world.ask("web", count=2), created("web", 2, memory_bytes=1)
+    policy = msgspec.convert({"capacity": {"memoryBytes": 2}}, Policy)
+    with world.transaction() as now:
+        world.pool.reconfigure(
+            policy, now, lambda now: world.pool.offered(DriverKey("web", False), smaller, now)
+        )
+    assert group in world.waiting

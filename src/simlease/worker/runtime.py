@@ -114,8 +114,7 @@ class WorkerRuntime:
         """Raises BAD_CONFIG, and changes nothing, if a new driver does not work."""
         async with self.drivers.replacing(changes) as replace, self.engine.transaction() as now:
             self.policy = policy
-            self.pool.reconfigure(policy, now)
-            replace(now)
+            self.pool.reconfigure(policy, now, replace)
 
     def alert(self, device_id: str) -> None:
         with self.engine.deferred() as now:

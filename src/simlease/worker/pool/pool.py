@@ -104,8 +104,13 @@ class Pool(Scheduler[Effect, StoredLease]):
         self._leases.end_hosted(now)
         self._copies.drop_unused(now)
 
-    def reconfigure(self, policy: Policy, now: Moment) -> None:
-        """No lease ends. Where a limit is now exceeded, use falls as leases end."""
+    def reconfigure(
+        self, policy: Policy, now: Moment, new_offers: Callable[[Moment], None] = lambda now: None
+    ) -> None:
+        """No lease ends. Where a limit is now exceeded, use falls as leases end.
+
+        `new_offers` comes before the waiters are checked, since it may change what fits.
+        """
         if removed := set(self.tags).difference(policy.tags):
             self._tags_removed(removed, policy.tags, now)
         self._policy = self._leases.policy = policy
@@ -115,6 +120,7 @@ class Pool(Scheduler[Effect, StoredLease]):
             self._placement.warming.off_through = -1
         self._lifecycle.reconfigure(policy, now)
         self._set_limits(policy.lease, policy.teams)
+        new_offers(now)
         self._offer_changed(now)  # A waiting group may no longer fit the machine's limits.
 
     def dispatched(
