@@ -134,12 +134,12 @@ def test_a_detached_group_is_released_with_its_run(daemon):
 
 
 def test_exports_replace_an_earlier_groups_and_name_an_ignored_variable_once(daemon):
-    env = {"SIMLEASE_DEVICE_2": "x", "SIMLOCK_BASELINE": "secret", "SIMLOCK_AGENT_ID": "ana"}
+    env = {"SIMLEASE_DEVICE_2": "x", "SIMLOCK_HOME": "secret", "SIMLOCK_AGENT_ID": "ana"}
     done = daemon.cli("lease", *BOARD, "--count", "1", "--detach", "--export-env", env=env)
     assert "unset SIMLEASE_DEVICE_2\n" in done.stdout
     assert "export SIMLEASE_DEVICE_1=b" in done.stdout
     [notice] = notices(done)
-    assert notice.startswith("SIMLOCK_BASELINE is set, and ignored")
+    assert notice.startswith("SIMLOCK_HOME is set, and ignored")
     assert "secret" not in notice
 
 

@@ -1,4 +1,4 @@
-"""How the flags for groups, priorities, runs, metadata and tags become a request."""
+"""How the flags for groups, setups, priorities, runs, metadata and tags become a request."""
 
 import os
 import shlex
@@ -29,6 +29,10 @@ def body_of(flags, **variables):
         ("platform=ios,model=iPad (A16),count=2", {"device": "iPad (A16)", "count": 2}),
         ("platform=ios,class=Tablet,physical=False", {"class": "tablet", "physical": False}),
         ("platform=ios,image-tag=a", {"imageTag": "a"}),
+        (
+            "option=allow=a.test,b.test,option=k=x=y,baseline=qa/bo,platform=ios",
+            {"baseline": "qa/bo", "options": {"allow": "a.test,b.test", "k": "x=y"}},
+        ),
     ],
 )
 def test_and_describes_another_device(text, kind):
@@ -51,6 +55,40 @@ def test_the_other_flags_and_their_variables():
     assert body_of("", SIMLOCK_RUN="theirs", SIMLEASE_RUN="ours") == {"runId": "ours"}
     with pytest.raises(SimleaseError, match="The run id in SIMLEASE_RUN must be"):
         body_of("", SIMLEASE_RUN="refs/heads/main")
+
+
+def test_a_baseline_comes_from_its_flag_or_a_variable_and_is_for_the_first_kind_only():
+    both = {"SIMLOCK_BASELINE": "theirs", "SIMLEASE_BASELINE": "ours"}
+    assert body_of("--baseline qa/login --option a=b=c --option d=", **both) == {
+        "baseline": "qa/login",
+        "options": {"a": "b=c", "d": ""},
+    }
+    assert body_of("--and platform=a", **both) == {"baseline": "ours", "and": [{"platform": "a"}]}
+    assert body_of("", SIMLOCK_BASELINE="theirs") == {"baseline": "theirs"}
+    assert body_of("--baseline ''", **both) == {}
+    with pytest.raises(SimleaseError, match="The baseline in SIMLOCK_BASELINE must be"):
+        body_of("", SIMLOCK_BASELINE="Log In")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--option URL",
+        "--option URL?a=b",
+        "--option 'proxy=URL\n'",
+        "--option proxy=URL --option proxy=URL/",
+        "--option proxy URL",
+        "--proxy=URL",
+        "--baseline URL",
+        "--and option=proxy=URL",
+        "--and platform=a,URL",
+        "--and platform=a,option=proxy=http://ana:x,secret=secret@proxy.test",
+    ],
+)
+def test_no_refusal_repeats_a_password(flags):
+    with pytest.raises(SimleaseError) as refused:
+        body_of(flags.replace("URL", "http://ana:secret@proxy.test"))
+    assert "secret" not in str(refused.value.to_wire())
 
 
 def pairs(count, value="v"):
@@ -80,6 +118,11 @@ def pairs(count, value="v"):
         ("--run ..", "dots alone"),
         ("--requires a,,b", "A required tag must be"),
         ("--requires a,b,c,d,e,f,g,h,i", "at most 8"),
+        ("--baseline Login", "NAME or TEAM/NAME"),
+        ("--baseline /a", "NAME or TEAM/NAME"),
+        ("--option viewport", "KEY=VALUE"),
+        ("--option 'a b=c'", "An option's name must be"),
+        ("--and platform=a,option=b=c,d=e", "its own option="),
         ("--meta k", "KEY=VALUE"),
         ("--meta =v", "1 to 64 characters"),
         ("--meta k=1 --meta k=2", "two values"),

@@ -58,7 +58,7 @@ def cli(lab, monkeypatch, capfd):
         ("lease --plat web", "--plat"),
         ("lease --platform web --json", "takes no --json"),
         ("lease --platform web --mode slim", "does not support --mode"),
-        ("lease --platform web --baseline=a", "does not support --baseline"),
+        ("lease --platform web --except=a", "does not support --except"),
         ("lease --platform web --allow-download", "does not support --allow-download"),
         ("lease --platform web --ttl soon", "--ttl: 'soon' is not a duration"),
         ("lease --platform web --timeout 999d", "--timeout: '999d' is over the limit"),

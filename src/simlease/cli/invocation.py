@@ -16,6 +16,7 @@ from simlease.client.calls import Client, Json
 from simlease.client.choose import choose_endpoint, wants_gateway
 from simlease.client.endpoint import Endpoint
 from simlease.client.simlock_variables import describe_ignored_variables
+from simlease.client.wording import without_password
 from simlease.config.home import find_home
 from simlease.contract.errors import SimleaseError
 
@@ -58,7 +59,8 @@ def _notice_simlocks_config(home: str) -> None:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        message = message.removeprefix("argument ")[:300]
+        words = message.removeprefix("argument ").split(" ")
+        message = " ".join(map(without_password, words))[:300]
         raise usage(f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
 
 

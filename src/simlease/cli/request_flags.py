@@ -8,10 +8,21 @@ from simlease.cli.invocation import Invocation, duration, usage
 from simlease.client.calls import Json
 from simlease.client.ports import parse_ports, ports_on_wire
 from simlease.client.request_fields import checked
+from simlease.client.wording import without_password
 from simlease.contract.errors import SimleaseError
 
 _CLASSES = ("phone", "tablet", "watch", "tv", "vision", "auto", "desktop")
-_KIND_KEYS = ("platform", "device", "class", "os", "image-tag", "physical", "count")
+_KIND_KEYS = (
+    "platform",
+    "device",
+    "class",
+    "os",
+    "image-tag",
+    "physical",
+    "count",
+    "baseline",
+    "option",
+)
 _KIND_FIELDS = {key: key for key in _KIND_KEYS} | {
     "model": "device",
     **dict.fromkeys(("image-tag", "image_tag", "imagetag"), "imageTag"),
@@ -37,6 +48,12 @@ def add_request_flags(call: Invocation) -> None:
     call.add("--os", metavar="RANGE", help="18.1, '>=18 <26' or '18 - 26' (default: the newest)")
     call.add("--image-tag", metavar="TAG", help="an Android system image's tag")
     call.switch("--physical", "ask for an enrolled phone")
+    call.add(
+        "--baseline",
+        metavar="NAME",
+        help="start from this saved state (default: SIMLEASE_BASELINE)",
+    )
+    repeatable("--option", "KEY=VALUE", "a setting that the catalog lists, as in viewport=390x844")
     call.add("--count", type=_whole_number, metavar="N", help="this many devices, all or none")
     repeatable(
         "--and", "KIND", "another device in the group, as in platform=ios,os=18", dest="others"
@@ -64,7 +81,7 @@ def add_request_flags(call: Invocation) -> None:
         "--expose", "PORT[:MINE]", "let the device reach this machine's port MINE as localhost:PORT"
     )
     call.add("--bind-pid", type=int, metavar="PID", help="release the lease when this process ends")
-    call.refuse("--mode", "--allow-download", "--baseline", "--except")
+    call.refuse("--mode", "--allow-download", "--except")
 
 
 def request_body(args: Namespace, default_requester: str) -> Json:
@@ -79,6 +96,8 @@ def request_body(args: Namespace, default_requester: str) -> Json:
         "os": args.os,
         "imageTag": args.image_tag,
         "physical": args.physical or None,
+        "baseline": args.baseline,
+        "options": _read_pairs("--option", args.option),
         "count": args.count,
         "and": [_read_kind(text) for text in args.others],
         "requires": args.requires,
@@ -90,7 +109,7 @@ def request_body(args: Namespace, default_requester: str) -> Json:
         "requesterId": default_requester if args.agent_id is None else args.agent_id,
         "label": args.label,
         "runId": args.run,
-        "metadata": _read_metadata(args.meta),
+        "metadata": _read_pairs("--meta", args.meta),
         "expose": ports_on_wire(parse_ports(args.expose)) or None,
     }
     return checked(body)
@@ -108,22 +127,32 @@ def _read_kind(text: str) -> Json:
 
     def refuse(problem: str) -> SimleaseError:
         hint = f"Write it as platform=ios,os=18. The keys are {', '.join(_KIND_KEYS)}."
-        return usage(f"--and {text[:60]!r}: {problem}.", hint)
+        return usage(f"--and {without_password(text)[:60]!r}: {problem}.", hint)
 
     kind: Json = {}
     field = ""
+    options: list[str] = []
     for part in filter(str.strip, text.split(",")):
         key, has_value, value = (word.strip() for word in part.partition("="))
         if not has_value and field == "device" and key.lower() not in _KIND_FIELDS:
             kind[field] += f",{part.rstrip()}"  # A model's name may have a comma: iPhone14,2.
             continue
+        if field == "option" and key.lower() not in _KIND_FIELDS:
+            if has_value:  # The key is not repeated, since it may be the end of a password.
+                raise refuse("each option needs its own option=, as in option=locale=de")
+            options[-1] += f",{part.rstrip()}"  # A list, as in allow=a.test,b.test.
+            continue
         if not (field := _KIND_FIELDS.get(key.lower(), "")):
-            raise refuse(f"{key[:30]!r} is not a key")
+            raise refuse(f"{without_password(key)[:30]!r} is not a key")
         if field in kind:
             raise refuse(f"{key} is given twice")
         if not value and (has_value or field != "physical"):
             raise refuse(f"{key} needs a value")
-        kind[field] = value or "true"
+        if field == "option":
+            options.append(value)
+        else:
+            kind[field] = value or "true"
+    kind["options"] = _read_pairs("option= in --and", options)
     if "platform" not in kind:
         raise refuse("it needs a platform")
     if "class" in kind:
@@ -144,12 +173,12 @@ def _read_kind(text: str) -> Json:
     return kind
 
 
-def _read_metadata(pairs: list[str]) -> dict[str, str]:
-    metadata: dict[str, str] = {}
+def _read_pairs(flag: str, pairs: list[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
     for pair in pairs:
         key, has_value, value = pair.partition("=")
         if not has_value:
-            raise usage("--meta takes KEY=VALUE.", "Pass it once for each key.")
-        if metadata.setdefault(key, value) != value:
-            raise usage(f"--meta gives {key[:64]!r} two values.", "Pass one of them.")
-    return metadata
+            raise usage(f"{flag} takes KEY=VALUE.", "Pass it once for each key.")
+        if values.setdefault(key, value) != value:
+            raise usage(f"{flag} gives {key[:64]!r} two values.", "Pass one of them.")
+    return values

@@ -15,7 +15,17 @@ from simlease.contract.durations import format_duration, parse_duration
 from simlease.contract.errors import SimleaseError
 from simlease.contract.limits import DURATION_MS
 
-_KIND_KEYS = ("platform", "model", "device_class", "os", "image_tag", "physical", "count")
+_KIND_KEYS = (
+    "platform",
+    "model",
+    "device_class",
+    "os",
+    "image_tag",
+    "physical",
+    "baseline",
+    "options",
+    "count",
+)
 
 
 def lease(
@@ -26,6 +36,8 @@ def lease(
     os: str | None = None,
     image_tag: str | None = None,
     physical: bool = False,
+    baseline: str | None = None,
+    options: Mapping[str, str] | None = None,
     ttl: float | timedelta | str | None = None,
     timeout: float | timedelta | str | None = None,
     wait: bool = True,
@@ -45,12 +57,15 @@ def lease(
     `timeout` limits the wait for a device. Leaving the block raises `LeaseLost` if the lease did
     not last; if the block raised, its exception gets that as a note.
 
+    `baseline` names a saved state to start from. `options` are the driver's settings, as in
+    `{"viewport": "390x844"}`.
+
     With `expose=3000`, the device reaches this machine's port 3000 as `localhost:3000`. With
     `expose="3000:5173"`, that address leads to port 5173. A list names several ports.
     """
     _check_texts(label=label, url=url, token=token, pin=pin)
     body = {
-        **_kind(platform, model, device_class, os, image_tag, physical),
+        **_kind(platform, model, device_class, os, image_tag, physical, baseline, options),
         "ttlMs": _milliseconds("ttl", ttl),
         "timeoutMs": _milliseconds("timeout", timeout),
         "noWait": not wait or None,
@@ -64,7 +79,7 @@ def lease(
     return LeaseBlock(Client(choose_endpoint(url, token, pin=pin)), checked(body))
 
 
-class _LeaseOptions(TypedDict, total=False):
+class _LeaseKeywords(TypedDict, total=False):
     """The keywords of `lease`."""
 
     model: str | None
@@ -72,6 +87,8 @@ class _LeaseOptions(TypedDict, total=False):
     os: str | None
     image_tag: str | None
     physical: bool
+    baseline: str | None
+    options: Mapping[str, str] | None
     ttl: float | timedelta | str | None
     timeout: float | timedelta | str | None
     wait: bool
@@ -91,19 +108,19 @@ def leases(
     *,
     count: int = 1,
     others: Sequence[Mapping[str, object]] = (),
-    **options: Unpack[_LeaseOptions],
+    **keywords: Unpack[_LeaseKeywords],
 ) -> GroupBlock:
     """`lease` for several devices, which are granted together or not at all.
 
-    The block gets a tuple: `count` devices of the kind that `platform` and `options` describe,
+    The block gets a tuple: `count` devices of the kind that `platform` and `keywords` describe,
     and then those of `others`, as in `[{"platform": "ios", "os": "18"}]`. Losing one raises
     `LeaseLost` from them all, and leaving the block releases the rest.
     """
-    first = lease(platform, **options)
+    first = lease(platform, **keywords)
     if not (isinstance(others, list | tuple) and all(isinstance(x, Mapping) for x in others)):
         raise _usage("others must be a list of dicts.", 'As in [{"platform": "ios", "os": "18"}].')
     body = {**first.body, "count": count, "and": [_other_kind(each) for each in others]}
-    return GroupBlock(first.client, checked(body))
+    return GroupBlock(first.client, checked({"baseline": keywords.get("baseline"), **body}))
 
 
 def _other_kind(given: Mapping[str, object]) -> Json:
@@ -123,6 +140,8 @@ def _kind(
     os: object = None,
     image_tag: object = None,
     physical: object = False,
+    baseline: object = None,
+    options: object = None,
 ) -> Json:
     if model is not None and device_class is not None:
         raise _usage("model and device_class cannot go together.", "Pass one of them.")
@@ -136,6 +155,8 @@ def _kind(
         "os": os,
         "imageTag": image_tag,
         "physical": physical or None,
+        "baseline": baseline,
+        "options": options,
     }
 
 

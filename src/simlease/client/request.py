@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from simlease.client.calls import OUTAGES, Backoff, Client, Json, RetryPolicy, Tick, do_nothing
 from simlease.client.ports import too_old_to_expose
-from simlease.client.request_fields import group_size, too_old_for
+from simlease.client.request_fields import baseline_variable, group_size, too_old_for
 from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 
@@ -25,6 +25,8 @@ _NEWER_FIELDS = {
     "runId": "runs (--run, SIMLEASE_RUN or SIMLOCK_RUN)",
     "metadata": "metadata (--meta)",
     "requires": "required tags (--requires)",
+    "options": "options (--option)",
+    "baseline": "baselines (--baseline, SIMLEASE_BASELINE or SIMLOCK_BASELINE)",
 }
 _UNKNOWN_FIELD = ("is not a field here", "is a simlock field")
 """How release 0.1.0 refuses a field that it does not know, after the field's name."""
@@ -87,11 +89,15 @@ class LeaseRequest:
         # The daemon enforces the timeout, but cannot during an outage.
         outage_ms = min(_WAITER_OUTAGE_MS, self._body.get("timeoutMs", _WAITER_OUTAGE_MS))
         policy = RetryPolicy(outage_ms=outage_ms, tick=tick, busy_ms=outage_ms)
-        request = self._submit(policy)
-        if not _is_settled(request):
-            on_progress(request)
-            request = self._follow(request, on_progress, policy)
-        self.grants = _grants(request, group_size(self._body))
+        try:
+            request = self._submit(policy)
+            if not _is_settled(request):
+                on_progress(request)
+                request = self._follow(request, on_progress, policy)
+            self.grants = _grants(request, group_size(self._body))
+        except SimleaseError as error:
+            _name_baseline_variable(error, self._body)
+            raise
         return self.grants[0]
 
     def withdraw(self, tick: Tick = do_nothing) -> None:
@@ -225,6 +231,17 @@ def _release_policy(client: Client, ttl_ms: int | None) -> RetryPolicy:
     # After a TTL the worker has freed the device by itself.
     useful_ms = max(ttl_ms or _REMOTE_RELEASE_MS, _RELEASE_POLICY.outage_ms)
     return _RELEASE_POLICY._replace(outage_ms=min(useful_ms, _REMOTE_RELEASE_MS))
+
+
+def _name_baseline_variable(error: SimleaseError, body: Json) -> None:
+    """Someone who passed no baseline would not know where it came from."""
+    variable = baseline_variable()
+    if (
+        variable
+        and "BASELINE" in error.code
+        and os.environ[variable].strip() == body.get("baseline")
+    ):
+        error.hint = f"{variable} names this baseline. {error.hint or ''}".strip()
 
 
 def _is_settled(request: Json) -> bool:

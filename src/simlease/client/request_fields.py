@@ -1,4 +1,4 @@
-"""Checks a request's group, priority, run, metadata and requirements before it is sent.
+"""Checks the fields of a request before it is sent, and adds those that variables set.
 
 The daemon checks them too. Here a mistake is refused at once, and no daemon is started for it.
 """
@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 
 from simlease.client.calls import Json
+from simlease.client.wording import without_password
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError
 
@@ -15,8 +16,17 @@ _PLAIN_NAME = "1 to 128 letters, digits, dots, - or _"
 
 
 def checked(fields: Json) -> Json:
-    """The body for `fields`, which are named as in /v1. One that is None is left out."""
+    """The body for `fields`, which are named as in /v1. One that is None is left out.
+
+    An empty `baseline` asks for none, whatever SIMLEASE_BASELINE says.
+    """
     body = without_unset(fields)
+    if "baseline" not in body and (variable := baseline_variable()):
+        body["baseline"] = os.environ[variable].strip()
+        _check_baseline(body["baseline"], f"The baseline in {variable}")
+    body = _with_checked_setup(body)
+    if "and" in body:
+        body["and"] = [_with_checked_setup(kind) for kind in body["and"]]
     for kind in (body, *body.get("and", ())):
         _check_range("count", kind.get("count", 1), 1, limits.GROUP_DEVICES)
     if (size := group_size(body)) > limits.GROUP_DEVICES:
@@ -61,6 +71,51 @@ def too_old_for(what: str) -> SimleaseError:
         f"The daemon or gateway is too old for {what}.",
         hint="Upgrade it to simlease 0.2.0 or later, and restart it.",
     )
+
+
+def baseline_variable() -> str | None:
+    """The name of the variable that sets the baseline of a request that names none."""
+    names = ("SIMLEASE_BASELINE", "SIMLOCK_BASELINE")
+    return next((name for name in names if os.environ.get(name, "").strip()), None)
+
+
+def _with_checked_setup(kind: Json) -> Json:
+    """Leaves out an empty baseline or options, which a 0.1.0 daemon would refuse."""
+    if kind.get("baseline", "") != "":
+        _check_baseline(kind["baseline"], "The baseline")
+    kind = kind | {"options": _options(kind.get("options", {}))}
+    return {k: v for k, v in kind.items() if v or k not in ("baseline", "options")}
+
+
+def _check_baseline(given: object, source: str) -> None:
+    team, has_team, name = given.rpartition("/") if isinstance(given, str) else ("", "", "")
+    is_name = re.fullmatch(limits.BASELINE_NAME_PATTERN, name)
+    if not is_name or (has_team and not _is_plain_name(team)):
+        raise _usage(
+            f"{source} must be NAME or TEAM/NAME, not {_shown(given)}. A name is up to 64 "
+            "lower-case letters, digits, dots, - or _, and starts with a letter or digit.",
+            "`simlease baseline list` shows the names.",
+        )
+
+
+def _options(given: object) -> dict[str, str]:
+    """A value may hold a proxy's password, so no message repeats one."""
+    if not isinstance(given, Mapping):
+        raise _usage(f"options must be a dict of strings, not {type(given).__name__}.")
+    if len(given) > limits.OPTIONS:
+        raise _usage(f"A device can have at most {limits.OPTIONS} options.")
+    for name, value in given.items():
+        if not _is_plain_name(name):
+            raise _usage(
+                f"An option's name must be {_PLAIN_NAME}.", "`simlease catalog` lists the options."
+            )
+        is_one_line = _is_text(value) and not re.search(r"[\x00-\x1f\x7f]", value)
+        if not (is_one_line and len(value) <= limits.OPTION_VALUE_CHARS):
+            raise _usage(
+                f"The option {name} must be one line of text, of at most "
+                f"{limits.OPTION_VALUE_CHARS} characters."
+            )
+    return dict(given)
 
 
 def _inherited_run_id() -> str | None:
@@ -129,7 +184,9 @@ def _is_text(value: object) -> bool:
 
 
 def _shown(value: object) -> str:
-    return repr(value[:40]) if isinstance(value, str) else repr(value)[:40]
+    if isinstance(value, str):
+        return repr(without_password(value)[:40])
+    return without_password(repr(value))[:40]
 
 
 def _usage(message: str, hint: str | None = None) -> SimleaseError:

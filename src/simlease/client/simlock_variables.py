@@ -2,10 +2,9 @@
 
 import os
 
-_HONOURED = ("URL", "TOKEN", "AGENT_ID", "RUN")
+_HONOURED = ("URL", "TOKEN", "AGENT_ID", "RUN", "BASELINE")
 _SET_BY_GRANTS = ("SIMLOCK_IOS_DEVICE_SET", "SIMLOCK_DEVICE_UDID")
 _ADVICE = {
-    "SIMLOCK_BASELINE": "There are no baselines, so each lease starts from a clean device.",
     "SIMLOCK_HOME": "Set SIMLEASE_HOME, to a folder that simlock does not use.",
     "SIMLOCK_ADMIN_TOKEN": "The local socket needs no token; with a URL, set SIMLEASE_TOKEN.",
 }

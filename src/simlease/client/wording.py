@@ -1,4 +1,4 @@
-"""Sentences about waiting and holding that the CLI, Python and MCP share."""
+"""Sentences and their parts that the CLI, Python and MCP share."""
 
 from simlease.client.calls import Json
 
@@ -28,6 +28,13 @@ def describe_hold_ending(notice: Json) -> str:
         f"Lease {notice['leaseId']} ends in {rounded_duration(notice.get('remainingMs', 0))}, "
         "when it reaches maxHoldMs. Renewing does not extend it, so save what you need."
     )
+
+
+def without_password(text: str) -> str:
+    """For an error that repeats its input, which may hold a proxy's URL in any place."""
+    before, at, after = text.rpartition("@")
+    colon = before.replace("://", "   ").find(":")
+    return text if colon < 0 else f"{before[:colon]}:***{at}{after}"
 
 
 def rounded_duration(ms: float) -> str:

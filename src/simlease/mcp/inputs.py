@@ -11,7 +11,7 @@ from simlease.contract import limits
 from simlease.contract.errors import SimleaseError, bad_request
 from simlease.contract.records import DeviceClass
 
-_UNSUPPORTED = ("mode", "allowDownload", "baseline", "except")
+_UNSUPPORTED = ("mode", "allowDownload", "except")
 _TEXT = {"type": "string"}  # For clients that want a type beside an enum.
 
 
@@ -42,6 +42,14 @@ class DeviceKind(Input, frozen=True):
     ) = UNSET
     image_tag: Annotated[str, _name("An Android system image's tag.")] | UnsetType = UNSET
     physical: Annotated[bool, Meta(description="Ask for a real phone.")] = False
+    baseline: (
+        Annotated[str, Meta(description="A saved state to start from, such as a login.")]
+        | UnsetType
+    ) = UNSET
+    options: Annotated[
+        dict[str, str],
+        Meta(description='Settings that list_devices shows, such as {"viewport": "390x844"}.'),
+    ] = {}
     count: (
         Annotated[
             int,
@@ -171,6 +179,8 @@ def read(kind: type[_I], arguments: dict[str, Any]) -> _I:
     given = without_unset(arguments)
     if isinstance(others := given.get("and"), list):
         given["and"] = [without_unset(each) if isinstance(each, dict) else each for each in others]
+    if given.get("baseline") is False:  # Release 0.1.0 took this for "none".
+        given["baseline"] = ""
     for name in _UNSUPPORTED if kind is LeaseSimulator else ():
         if given.pop(name, False) is not False:
             raise bad_request(f"simlease does not support {name}.", "Leave it out.")
