@@ -2,26 +2,36 @@
 
 import asyncio
 import contextlib
+import itertools
 import math
 
 import pytest
-from support.simulation.agents import Agent, Client
+from msgspec.structs import replace
+from support.simulation.agents import LONG_TTL, Agent, Client
 from support.simulation.checker import CHECKS, Violation
 from support.simulation.devices import CREATED
+from support.simulation.group_agents import GroupAgent
 from support.simulation.scripted import run_scenario
 from support.simulation.streams import Holder
-from support.simulation.world import simulate, until
+from support.simulation.world import GROUPS_EVERY, RUSH_EVERY, all_finish, simulate, until
 
 from simlease.authority import Gate, NodeLease
 from simlease.authority._cell_log import CellLog
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError, lease_ended
+from simlease.core import order, queue
+from simlease.core.placement import Blocked
+from simlease.core.teams import Teams
 from simlease.gateway.fleet.fleet import Fleet
+from simlease.gateway.fleet.placement import WorkerPlacement
 from simlease.gateway.forwarding import Forwarder
+from simlease.runtime import request_service
 from simlease.runtime.engine import Engine
 from simlease.system.clocks import ListeningClock
 from simlease.system.tasks import Tasks
+from simlease.worker.pool.leases import Leases
 from simlease.worker.pool.lifecycle import Lifecycle
+from simlease.worker.pool.placement import DevicePlacement
 from simlease.worker.pool.plan import Plan
 from simlease.worker.resources import LeaseResources, ResourceTracker
 from simlease.worker.streams import Stream, Streams
@@ -109,6 +119,61 @@ async def leave_streams_running_after_the_lease(self, *args, real=LeaseResources
     await real(self, *args)
 
 
+def show_the_members_that_are_left(each, lease_ids, real=request_service.group_view):
+    return real([one for one in each if one.lease] or each, lease_ids)
+
+
+def list_each_member_as_it_is_granted(self, worker, report, now, real=Fleet._lease_reported):
+    dispatch = self._dispatches.find(worker, report.lease.request_id)
+    if dispatch and not dispatch.abandoned and dispatch.member is not None:
+        self._leases.put(worker, report, self._requests.by_id[dispatch.request_id].owner, now)
+    real(self, worker, report, now)
+
+
+def leave_the_granted_members_of_a_failed_group(self, request):
+    for dispatch in self._dispatches.of(request.id):
+        is_granted = dispatch.id in self._dispatches.granted
+        (self._dispatches.close if is_granted else self._dispatches.abandon)(dispatch)
+
+
+def keep_what_was_set_aside_from_groups_ahead(self, group, now, real=DevicePlacement._plan_group):
+    kept = vars(self).setdefault("kept", {})
+    others = self._requests.waiting - {group.id}
+    self._plan._claimed |= {device for device, request in kept.items() if request in others}
+    answer = real(self, group, now)
+    if isinstance(answer, Blocked) and answer.set_aside:
+        kept |= {a.device.id: group.id for a in answer.set_aside.actions if a and a.device}
+    return answer
+
+
+def set_nothing_aside_for_a_group(self, group, now, real=WorkerPlacement._plan_group):
+    before = dict(self._partly_set_aside)
+    answer = real(self, group, now)
+    self._partly_set_aside = before
+    return answer
+
+
+def never_let_waiting_make_up_for_priority(request, step_ms):
+    return order.rank(request, 1_000 * step_ms)
+
+
+def count_a_group_as_one_device(self, request, real=Teams.is_at_limit):
+    return real(self, replace(request, others=()))
+
+
+def count_only_what_workers_have_granted(self, key, holder, platform, real=Teams.began):
+    if not key.startswith("req_"):
+        real(self, key, holder, platform)
+
+
+def renew_past_the_limit(self, lease, ttl_ms, now, real=Leases.renew):
+    return real(self, replace(lease, hold_until=None), ttl_ms, now)
+
+
+def give_no_warning(self, lease_id, now):
+    pass
+
+
 VARIANTS = [
     ("holder", Lifecycle, "failed", take_a_failed_reset_for_a_good_one),
     ("lost", Engine, "__aexit__", answer_before_the_write_is_stored),
@@ -120,11 +185,23 @@ VARIANTS = [
     ("bytes", Stream, "write", drop_what_the_window_has_no_room_for),
     ("resume", Streams, "holder_called", give_a_stream_up_at_its_holders_next_call),
     ("window", Stream, "write", write_without_waiting_for_room),
-    ("served", Fleet, "_lost", forget_a_request_whose_dispatch_was_lost),
+    ("partial", Fleet, "_lease_reported", list_each_member_as_it_is_granted),
+    ("limit", Teams, "began", count_only_what_workers_have_granted),
+    ("hold", Leases, "_warn", give_no_warning),
+    ("hold", Leases, "renew", renew_past_the_limit),
+    ("starved", WorkerPlacement, "_plan_group", set_nothing_aside_for_a_group),
+    ("starved", queue, "rank", never_let_waiting_make_up_for_priority),
     ("left", Fleet, "abandon_confirmed", keep_a_recalled_dispatch),
     ("left", UplinkSession, "connected", leave_a_task_behind_each_link),
     ("error", ResourceTracker, "end_soon", cut_a_holder_off_twice_at_once),
 ]
+
+
+def likely_seeds(check):
+    """Those in which the check has most to judge."""
+    if step := {"starved": RUSH_EVERY, "partial": GROUPS_EVERY, "limit": GROUPS_EVERY}.get(check):
+        return itertools.count(step, step)
+    return (seed for seed in itertools.count(1) if seed % RUSH_EVERY and seed % GROUPS_EVERY)
 
 
 @pytest.mark.parametrize(
@@ -132,12 +209,115 @@ VARIANTS = [
 )
 def test_a_broken_variant_is_caught(monkeypatch, check, owner, name, broken):
     monkeypatch.setattr(owner, name, broken)
-    for seed in range(1, 1_000):
+    for seed in itertools.islice(likely_seeds(check), 1_000):
         violation = simulate(seed).violation
         if violation and violation.check == check:
             assert str(violation).endswith(f"scripts/simulate --seed {seed} --trace")
             return
     pytest.fail(f"no seed broke '{CHECKS[check]}'")
+
+
+def ask_for_two(agent, **options):
+    """The group, and the task that takes and releases it."""
+    key, group = agent.new_group([(CREATED, None)] * 2)
+    group.ttl = LONG_TTL
+
+    async def visit():
+        if leases := await agent.take_group(key, group, **options):
+            await agent.release_group(group, leases)
+
+    return group, asyncio.create_task(visit())
+
+
+async def a_member_ends_before_the_grant_is_read(fleet):
+    agent = GroupAgent(fleet.world, "ana", local_to=fleet.worker)
+    key, group = agent.new_group([(CREATED, None)] * 2)
+    names = dict.fromkeys(["label", "requester_id", "idempotency_key"], key)
+    params = m.AskForLease(CREATED, count=2, ttl_ms=60_000, **names)
+    await fleet.call("request_lease", params, agent)
+    await until(fleet.world.checker.live)
+    operator = Client(fleet.world, "operator", "operator", fleet.worker)
+    await fleet.call("release", m.ById(fleet.world.checker.live()[0].id), operator)
+    assert await agent.take_group(key, group) == []
+
+
+async def a_group_is_cancelled_when_one_member_is_ready(fleet):
+    checker, agent = fleet.world.checker, GroupAgent(fleet.world, "ana")
+    key, ask = fleet.ask(agent)
+    await agent.release(ask, await agent.take(CREATED, key, ask))
+    await asyncio.sleep(0.5)  # One device is now warm, and the other has yet to be made.
+    group, visit = ask_for_two(agent)
+    while not checker.live():  # noqa: ASYNC110
+        await asyncio.sleep(0.001)
+    fleet.worker.disk.stalled_until = fleet.world.timeline.now + 1
+    await until(lambda: group.request_id)
+    await fleet.call("cancel_request", m.ById(group.request_id), agent)
+    await visit
+    await asyncio.sleep(100)
+    checker.groups.check_overdue(since=0)
+
+
+async def a_team_with_one_place_left_asks_for_two(fleet):
+    fleet.world.add_worker({CREATED: 1}).start()
+    agent = GroupAgent(fleet.world, "ana", team="red")
+    key, ask = fleet.ask(agent)
+    lease = await agent.take(CREATED, key, ask)
+    _, visit = ask_for_two(agent)
+    await asyncio.sleep(3)
+    await agent.release(ask, lease)
+    await visit
+
+
+async def an_urgent_group_passes_one_that_has_a_device_set_aside(fleet):
+    ana, bo, cy = (GroupAgent(fleet.world, n, local_to=fleet.worker) for n in ("ana", "bo", "cy"))
+    key, ask = fleet.ask(ana)
+    lease = await ana.take(CREATED, key, ask)
+    visits = {ask_for_two(bo)[1]: bo}
+    await asyncio.sleep(1)
+    visits[ask_for_two(cy, priority=5)[1]] = cy
+    await asyncio.sleep(1)
+    await ana.release(ask, lease)
+    await all_finish(fleet.world, visits)
+
+
+async def a_dispatch_is_lost_with_its_link(fleet):
+    agent = GroupAgent(fleet.world, "ana")
+    for socket in fleet.gateway.process.sockets:
+        socket.mute = True
+    taking = asyncio.create_task(agent.take(CREATED, *fleet.ask(agent)))
+    await until(lambda: fleet.gateway.disk.keys("dispatch"))
+    fleet.keep_worker_away(0)
+    await all_finish(fleet.world, {taking: agent})
+
+
+RARE_VARIANTS = {
+    a_dispatch_is_lost_with_its_link: (
+        ("served", Fleet, "_lost", forget_a_request_whose_dispatch_was_lost)
+    ),
+    a_member_ends_before_the_grant_is_read: (
+        ("partial", request_service, "group_view", show_the_members_that_are_left)
+    ),
+    a_group_is_cancelled_when_one_member_is_ready: (
+        ("partial", WorkerPlacement, "withdraw", leave_the_granted_members_of_a_failed_group)
+    ),
+    a_team_with_one_place_left_asks_for_two: (
+        ("limit", Teams, "is_at_limit", count_a_group_as_one_device)
+    ),
+    an_urgent_group_passes_one_that_has_a_device_set_aside: (
+        ("deadlock", DevicePlacement, "_plan_group", keep_what_was_set_aside_from_groups_ahead)
+    ),
+}
+"""Seeds catch these too, but it may take dozens or hundreds."""
+
+
+@pytest.mark.parametrize("scenario", RARE_VARIANTS, ids=lambda s: RARE_VARIANTS[s][3].__name__)
+def test_a_broken_variant_is_caught_in_the_history_that_shows_it(monkeypatch, scenario):
+    check, *patch = RARE_VARIANTS[scenario]
+    teams = {"red": {"maxLeases": 2}}
+    run_scenario(scenario, teams=teams)
+    monkeypatch.setattr(*patch)
+    with pytest.raises(Violation, match=CHECKS[check]):
+        run_scenario(scenario, teams=teams)
 
 
 def test_a_gateway_that_answers_a_read_after_its_node_lease_is_caught(monkeypatch):
@@ -245,4 +425,4 @@ def test_a_stream_may_be_given_up_while_its_holder_goes_on_renewing():
 
 
 def test_every_check_has_a_broken_variant():
-    assert {check for check, *_ in VARIANTS} == CHECKS.keys()
+    assert {check for check, *_ in [*VARIANTS, *RARE_VARIANTS.values()]} == CHECKS.keys()

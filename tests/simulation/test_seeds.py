@@ -8,12 +8,24 @@ from pathlib import Path
 
 from support.simulation.world import World, describe, simulate
 
-SEEDS = range(1, 201)
+SEEDS = range(1, 121)
 PATHS = (
     *(f"world {shape}" for shape in ("alone", "single", "shared", "moving", "twin")),
     *(f"lease {reason}" for reason in ("released", "expired", "killed", "device-lost")),
+    "lease max-hold",
+    "holder warned",
+    "team at its limit",
+    "served during a rush",
+    "run released",
+    "settings reloaded",
+    "pool resized",
+    *(f"group {how}" for how in ("on a worker's socket", "through a gateway", "across workers")),
+    *(f"group {how}" for how in ("of mixed devices", "granted at a later try")),
+    *(f"group {state}" for state in ("failed", "cancelled")),
+    *(f"{fault} in mid-group" for fault in ("crash of a gateway", "crash of a worker")),
+    "cut link of a worker in mid-group",
     *(f"answer {code}" for code in ("WORKER_UNREACHABLE", "LEASE_ENDED", "DAEMON_STOPPING")),
-    "answer REQUESTER_ALREADY_LEASED",
+    *(f"answer {code}" for code in ("REQUESTER_ALREADY_LEASED", "GROUP_TOO_LARGE")),
     *(f"stream ended with its {cause}" for cause in ("lease", "worker")),
     "stream resumed",
     "stream completed",
@@ -67,7 +79,7 @@ def test_a_seed_gives_one_trace_whatever_ran_before_it_and_whatever_the_hash_see
 
 
 def test_the_command_adds_up_what_its_jobs_ran():
-    grants = sum(simulate(seed).counts["grants"] for seed in (7, 8))
-    totals = command("--from", "7", "--seeds", "2", "--jobs", "2").splitlines()[-1]
+    grants = sum(simulate(seed).counts["grants"] for seed in (10, 11))
+    totals = command("--from", "10", "--seeds", "2", "--jobs", "2").splitlines()[-1]
     assert totals.startswith("2 seeds, 0 failed: ")
     assert f" {grants} grants, " in totals

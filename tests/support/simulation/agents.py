@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import json
+import math
 
 from support.simulation.checker import Ask
 from support.simulation.devices import CREATED
@@ -25,10 +26,10 @@ _STREAM_BYTES = (NUMBER_BYTES, 300, 700, 1_500)
 class Client:
     """Reaches one worker, or else whichever gateway answers."""
 
-    def __init__(self, world, name, role="agent", local_to=None):
+    def __init__(self, world, name, role="agent", local_to=None, team=None):
         self.world, self.name, self.local_to = world, name, local_to
         self.rng, self.checker = world.rng, world.checker
-        self.caller = Caller(f"tok_{name}", name, role, "token")
+        self.caller = Caller(f"tok_{name}", name, role, "token", team)
         self.doing = "nothing"
         self._servers = [local_to] if local_to else list(world.gateways)
         self.rng.shuffle(self._servers)
@@ -64,25 +65,31 @@ class Client:
         name = f"{self.name}-{self._asks}"
         listened = {machine: machine.listened for machine in self.world.machines.values()}
         ttl = self.rng.choice([1, 2, 4, LONG_TTL])
-        self._open.append(Ask(self.caller, requester or name, self.local_to, ttl, listened))
+        facts = self.local_to, ttl, listened, name, self.world.timeline.now
+        self._open.append(Ask(self.caller, requester or name, *facts))
         return name, self._open[-1]
 
     async def live(self):
         await asyncio.sleep(self.rng.uniform(0, 0.6))
         while not self.world.faults_over:
-            with contextlib.suppress(SimleaseError):
+            with self.visiting(), contextlib.suppress(SimleaseError):
                 await self.visit()
-            while self._open:
-                self._open.pop().left = True
             await asyncio.sleep(self.rng.uniform(0, 1))
+
+    @contextlib.contextmanager
+    def visiting(self):
+        """Afterwards it has walked away from all that it asked for."""
+        yield
+        while self._open:
+            self._open.pop().left = True
 
     def while_faults_last(self, most):
         """Up to `most` iterations. They stop when the faults do, so that the device is released."""
         turns = range(self.rng.randint(0, most))
         return itertools.takewhile(lambda _: not self.world.faults_over, turns)
 
-    async def at_once(self, acts, ask):
-        for result in await asyncio.gather(*(act(ask) for act in acts), return_exceptions=True):
+    async def at_once(self, acts, *args):
+        for result in await asyncio.gather(*(act(*args) for act in acts), return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
 
@@ -98,18 +105,27 @@ class Agent(Client):
         platform = self.rng.choice(self.world.platforms(self.local_to))
         key, ask = self.new_ask(self.name if self.rng.random() < 0.5 else None)
         ask.chosen_id = key if self.rng.random() < 0.3 else None
-        wait_options = self.rng.choice([{}, {}, {}, {"no_wait": True}, {"timeout_ms": 1_500}])
-        if lease := await self.take(platform, key, ask, careless=True, **wait_options):
+        if lease := await self.take(platform, key, ask, careless=True, **self._options()):
             await self._hold(ask, lease)
 
-    async def take(self, platform, key, ask, *, careless=False, **wait_options):
+    def _options(self):
+        wait = self.rng.choice([{}, {}, {}, {"no_wait": True}, {"timeout_ms": 1_500}])
+        return wait | {"priority": self.rng.choice([0, 0, 0, -1, 1, 3])}
+
+    async def take(self, platform, key, ask, **options):
+        request = await self.request(platform, key, ask, **options)
+        return request and request.lease
+
+    async def request(self, platform, key, ask, *, careless=False, **options):
+        """The settled request, or None if the caller has vanished."""
         params = m.AskForLease(
             platform,
             ttl_ms=ask.ttl * 1000,
             lease_id=ask.chosen_id,
             requester_id=ask.requester,
             idempotency_key=key,
-            **wait_options,
+            label=ask.label,
+            **options,
         )
         request = await self._submit(ask, params, tries=2 if careless else None)
         roll = self.rng.random() if careless and not self.world.faults_over else 1
@@ -125,7 +141,7 @@ class Agent(Client):
         while request.state not in SETTLED_STATES:
             request = await self._follow(ask, hang_up=roll < 0.4)
             roll = 1
-        return request.lease
+        return request
 
     async def release(self, ask, lease):
         ask.given_up = True
@@ -172,13 +188,15 @@ class Agent(Client):
             await self.call(
                 "cancel",
                 lambda api: api.service.cancel_request(self.caller, m.ById(ask.request_id)),
-                self.about(ask, lambda answer: setattr(ask, "cancelled", True)),
+                self.about(ask, lambda answer: self.checker.cancelled(ask)),
             )
 
     async def _hold(self, ask, lease):
         acts = [self._exec, self._exec, self._renew, self._renew, self._watch, self._ask_again]
         try:
-            if not self.world.faults_over and self.rng.random() < 0.7:
+            if self.rng.random() < 0.4 and max(self.checker.teams.hold_limits(ask.held)) < math.inf:
+                await self._hang(ask, lease)
+            elif not self.world.faults_over and self.rng.random() < 0.7:
                 await self.stream(ask, lease)
             for _ in self.while_faults_last(3):
                 await self.rng.choice([*acts, self.stream])(ask, lease)
@@ -225,19 +243,30 @@ class Agent(Client):
                 await asyncio.sleep(min(ask.ttl / 2, 1))
                 await self._renew(ask, lease)
 
+    async def _hang(self, ask, lease):
+        """A job that never ends, beside a client that renews its lease and follows its notices."""
+        renewing = asyncio.create_task(self._keep_renewing(ask, lease))
+        try:
+            await self._watch(ask, lease, within=5)
+        finally:
+            renewing.cancel()
+
     async def _release_soon(self, ask, lease):
         await asyncio.sleep(self.rng.uniform(0.1, 1))
         with contextlib.suppress(SimleaseError):
             await self.release(ask, lease)
 
-    async def _watch(self, ask, lease):
+    async def _watch(self, ask, lease, within=1.2):
         async def operate(api):
             frames = api.service.watch_lease(self.caller, m.ById(lease.id))
-            return [frame.name async for frame in frames]
+            return {frame.name: self.world.timeline.now async for frame in frames}
 
-        ended = self.about(ask, lambda answer: self.checker.called_ended(ask, lease.id))
+        def ended(answer):
+            self.checker.called_ended(ask, lease.id)
+            self.checker.teams.watched(ask.held, min(answer.value.values()), answer.value)
+
         with contextlib.suppress(SimleaseError):
-            await self.call("watch lease", operate, ended, within=1.2, tries=1)
+            await self.call("watch lease", operate, self.about(ask, ended), within=within, tries=1)
 
     async def _ask_again(self, ask, lease):
         """Ask as the same requester or for the same id, which is refused while the lease lasts."""

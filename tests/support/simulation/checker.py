@@ -6,11 +6,13 @@ the grant until its disk has the ending.
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from support.simulation.group_checks import GroupChecks
 from support.simulation.stream_checks import StreamChecks
+from support.simulation.team_checks import TeamChecks
 
-from simlease.contract.records import LOCAL
+from simlease.contract.records import LOCAL, SETTLED_STATES
 
 CHECKS = {
     "holder": "one holder, and a reset between holders",
@@ -22,6 +24,11 @@ CHECKS = {
     "bytes": "a stream loses, repeats and reorders nothing",
     "resume": "a stream outlives an outage",
     "window": "a stream's buffers are bounded",
+    "partial": "no partial group",
+    "limit": "no team is over its limit",
+    "hold": "no lease outlives maxHoldMs, and its holder is warned",
+    "deadlock": "no deadlock",
+    "starved": "no starvation",
     "served": "every waiter is served",
     "left": "nothing is left over",
     "error": "no unforeseen error",
@@ -42,7 +49,7 @@ class Violation(AssertionError):
 
 @dataclass(eq=False)
 class Ask:
-    """One caller's request for one lease, and what has been acknowledged of it."""
+    """One caller's request for one lease or for a group, and what has been acknowledged of it."""
 
     caller: object
     requester: str
@@ -50,12 +57,19 @@ class Ask:
     ttl: float
     listened: dict
     """Each machine's listening time when it was first sent."""
+    label: str
+    sent: float
+    members: list = field(default_factory=list)
+    """A group has an `Ask` for each of its leases."""
+    wanted: tuple | None = None
+    """A member's platform, and its device's name or None."""
     chosen_id: str | None = None
     request_id: str | None = None
     held: "Held | None" = None
     given_up: bool = False
     """Its caller has asked for the lease to be released."""
     left: bool = False
+    settled: bool = False
     cancelled: bool = False
     closing: bool = False
     closed_at: float = math.inf
@@ -75,10 +89,13 @@ class Held:
     crashes: int
     stored_at: float
     local: bool = False
+    label: str | None = None
     ask: Ask | None = None
     told_at: float = math.inf
     promised: float = 0
     """The listening time before which it must not expire."""
+    warned_at: float = math.inf
+    """When the notice that `maxHoldMs` will end it was stored."""
     daemon_died: bool = False
     wiped: bool = False
     reason: str | None = None
@@ -101,6 +118,7 @@ class Checker:
         self.clocks_are_accurate = True
         """No gateway's clock has stopped, jumped or drifted by enough to outlast a node lease."""
         self.streams = StreamChecks(world, self)
+        self.groups, self.teams = GroupChecks(world, self), TeamChecks(world, self)
         self._world = world
         self._devices = {}
 
@@ -131,22 +149,28 @@ class Checker:
                     self._stored_ending(held, ended["reason"])
 
     def _stored_lease(self, machine, lease):
+        if (machine.copy_of, lease["fence"]) in self.leases:
+            return  # It came with the copied disk, and there is no device under it here.
         if known := self.leases.get((machine, lease["fence"])):
             if known.id != lease["id"] or known.reason is not None:
                 self.fail("holder", f"{lease['id']} was stored under the fence of {known}")
+            if any(notice["event"] == "hold_ending" for notice in lease.get("notices", ())):
+                known.warned_at = min(known.warned_at, self._world.timeline.now)
             return
         device = machine.devices[self._devices[machine, lease["deviceId"]]]
         crashes = device.crashes - (not device.running)
         hosted, process = lease.get("hosted", False), machine.process
         now = self._world.timeline.now
         held = Held(lease["id"], machine, process, device, lease["fence"], hosted, crashes, now)
-        held.local = not lease["owner"].startswith("gw:")
+        held.local, held.label = not lease["owner"].startswith("gw:"), lease.get("label")
         if former := device.used_by:
             how = "with no reset after" if former.reason else "while it is held by"
             self.fail("holder", f"{held} was granted {how} {former}")
         if device.setup and device.setup.by_token == (lease["owner"] == LOCAL.principal):
             self.fail("setup", f"{held} of {lease['owner']} was started with {device.setup}")
         device.used_by = self.leases[machine, held.fence] = held
+        if any(group.label == held.label for group in self.groups.waiting()):
+            self._world.faults.member_stored()
 
     def _stored_ending(self, held, reason):
         machine = held.machine
@@ -169,6 +193,8 @@ class Checker:
             early = held.promised - held.ended_listening
             if early > _ROUNDING:
                 self.fail("lost", f"{held} expired {early:.3f} s before its acknowledged TTL")
+        elif held.reason == "max-hold":
+            self.teams.ended(held)
         elif not (held.ask.given_up if held.reason == "released" else held.had_cause):
             self.fail("lost", f"{held} was taken from its holder as {held.reason}, for no cause")
 
@@ -227,10 +253,18 @@ class Checker:
         if ask.cancelled and request.state != "cancelled" and not self.is_stale(answer):
             if request.state != "failed":
                 self.fail("lost", f"request {request.id} is {request.state} after its cancellation")
+        elif ask.members:
+            self.groups.shown(ask, request, answer)
         elif lease := request.lease:
             self.granted(ask, lease.udid, lease.fence)
-        elif request.error and request.error["code"] == "LEASE_ENDED":
+        if request.error and request.error["code"] == "LEASE_ENDED":
             self.called_ended(ask, request.error["leaseId"])
+        ask.settled |= request.state in SETTLED_STATES
+
+    def cancelled(self, ask):
+        ask.cancelled = True
+        if ask.members:
+            self.groups.refused(ask)
 
     def granted(self, ask, udid, fence):
         machine = self._world.machines[udid.partition("-")[0]]
@@ -248,12 +282,15 @@ class Checker:
                 continue
             if other.id == held.id:
                 self.fail("holder", f"{held} and {other} have one id")
+            elif other.ask.label == ask.label:
+                continue  # A group counts as one against its requester's limit.
             elif (other.ask.caller, other.ask.requester) == (ask.caller, ask.requester):
                 self.fail("lost", f"{other} was forgotten: its requester was also given {held}")
         ask.held, held.ask, held.told_at = held, ask, self._world.timeline.now
         self._world.counts["grants"] += 1
         self._world.paths["hosted grant" if held.hosted else "plain grant"] += 1
         self.renewed(ask, ask.listened[held.machine], None)
+        self.teams.granted(ask)
 
     def renewed(self, ask, listened, answer):
         """`listened` is its worker's listening time when the renewal was sent."""
@@ -272,7 +309,7 @@ class Checker:
             return
         elif code == "UNKNOWN_LEASE_REQUEST":
             self.fail("lost", f"request {ask.request_id} was acknowledged, and is unknown")
-        elif code in ("UNKNOWN_LEASE", "REFUSED") and held and self._counts_as_held(held):
+        elif code in ("UNKNOWN_LEASE", "REFUSED") and held and self.counts_as_held(held):
             self.fail("lost", f"{held} was acknowledged, and is now answered with {code}")
 
     def _past_grace(self, held, answer):
@@ -286,7 +323,7 @@ class Checker:
     def called_ended(self, ask, lease_id):
         # A chosen id may have been granted on two workers, of which one was abandoned.
         meant = [ask.held] if ask.held else [h for h in self.leases.values() if h.id == lease_id]
-        if meant and all(map(self._counts_as_held, meant)):
+        if meant and all(map(self.counts_as_held, meant)):
             self.fail("ended", f"{meant[0]} was called ended")
         elif ask.closing:
             self.closed(ask)
@@ -303,12 +340,12 @@ class Checker:
             self.fail("lost", f"{ask.held} was to be retained, and `close` released it")
         ask.closed_at = min(ask.closed_at, self._world.timeline.now)
 
-    def _counts_as_held(self, held):
+    def counts_as_held(self, held):
         return held.reason is None and not (held.ask and held.ask.closing)
 
     def listed(self, lease_ids, answer, among=lambda held: True):
         """Check an answer that claims to list all of a gateway's live leases."""
         for held in () if self.is_stale(answer) else self.live():
             known = held.told_at < answer.sent and held.ask.local_to is None
-            if known and self._counts_as_held(held) and among(held) and held.id not in lease_ids:
+            if known and self.counts_as_held(held) and among(held) and held.id not in lease_ids:
                 self.fail("lost", f"{held} was acknowledged, and {answer.name} leaves it out")

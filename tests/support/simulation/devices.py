@@ -133,24 +133,24 @@ class Driver:
     def __init__(self, process, platform, size):
         self.platform = platform
         self._process, self._machine, self._world = process, process.machine, process.world
-        self._size = size
+        self.size, self.running_limit = size, None
         self._warm_setup = None if platform == FIXED else self._machine.warm_setup
 
     async def offer(self):
         await asyncio.sleep(self._world.rng.choice([0.002, 0.002, 0.3]))
         spec, fixed = Spec(self.platform, "one", "1", False), None
         if self.platform == FIXED:
-            names = [f"{self._machine.name}-board{number}" for number in range(self._size)]
+            names = [f"{self._machine.name}-board{number}" for number in range(self.size)]
             fixed = tuple(_handle(f"dev_{name}", spec, name) for name in names)
             for name in names:
                 self._machine.devices.setdefault(name, Device(name, f"dev_{name}"))
         return Offer(
             kinds=(Kind(spec, "phone"),),
             fixed=fixed,
-            max_running=self._size,
-            max_devices=self._size,
+            max_running=self.size,
+            max_devices=self.size,
             memory_bytes=int(fixed is None),
-            check_before_grant=fixed is not None and self._size == 2,
+            check_before_grant=fixed is not None and self.size == 2,
             create_ms=100,
             start_ms=100,
             reset_ms=100,
@@ -264,6 +264,8 @@ class _HostedDaemon:
             await asyncio.sleep(world.rng.uniform(0.005, 0.3))
             if world.faults.occurs("failed hosted start"):
                 raise SimleaseError("TOOL_FAILED", "The agent-device daemon exited as it started.")
+            if world.faults.occurs("hosted daemon crash"):
+                self._program.after(world.rng.uniform(0, 1), self._crash)
         if not self._program.alive:
             raise SimleaseError("TOOL_FAILED", "This lease's agent-device daemon did not answer.")
         data = {"lease": {"leaseId": lease.id, "udid": lease.udid, "fence": lease.fence}}

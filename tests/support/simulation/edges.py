@@ -20,7 +20,8 @@ from support.simulation.streams import DeviceConnection
 from simlease.agent_device.front import keepalive, leases
 from simlease.authority import _cell_log
 from simlease.contract import streams
-from simlease.daemon import daemon, worker
+from simlease.contract.reload import DriverChange
+from simlease.daemon import daemon, reloader, worker
 from simlease.gateway import uplinks
 from simlease.storage import failover
 from simlease.system import clocks
@@ -47,6 +48,22 @@ def _drivers(settings, host):
     process = _process()
     process.alert = host.alert
     return [devices.Driver(process, *lent) for lent in process.machine.lends.items()]
+
+
+def _changed_drivers(before, after, host, running):
+    """A new driver for each pool whose size has changed."""
+    process = _process()
+    return [
+        DriverChange(platform, False, devices.Driver(process, platform, size), takes_over)
+        for platform, size in process.machine.lends.items()
+        for takes_over in [process.world.rng.random() < 0.7]
+        if running[platform, False].size != size
+    ]
+
+
+async def _read_settings(load, home):
+    await asyncio.sleep(_process().world.latency())
+    return _process().machine.settings, []
 
 
 async def _connect_to_device(host, port, limit):
@@ -83,6 +100,8 @@ def _replacements(world):
         (worker, "Ledger", lambda folder: devices.Ledger(_process().machine)),
         (worker, "AgentDeviceHost", lambda *_: devices.Host(_process())),
         (worker, "load_drivers", _drivers),
+        (worker, "changed_drivers", _changed_drivers),
+        (reloader, "asyncio", _Except(asyncio, to_thread=_read_settings)),
         (resources, "LeaseFolder", devices.Folder),
         (dial, "aiohttp", _Except(aiohttp, ClientSession=lambda **_: Session(_process()))),
         (uplinks, "web", _Except(uplinks.web, WebSocketResponse=lambda **_: _upgraded())),

@@ -15,10 +15,11 @@ _CHANCES = {
     "hanging start": 0.08,
     "failed step": 0.1,
     "hanging step": 0.05,
-    "failed hosted start": 0.15,
+    "failed hosted start": 0.25,
+    "hosted daemon crash": 0.15,
     "cut stream": 0.08,
     "half-open stream": 0.02,
-    "dead program": 0.1,
+    "dead program": 0.15,
     "stopped program": 0.3,
 }
 # A fault is injected a few event loop steps after its target does one of these.
@@ -29,6 +30,7 @@ _TRIGGERS = (
     "sends",
     "stores dispatch",
     "stores request",
+    "stores group",
     "stores placed",
     "stores lease",
     "stores ended",
@@ -41,6 +43,7 @@ _TRIGGERS = (
     "serves",
 )
 _TRIGGER_TIMEOUT = 1.5
+_MID_GROUP_CHANCE = 0.4
 _HOUR = 3600
 
 
@@ -51,6 +54,7 @@ class Faults:
         self._chances = {}
         self._waiting = []
         self._half_open = []
+        self._gentle = True
         self._injectors = {
             "crash": self._crash,
             "power cut": self._power_cut,
@@ -76,7 +80,7 @@ class Faults:
 
     def plan(self, seconds, *, gentle):
         """Schedule faults. With `gentle`, none keeps a worker from answering its gateway."""
-        rng = self._rng
+        rng, self._gentle = self._rng, gentle
         self._chances = {kind: chance for kind, chance in _CHANCES.items() if rng.random() < 0.5}
         kinds = ["device crash", "hosted daemon crash"]
         if not gentle:
@@ -110,6 +114,19 @@ class Faults:
                 self._trigger(pending)
                 return
 
+    def member_stored(self):
+        """A worker has granted one member of a group whose caller is still waiting."""
+        world, rng = self._world, self._rng
+        if self._gentle or world.faults_over or rng.random() > _MID_GROUP_CHANCE:
+            return
+        serving = [each for each in world.gateways if each.process and each.process.api]
+        machine = rng.choice(serving if serving and rng.random() < 0.5 else world.workers)
+        kind = rng.choice(["crash", "crash", "cut link", "freeze"])
+        role = "gateway" if machine in serving else "worker"
+        world.paths[f"{kind} of a {role} in mid-group"] += 1
+        self._waiting.append(pending := (machine, "", kind))
+        self._trigger(pending)
+
     def _schedule(self, kind):
         world, rng = self._world, self._rng
         if kind == "store outage":
@@ -126,8 +143,8 @@ class Faults:
             world.timeline.later(_TRIGGER_TIMEOUT, self._trigger, pending)
 
     def _force_takeover(self):
-        """Take the serving gateway out for longer than its node lease, to force a takeover."""
-        kind = self._rng.choice(["freeze", "sleep", "pause", "store outage"])
+        """Take the serving gateway out for longer than its node lease, so that the other serves."""
+        kind = self._rng.choice(["freeze", "sleep", "pause", "store outage", "stop"])
         for process in [machine.process for machine in self._world.gateways]:
             if process and process.api:
                 inject = functools.partial(self._inject, process, kind, self._rng.uniform(2.5, 4))

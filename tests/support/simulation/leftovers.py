@@ -5,6 +5,8 @@ Unlike the checker, this reads the daemons' memory.
 
 from collections import Counter
 
+from support.simulation.devices import FIXED
+
 
 def tasks_of(world):
     return Counter(
@@ -59,14 +61,22 @@ def _of_gateway(service):
 def _of_worker(machine, api):
     runtime = api.service._runtime
     devices = runtime.pool.devices.values()
+    # A fixed device that a reload has removed from its pool is still there.
+    created = {name for name in machine.devices if FIXED not in name}
     return _of_requests(runtime.pool, runtime.engine) | {
         "stored leases": machine.disk.keys("lease"),
         "lease resources": runtime._resources._open,
         "ended leases in memory": runtime.pool._leases.just_ended,
         "programs": [f"{program.kind} of {program.scope}" for program in machine.programs],
-        "unusable devices": [d.id for d in devices if d.state not in ("ready", "shutdown")],
-        "forgotten devices": sorted(machine.devices.keys() - {d.handle.name for d in devices}),
+        "unusable devices": [d.id for d in devices if not _is_at_rest(d)],
+        "forgotten devices": sorted(created - {d.handle.name for d in devices}),
     }
+
+
+def _is_at_rest(device):
+    """The record of a removed device whose reset failed is kept, in case it is listed again."""
+    removed = device.state == "absent" and device.retired and device.dirty is not None
+    return removed or device.state in ("ready", "shutdown")
 
 
 def _of_front(leases):

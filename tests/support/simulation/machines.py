@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 from types import SimpleNamespace
 
 from support.simulation.storage import Disk
@@ -21,10 +22,13 @@ _LISTENING_GAP = 1.5
 class Machine:
     def __init__(self, world, name, settings, clock, *, lends=None, copy_of=None):
         self.world, self.name, self.settings, self.clock = world, name, settings, clock
+        self._former_settings = []
+        """Each with the time until which it may have been in effect."""
         self.lends = lends
         """How many devices of each platform. None on a gateway."""
         self.warm_setup = world.rng.choice([None, Setup(), Setup(by_token=True)])
         """What its drivers of created devices offer."""
+        self.copy_of = copy_of
         self.token = copy_of.token if copy_of else name
         self.disk = Disk(self, copy_of and copy_of.disk)
         self.devices, self.programs = {}, []
@@ -39,6 +43,29 @@ class Machine:
         since = self._listening_since
         return self._listened + (0 if since is None else self.world.timeline.now - since)
 
+    @property
+    def undisturbed_since(self):
+        """Since when a daemon has been serving here without a pause, if one is."""
+        process = self.process
+        if process is None or process.api is None or process.loop.frozen or process.stopping:
+            return math.inf
+        return max(process.serving_since, process.thawed_at)
+
+    def settings_since(self, moment):
+        """All that a daemon here may have acted on since then."""
+        return [self.settings, *(each for each, until in self._former_settings if until >= moment)]
+
+    def reload(self, settings):
+        """Edit config.toml, and send SIGHUP."""
+        self._former_settings.append([self.settings, math.inf])
+        self.settings = settings
+        if self.process and self.process.daemon:
+            self.process.loop.deliver(self.process.daemon.reloader.reload_soon)
+
+    def took_up(self, settings):
+        for former in self._former_settings if _limits(settings) == _limits(self.settings) else ():
+            former[1] = min(former[1], self.world.timeline.now)
+
     def listen(self, listening):
         self._listened = self.listened
         self._listening_since = self.world.timeline.now if listening else None
@@ -47,6 +74,10 @@ class Machine:
         if self.process is None and self.supervised:
             self.listen(True)
             self.process = Process(self)
+
+
+def _limits(settings):
+    return settings.teams, settings.lease
 
 
 class Process:
@@ -59,12 +90,12 @@ class Process:
         self.loop = Loop(self.world.timeline, machine.clock)
         self.loop.process = self
         self.sockets, self.calls = [], {}
-        self.api = self.serving_since = self.claim = self.alert = None
+        self.api = self.serving_since = self.claim = self.alert = self.daemon = None
         self.fenced_at = self.deposed_at = None
         """When its disk refused a write, and when the shared store came to name another."""
         self.has_read = set()
         """The workers from which it has had a report."""
-        self.downtime = 0.1
+        self.downtime, self.thawed_at = 0.1, 0.0
         self._stop = asyncio.Event()
         self._handlers = set()
         self.did("starts")
@@ -122,18 +153,28 @@ class Process:
     def _thaw(self, timers_first):
         if self.loop.alive:
             self.machine.listen(True)
+            self.thawed_at = self.world.timeline.now
             self.loop.thaw(timers_first=timers_first)
 
     async def _live(self):
         self.claim, ending = self.machine.disk.claim(self), None
         try:
             async with self.claim:
-                gateway = self.machine.lends is None
-                ending = await Daemon(self, _HOME, self.machine.settings, [], gateway=gateway).run()
+                settings, is_gateway = self.machine.settings, self.machine.lends is None
+                self.machine.took_up(settings)
+                self.daemon = Daemon(
+                    self, _HOME, settings, [], gateway=is_gateway, on_reload=self._reloaded
+                )
+                ending = await self.daemon.run()
         except (SimleaseError, AuthorityError) as error:
             ending = error
         if self.world.timeline.running:
             self._exit(ending)
+
+    def _reloaded(self, settings):
+        self.did("reloads")
+        self.world.paths["settings reloaded"] += 1
+        self.machine.took_up(settings)
 
     def _exit(self, ending):
         cause = ending.cause if isinstance(ending, Fenced) else ending

@@ -4,10 +4,14 @@ import asyncio
 import contextlib
 import math
 
+import msgspec
+from msgspec.structs import replace
 from support.simulation.agents import Client
+from support.simulation.teams import NO_TEAMS, random_teams
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
+from simlease.contract.policy import TeamPolicy
 
 
 class Operator(Client):
@@ -40,6 +44,7 @@ class Operator(Client):
     async def _list_leases(self):
         def listed(answer):
             self.checker.listed([lease.id for lease in answer.value.leases], answer)
+            self.checker.groups.listed(answer.value.leases, None)
 
         await self._ask("list_leases", listed)
 
@@ -74,6 +79,36 @@ class Operator(Client):
         self._drained[label] = drained
 
 
+async def keep_changing_settings(world):
+    """While the faults last, reload daemons with other teams, limits and pools."""
+    rng = world.rng
+    while True:
+        await asyncio.sleep(rng.uniform(0.3, 2))
+        if world.faults_over:
+            return
+        if world.gateways and rng.random() < 0.5:
+            sharing = _other_teams(rng)
+            for gateway in world.gateways:
+                gateway.reload(sharing(gateway.settings))
+            continue
+        worker = rng.choice(world.workers)
+        if worker.lends and rng.random() < 0.7:
+            worker.lends[rng.choice(list(worker.lends))] = rng.randint(1, 3)
+            world.paths["pool resized"] += 1
+        capacity = replace(worker.settings.capacity, max_running=rng.choice([None, None, 1, 2]))
+        settings = replace(worker.settings, capacity=capacity)
+        worker.reload(_other_teams(rng)(settings) if rng.random() < 0.5 else settings)
+
+
+def _other_teams(rng):
+    """A function that gives settings the same new teams, each time that it is called."""
+    sharing = random_teams(rng) if rng.random() < 0.8 else NO_TEAMS
+    teams = msgspec.convert(sharing["teams"], dict[str, TeamPolicy])
+    return lambda old: replace(
+        old, teams=teams, lease=replace(old.lease, max_hold_ms=sharing["maxHoldMs"])
+    )
+
+
 async def evict_abandoned_leases(world):
     """Release the leases that only expiry would end, so that a run need not wait a long TTL."""
     while True:
@@ -86,6 +121,8 @@ async def evict_abandoned_leases(world):
 
 def _is_abandoned(world, held):
     """Its holder has left it, or a restart has hidden whether its caller ever heard of it."""
+    if world.checker.groups.was_refused(held):
+        return False
     if held.ask is not None:
         return held.ask.left and held.ask.closed_at == math.inf
     owners = [machine.process for machine in ([held.machine] if held.local else world.gateways)]

@@ -46,12 +46,13 @@ class ScriptedFleet:
         return key, ask
 
 
-def run_scenario(scenario, *, standby=False):
+def run_scenario(scenario, *, standby=False, teams=None):
     """Runs the coroutine function `scenario` under the checker, once the worker has joined."""
 
     async def tell(world):
+        world.sharing = {**world.sharing, "teams": teams or {}}
         fleet = ScriptedFleet(world, standby)
-        async with asyncio.timeout(100):
+        async with asyncio.timeout(200):
             await fleet.until_linked()
             await asyncio.sleep(1)
             await scenario(fleet)

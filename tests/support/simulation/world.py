@@ -3,21 +3,26 @@
 import asyncio
 import contextlib
 import functools
+import math
 import random
 import traceback
 from collections import Counter
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 from support.simulation.agents import LONG_TTL, Agent, HostedAgent
 from support.simulation.checker import Checker, Violation
 from support.simulation.devices import CREATED, FIXED, RIVAL
 from support.simulation.edges import simulated
 from support.simulation.faults import Faults
+from support.simulation.group_agents import GroupAgent
 from support.simulation.leftovers import leftovers, tasks_of
 from support.simulation.machines import Machine
-from support.simulation.operators import Operator, evict_abandoned_leases
+from support.simulation.operators import Operator, evict_abandoned_leases, keep_changing_settings
+from support.simulation.rush import Rush
 from support.simulation.storage import Bucket
+from support.simulation.teams import NO_TEAMS, PRIORITY_STEP_MS, TEAMS, random_teams
 from support.simulation.timeline import Clock, Loop, Timeline
 
 from simlease.config.settings import Settings
@@ -28,6 +33,11 @@ _FAULT_SECONDS = 5
 # Each is several times the longest wait in the product: a worker's 30 s cooldown.
 _SERVED_SECONDS = 150
 _CLEANUP_SECONDS = 90
+_RUSH_SECONDS = 1.5
+"""How long before the end of the faults a rush begins."""
+RUSH_EVERY = 7
+GROUPS_EVERY = 3
+"""In the seeds that are multiples of this, nearly all agents ask for groups, and are in teams."""
 _TODAY = 1_800_000_000
 # A worker alone; one gateway; two on a store; one that moves into a store; a worker with a twin.
 _SHAPES = ["single", "shared"] * 7 + ["alone", "single", "moving", "single", "moving", "twin"]
@@ -50,6 +60,8 @@ class World:
         self.callers = Loop(self.timeline, Clock())
         self.machines, self.gateways, self.workers = {}, [], []
         self.faults_over = False
+        self.sharing = NO_TEAMS
+        """The teams and limits that each new machine is given."""
         self._slowness = self.rng.choice([0.002, 0.01, 0.04])
 
     def latency(self):
@@ -67,6 +79,10 @@ class World:
         return sorted(
             {name for each in ([worker] if worker else self.workers) for name in each.lends}
         )
+
+    def most_leases(self, team):
+        limits = (each.settings.teams.get(team) for each in self.machines.values())
+        return min([each.max_leases for each in limits if each and each.max_leases] or [math.inf])
 
     def add_gateway(self, *, shared, **settings):
         name = f"g{len(self.gateways) + 1}"
@@ -90,7 +106,13 @@ class World:
         table = {
             "http": {"enabled": False},
             "capacity": {"memoryBytes": 1 << 40, "maxRunning": rng.choice([None, 2])},
-            "lease": {"abandonAfterMs": rng.choice([1_500, 4_000]), "maxTtlMs": LONG_TTL * 1000},
+            "lease": {
+                "abandonAfterMs": rng.choice([1_500, 4_000]),
+                "maxTtlMs": LONG_TTL * 1000,
+                "maxHoldMs": self.sharing["maxHoldMs"],
+                "priorityStepMs": PRIORITY_STEP_MS,
+            },
+            "teams": self.sharing["teams"],
             "idle": {"shutdownAfterMs": rng.choice([1_000, 600_000]), "deleteAfterMs": 600_000},
             "health": {"probeIntervalMs": 1_500, "recoveryBackoffMs": 300},
             "warmPool": {
@@ -150,6 +172,8 @@ async def _run_with_faults(world):
     shape = _SHAPES[world.seed % len(_SHAPES)]
     world.note("world", "is", shape)
     world.paths[f"world {shape}"] += 1
+    if world.seed % GROUPS_EVERY == 0 or rng.random() < 0.4:
+        world.sharing = random_teams(rng)
     for number in range({"alone": 0, "shared": 2, "moving": 2}.get(shape, 1)):
         world.add_gateway(shared=shape == "shared" or number > 0)
     for number in range(1 if shape == "alone" else rng.choice([1, 2, 2, 2, 3])):
@@ -159,26 +183,53 @@ async def _run_with_faults(world):
         later(rng.uniform(0, 0.2), machine.start)
     extra_scenario = {"moving": _move, "twin": _copy_a_worker}.get(shape)
     extras = [asyncio.create_task(extra_scenario(world))] if extra_scenario else []
+    if shape != "twin" and rng.random() < 0.35:
+        extras.append(asyncio.create_task(keep_changing_settings(world)))
     world.faults.plan(_FAULT_SECONDS, gentle=shape == "twin")
     clients = _clients(world)
     living = {asyncio.create_task(client.live()): client for client in clients}
-    await asyncio.sleep(_FAULT_SECONDS)
+    clock = asyncio.create_task(_check_as_time_passes(world))
+    rush = Rush(world) if world.seed % RUSH_EVERY == 0 else None
+    await asyncio.sleep(_FAULT_SECONDS - _RUSH_SECONDS)
+    if rush:
+        rush.begin()
+    await asyncio.sleep(_RUSH_SECONDS)
     world.note("world", "has no more faults")
     world.faults_over = True
     world.faults.end()
     evictor = asyncio.create_task(evict_abandoned_leases(world))
-    await _all_are_served(world, living, extras)
+    if rush:
+        living[asyncio.create_task(rush.ask_late())] = rush.latecomer
+    await all_finish(world, living | dict.fromkeys(extras), rush)
+    if rush:
+        await all_finish(world, rush.end())
+    await _newcomers_are_served(world)
     await _nothing_is_left(world)
     evictor.cancel()
+    clock.cancel()
+
+
+async def _check_as_time_passes(world):
+    while True:
+        await asyncio.sleep(0.25)
+        world.checker.teams.check_holds()
+        world.checker.groups.check_overdue(since=_FAULT_SECONDS)
 
 
 def _clients(world):
     rng, clients = world.rng, [Operator(world)] if world.gateways else []
+    groups = world.seed % GROUPS_EVERY == 0
+    kinds = [1, 0, 4] if groups else [6, 4, 1]
+    locals_share = rng.choice([0.15, 0.15, 0.8]) if groups else 0.15
     for number in range(rng.randint(3, 5)):
-        local = not world.gateways or rng.random() < 0.15
-        kind = HostedAgent if rng.random() < 0.4 else Agent
-        clients.append(kind(world, f"a{number}", local_to=world.workers[0] if local else None))
-        if local and kind is Agent and rng.random() < 0.6:
+        local = not world.gateways or rng.random() < locals_share
+        (kind,) = rng.choices([Agent, HostedAgent, GroupAgent], kinds)
+        local_to, team = (
+            world.workers[0] if local else None,
+            rng.choice([*TEAMS, *TEAMS[:1] * 2, None]),
+        )
+        clients.append(kind(world, f"a{number}", local_to=local_to, team=team))
+        if local and kind is not HostedAgent and rng.random() < 0.6:
             clients[-1].caller = LOCAL
     return clients
 
@@ -193,7 +244,8 @@ async def _move(world):
     first, second = world.gateways
     second.supervised = False
     await asyncio.sleep(world.rng.uniform(1, _FAULT_SECONDS - 2))
-    first.settings, before = second.settings, first.process
+    first.settings = replace(first.settings, gateway=second.settings.gateway)
+    before = first.process
     if before:
         before.stop()
     await until(lambda: first.process not in (None, before) and first.process.api)
@@ -214,15 +266,28 @@ async def _copy_a_worker(world):
     twin.process.die()
 
 
-async def _all_are_served(world, living, extras):
-    """Check that the existing clients finish, and then that a new one gets each platform."""
-    done, stuck = await asyncio.wait([*living, *extras], timeout=_SERVED_SECONDS)
+async def all_finish(world, clients, rush=None):
+    """`clients` are by their tasks. A rush goes on meanwhile."""
+    done, stuck = await asyncio.wait(clients, timeout=_SERVED_SECONDS)
     for task in done:
         task.result()
     for task in sorted(stuck, key=hash):
-        client = living.get(task)
+        client = clients[task]
         what = f"{client.name} is still at '{client.doing}'" if client else "a gateway is not back"
-        world.checker.fail("served", f"{what}, {_SERVED_SECONDS} s after the last fault")
+        check, why = _why_stuck(world, rush) if client else ("served", "")
+        world.checker.fail(check, f"{what}, {_SERVED_SECONDS} s after the last fault{why}")
+
+
+def _why_stuck(world, rush):
+    if rush and rush.is_being_served:
+        return "starved", ", while later requests are granted"
+    groups = [group.label for group in world.checker.groups.waiting()]
+    if groups and not any(held.ask for held in world.checker.live()):
+        return "deadlock", f". No caller has a device to release, and groups wait: {groups}"
+    return "served", ""
+
+
+async def _newcomers_are_served(world):
     local_to = None if world.gateways else world.workers[0]
     newcomers = [_lease(Agent(world, p, local_to=local_to), p) for p in world.platforms()]
     newcomers.append(_lease(HostedAgent(world, "hosted", local_to=local_to), None))
