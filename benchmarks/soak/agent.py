@@ -24,7 +24,7 @@ from simlease.client.request import LeaseRequest, release
 from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
 
 PLATFORM = "board"
-STYLES = ("python", "calls", "python", "calls", "run")
+STYLES = ("python", "calls", "python", "groups", "run")
 REST = "rest"
 """While this file is among the records, agents ask for nothing."""
 
@@ -120,23 +120,42 @@ class Agent:
             self._has_streamed, seconds = True, self._rng.uniform(0.5, 1) * min(ttl, 3)
             LongUse(self._client, device, ttl, self._records, seconds).run(self._book)
 
-    def _with_calls(self, ttl):
+    def _with_groups(self, ttl):
+        self._with_calls(ttl, self._rng.choice([1, 2, 2, 3]) if self._former else 2)
+
+    def _with_calls(self, ttl, count=1):
         """Use plain calls with no background renewal, so that the TTL is really tested."""
         body = {"platform": PLATFORM, "ttlMs": round(ttl * 1000), "requesterId": unique_requester()}
-        if self._rng.random() < 0.3:
+        if count > 1:
+            body["count"] = count
+        elif self._rng.random() < 0.3:
             body["leaseId"] = f"{self._name}-{os.urandom(6).hex()}"
         if timeout := self._timeout():
             body["timeoutMs"] = round(timeout * 1000)
         ask, sent = LeaseRequest(self._client, body), now()
         try:
-            grant = ask.wait(lambda _: None)
+            ask.wait(lambda _: None)
         except SimleaseError as error:
             self._book.write("ask", sent=sent, ttl=ttl, **_refusal(error))
             with contextlib.suppress(SimleaseError):
                 ask.withdraw()
-            return
-        lease = grant.lease["id"]
-        self._granted(sent, lease, grant.device["driverDeviceId"], grant.lease["fence"], ttl)
+        for device, _, lease, _ in ask.grants:
+            self._granted(sent, lease["id"], device["driverDeviceId"], lease["fence"], ttl)
+        if count > 1 and ask.latest:
+            self._note_group(ask.latest, count)
+        for grant in ask.grants:
+            self._hold_with_calls(grant.lease["id"], ttl)
+
+    def _note_group(self, request, count):
+        granted, listed = len(request.get("members", ())) or int("lease" in request), None
+        # After LEASE_ENDED the other members are the client's to release, which may have failed.
+        if request["state"] == "failed" and request["error"]["code"] != "LEASE_ENDED":
+            with contextlib.suppress(SimleaseError):
+                leases = self._client.call("GET", "/leases", policy=RetryPolicy(2_000, 0))["leases"]
+                listed = sum(lease["requestId"] == request["id"] for lease in leases)
+        self._book.write("group", mark=request["id"], asked=count, granted=granted, listed=listed)
+
+    def _hold_with_calls(self, lease, ttl):
         policy = RetryPolicy(2_000, round(ttl * 1000), is_holder=True)
         self._exec_with_calls(lease)
         for _ in range(self._rng.randint(0, 3)):

@@ -74,6 +74,7 @@ class History:
         self.grants = [note for note in self.notes if note.fence is not None]
         self.uses = [touch for touch in touches if touch.what == "use"]
         self.streams = [note for note in self.notes if note.kind == "stream"]
+        self.groups = [note for note in self.notes if note.kind == "group"]
         self.by_device = defaultdict(list)
         ready, ready_for = {}, {}
         for touch in touches:
@@ -244,6 +245,11 @@ def late_bytes(history):
     return found
 
 
+def partial_groups(history):
+    """A group was granted some of its devices, or has leases after it was refused."""
+    return [str(n) for n in history.groups if n.granted not in (0, n.asked) or n.listed]
+
+
 def never_ended(history):
     """The auditor asks about each lease at the end, when none should be left."""
     return [lease for lease, held in history.leases.items() if not held.endings]
@@ -269,6 +275,7 @@ CHECKS = {
     "streams with bytes lost, repeated or reordered": wrong_bytes,
     "streams cut while their lease and worker went on": cut_streams,
     "tunnels that reached a device after their lease": late_bytes,
+    "partial groups": partial_groups,
     "leases that never ended": never_ended,
     "failures that no fault explains": strange_failures,
 }

@@ -23,8 +23,8 @@ class Note(NamedTuple):
 
     agent: str
     kind: str
-    """A call: ask, renew, release, exec or stream. Or: letting-go, lost, resumed, resting, crashed.
-    From a port: received. From the supervisor, under a worker's name: started."""
+    """A call: ask, renew, release, exec or stream. Or: group, letting-go, lost, resumed, resting,
+    crashed. From a port: received. From the supervisor, under a worker's name: started."""
     at: float
     """For a call, when it was answered."""
     sent: float | None = None
@@ -38,6 +38,12 @@ class Note(NamedTuple):
     ttl: float | None = None
     mark: str | None = None
     """What an exec told its tool to write, or what a stream carried."""
+    asked: int | None = None
+    """The size of a group."""
+    granted: int | None = None
+    """How many devices its last answer had."""
+    listed: int | None = None
+    """How many of its leases were in a list after that, if the answer had none."""
 
 
 class Touch(NamedTuple):

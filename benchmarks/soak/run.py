@@ -259,6 +259,9 @@ def _totals(site, injector, history, spans):
     note = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
     yield Figure("acknowledgements checked", counts.total(), note=note)
     yield Figure("leases held through a fault", checks.exposed(history, injector.moments))
+    if len(site.versions) == 1:
+        granted, note = sum(n.granted > 0 for n in history.groups), f"of {len(history.groups)}"
+        yield Figure("groups granted", granted, at_least=1, note=note)
     counts = Counter(note.mark for note in history.streams if note.error is None)
     note = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
     yield Figure("streams completed", counts.total(), at_least=1, note=note)

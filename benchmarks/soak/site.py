@@ -111,6 +111,8 @@ class Site:
                 self.agent_links.append(self._links_to_gateways())
                 urls = _urls("http", self.agent_links[-1])
             name, style = f"a{number + 1:02}", agent.STYLES[number % len(agent.STYLES)]
+            if style == "groups" and len(self.versions) > 1:
+                style = "calls"  # A 0.1.0 gateway refuses a group.
             argv = [version.python, "-m", agent.__name__, name, style, self.records]
             argv += [f"{seed}/{name}/{{life}}", *shape.ttls]
             self.agents.append(self._member(name, lab, version, argv, SIMLEASE_URL=urls))

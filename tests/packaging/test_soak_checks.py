@@ -30,6 +30,8 @@ NOTES = {
     "bo's outage": Note("bo", "renew", 19, 18, "B", "WORKER_UNREACHABLE"),
     "bo's transfer": Note("bo", "stream", 21.05, 17, "B", "WORKER_UNREACHABLE", mark="transfer"),
     "bo gives up": Note("bo", "lost", 21.1, lease="B", reason="unreachable"),
+    "a granted group": Note("cy", "group", 22, asked=2, granted=2),
+    "a refused group": Note("cy", "group", 23, asked=3, granted=0, listed=0),
     "audit of A": ended("auditor", 30, "A", "released"),
     "audit of B": ended("auditor", 31, "B", "expired"),
 }
@@ -117,6 +119,10 @@ DOCTORED = {
         "on another device": history(changed={"ana's last bytes": {"device": "d2"}}),
     },
     checks.never_ended: {"no answer to the audit": history(without=["audit of B"])},
+    checks.partial_groups: {
+        "one of two": history(changed={"a granted group": {"granted": 1}}),
+        "a lease after a refusal": history(changed={"a refused group": {"listed": 1}}),
+    },
     checks.strange_failures: {
         "a crash": history(Note("bo", "crashed", 17, reason="Traceback")),
         "an internal error": history(changed={"bo's outage": {"error": "INTERNAL"}}),
