@@ -18,7 +18,17 @@ from simlease.contract.errors import SimleaseError
 from simlease.drivers.web.executable import find_browser
 
 NPM_FOLDER = TOOLS / "browser-clients"
-NPM_VERSIONS = {"playwright-core": "1.66.1", "puppeteer-core": "26.3.0", "vite": "8.4.6"}
+NPM_VERSIONS = {
+    "playwright-core": "1.66.1",
+    "puppeteer-core": "26.3.0",
+    "vite": "8.4.6",
+    "@playwright/mcp": "0.0.86",
+    "chrome-devtools-mcp": "1.13.0",
+}
+MCP_ENV = {
+    "CHROME_DEVTOOLS_MCP_NO_USAGE_STATISTICS": "1",
+    "CHROME_DEVTOOLS_MCP_NO_UPDATE_CHECKS": "1",
+}
 
 # With the driver's path given, Selenium Manager does not run. If it ever does, it stays offline.
 _SELENIUM_PRELUDE = """
@@ -79,12 +89,33 @@ def vite_command(folder, port):
     return [node(), str(vite), str(folder), *address]
 
 
+def playwright_mcp_command():
+    return _package_command("@playwright/mcp")
+
+
+def devtools_mcp_command():
+    """Run it with MCP_ENV."""
+    return [
+        *_package_command("chrome-devtools-mcp"),
+        "--no-usage-statistics",
+        "--no-performance-crux",
+    ]
+
+
 def selenium_command(script):
     """The command that runs Python code with `driver` attached to SIMLEASE_DEVICE_ADDRESS."""
     if not importlib.util.find_spec("selenium"):
         raise _absent("Selenium")
     program = _SELENIUM_PRELUDE.format(chromedriver=chromedriver(), script=script)
     return [sys.executable, "-c", program]
+
+
+def _package_command(name):
+    if name in missing_npm_packages():
+        raise _absent(name)
+    folder = NPM_FOLDER / "node_modules" / name
+    programs = json.loads((folder / "package.json").read_bytes())["bin"]
+    return [node(), str(folder / next(iter(programs.values())))]
 
 
 def _node_project(folder):
@@ -95,6 +126,7 @@ def _node_project(folder):
     modules.mkdir(parents=True, exist_ok=True)
     for name in NPM_VERSIONS:
         if not (modules / name).exists():
+            (modules / name).parent.mkdir(exist_ok=True)
             (modules / name).symlink_to(NPM_FOLDER / "node_modules" / name)
     return Path(folder)
 
