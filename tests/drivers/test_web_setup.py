@@ -118,7 +118,7 @@ async def test_an_operators_proxy_and_files_stay_and_ports_are_set_at_the_start(
     driver, device = await start(stack, host, settings, setup)
     offer = await driver.offer()
     assert offer.exposes_at_start
-    assert (offer.abilities, device.unconfined) == (("confined",), False)
+    assert ("confined" in offer.abilities, device.unconfined) == (True, False)
     with pytest.raises(SimleaseError, match="--expose 3001 when leasing"):
         await driver.expose(device, 3001, Site("the holder"))
 
@@ -139,7 +139,7 @@ async def test_without_a_sandbox_a_browser_runs_and_is_reported_as_unconfined(
         script(host.home / "bin" / tool, "echo 'No permissions to create a namespace' >&2; exit 1")
     monkeypatch.setenv("PATH", f"{host.home / 'bin'}:{os.environ['PATH']}")
     driver, device = await start(stack, host, Web(args=(OFFLINE,)), Setup(by_token=True))
-    assert (device.unconfined, (await driver.offer()).abilities) == (True, ())
+    assert (device.unconfined, "confined" in (await driver.offer()).abilities) == (True, False)
     finding = (await driver.diagnose())[-1]
     assert (finding.severity, bool(finding.hint)) == ("warning", True)
     assert "not confined" in finding.message

@@ -28,6 +28,7 @@ from simlease.drivers.findings import Severity, finding
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import failing_as, run_tool, tail
 from simlease.drivers.web import browser, devtools, ports
+from simlease.drivers.web.baselines import CONVERTER, Baselines, set_kept_cookies
 from simlease.drivers.web.browser import Browser
 from simlease.drivers.web.confinement import Confinement
 from simlease.drivers.web.executable import INSTALL_HINT, find_browser
@@ -59,6 +60,7 @@ class WebDriver:
         self._warm_setup = Setup(by_token=in_fleet)
         self._networks = Networks(settings.args)
         self._confinement = Confinement(settings, host)
+        self._baselines = Baselines(self, self._profile, self._quit, settings.args)
         self._settings = settings
         self._host = host
         self._folder = host.folder(self.platform)
@@ -74,6 +76,7 @@ class WebDriver:
     def share_state_with(self, former: object) -> None:
         assert isinstance(former, WebDriver)
         self._networks.share_listeners_with(former._networks)
+        self._baselines.converting = former._baselines.converting
         self._tasks, self._cleanups = former._tasks, former._cleanups
         self._watchers, self._failed_pings = former._watchers, former._failed_pings
         self._retired_ports, self._adopted = former._retired_ports, former._adopted
@@ -85,6 +88,7 @@ class WebDriver:
                 if self._adopt(device_id):
                     with contextlib.suppress(OSError):  # Its health check tries again.
                         await self._listen_error(device_id)
+            await self._baselines.remove_leftover_converter()
         spec = await self._read_spec()
         confined = await self._confinement.works(self._executable())
         memory = self._settings.memory_bytes or _MEMORY_BYTES
@@ -102,7 +106,7 @@ class WebDriver:
             reset_ms=500,
             setup=self._warm_setup,
             exposes_at_start=self._networks.exposes_at_start,
-            abilities=("confined",) if confined else (),
+            abilities=(*(["confined"] if confined else []), "baselines", "portable-baselines"),
             install_hint="Install version {os} of the browser, and point web.executable at it.",
         )
 
@@ -129,6 +133,18 @@ class WebDriver:
             return self._handle(device, running)
 
     async def reset(self, device: Handle) -> Handle:
+        return await self._replace(device, baseline=None)
+
+    async def restore(self, device: Handle, path: Path) -> Handle:
+        return await self._replace(device, baseline=path)
+
+    async def save(self, device: Handle, path: Path) -> None:
+        await self._baselines.save(device, path)
+
+    async def import_baseline(self, source: Path, path: Path) -> None:
+        await self._baselines.import_file(source, await self._read_spec(), path)
+
+    async def _replace(self, device: Handle, *, baseline: Path | None) -> Handle:
         with failing_as(f"Resetting browser {device.id}"):
             self._retired_ports.append(_port_of(device))
             await self._end(device.id, grace_ms=0)
@@ -140,6 +156,8 @@ class WebDriver:
                 self._start_cleanup(device.id)
                 await asyncio.shield(self._cleanups[device.id])
             self._profile(device.id).make_files()
+            if baseline:
+                await self._baselines.unpack(device, baseline)
             return self._handle(device, await self._launch(device, 0))
 
     async def expose(self, device: Handle, port: int, target: PortTarget) -> Mapping[str, str]:
@@ -227,7 +245,8 @@ class WebDriver:
         return Profile(self._folder / device_id / "current")
 
     def _device_ids(self) -> list[str]:
-        return sorted(path.name for path in self._folder.glob("[!.]*") if path.is_dir())
+        folders = (path for path in self._folder.glob("[!.]*") if path.is_dir())
+        return sorted(path.name for path in folders if path.name != CONVERTER)
 
     async def _read_spec(self) -> Spec:
         """Asks the browser for its version again only when its file has changed."""
@@ -287,6 +306,7 @@ class WebDriver:
                     port = 0
                     await scope.end(grace_ms=0)
                 else:
+                    await set_kept_cookies(profile, running.address)
                     self._watchers.cancel(device.id)
                     self._watchers.watch(device.id, running.process)
                     return running
@@ -318,14 +338,16 @@ class WebDriver:
             return "another program took the port through which the browser reaches localhost"
         return None
 
-    async def _quit(self, device_id: str) -> None:
+    async def _quit(self, device_id: str, *, grace_ms: int = _STOP_GRACE_MS) -> bool:
         """Quit over DevTools, because SIGTERM loses the cookies of the last 30 seconds."""
         if running := self._adopt(device_id):
             self._watchers.cancel(device_id)
             with contextlib.suppress(devtools.DevToolsError, TimeoutError):
-                grace_s = _STOP_GRACE_MS / 1000
+                grace_s = grace_ms / 1000
                 await devtools.call_browser(running.address, "Browser.close", timeout_s=grace_s)
                 await asyncio.wait_for(exited(running.process), grace_s)
+            return not running.process.is_alive()
+        return False
 
     async def _end(self, device_id: str, *, grace_ms: int) -> None:
         self._watchers.cancel(device_id)
