@@ -188,6 +188,19 @@ def catalog(reply: Json) -> None:
             for model in p["models"]
         ],
     )
+    options: list[tuple[str | Styled, ...]] = [
+        (
+            Styled(p["platform"], "cyan"),
+            option["name"],
+            ", ".join(option.get("choices", ())) or option.get("example") or "",
+            option.get("description", ""),
+        )
+        for p in reply["platforms"]
+        for option in p.get("options", ())
+    ]
+    if options:
+        line()
+        _list("", ("PLATFORM", "OPTION", "CHOICES OR EXAMPLE", "MEANING"), options)
     if any(
         p["platform"] == "web" and "confined" not in p.get("abilities", ())
         for p in reply["platforms"]

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 import struct
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -32,11 +32,21 @@ async def copy(chunks: AsyncIterable[bytes], writer: asyncio.StreamWriter) -> No
         raise ConnectionResetError(str(error)) from None
 
 
-async def splice(one: Connection, other: Connection) -> None:
-    """Join two connections until both have ended. If either is lost, the other is reset."""
+async def splice(
+    one: Connection,
+    other: Connection,
+    *,
+    before_answer: Callable[[], Awaitable[None]] | None = None,
+) -> None:
+    """Join two connections until both have ended. If either is lost, the other is reset.
+
+    `before_answer` may read the start of what `other` sends, while `one` is already being copied.
+    """
     try:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(copy(_chunks(one[0]), other[1]))
+            if before_answer:
+                await before_answer()
             tasks.create_task(copy(_chunks(other[0]), one[1]))
     except BaseException as error:
         reset(one[1])

@@ -12,6 +12,7 @@ from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError
 from simlease.drivers.running import tail
 from simlease.drivers.web import devtools
+from simlease.drivers.web.options import Options
 from simlease.drivers.web.profile import Profile
 from simlease.drivers.web.sandbox import Writable
 from simlease.system.identity import ProcessId
@@ -78,6 +79,7 @@ async def launch(
     profile: Profile,
     executable: Path,
     args: Sequence[str],
+    options: Options,
     *,
     port: int,
     timeout_ms: int,
@@ -91,6 +93,13 @@ async def launch(
     env = browser_environment() | {"HOME": home, "TMPDIR": temp}
     # On macOS, Chromium ignores HOME and TMPDIR and reads these.
     env |= {"CFFIXED_USER_HOME": home, "MAC_CHROMIUM_TMPDIR": temp}
+    if options.timezone:
+        env["TZ"] = options.timezone
+    if options.locale:
+        # The language of the browser's own texts, such as a form's errors, if it is installed.
+        env["LANGUAGE"] = options.locale.replace("-", "_")
+        languages = dict.fromkeys([options.locale, options.locale.partition("-")[0]])
+        args = [*args, f"--lang={options.locale}", f"--accept-lang={','.join(languages)}"]
     argv = [
         *(confine(executable, writable) if confine else [str(executable)]),
         *_FLAGS,

@@ -39,20 +39,35 @@ async def ping(address: str, *, timeout_s: float) -> None:
 
 async def call_browser(address: str, method: str, *, timeout_s: float, **params: object) -> Any:
     """One call on the browser itself, and not on a page."""
+    async with _session(timeout_s) as session, await _to_browser(session, address) as socket:
+        return await _call(socket, method, **params)
+
+
+@contextlib.asynccontextmanager
+async def connect(
+    address: str, *, timeout_s: float
+) -> AsyncIterator[aiohttp.ClientWebSocketResponse[Any]]:
+    """A connection to the browser itself. The limit is only on making it."""
+    async with _session(None) as session:
+        socket = await asyncio.wait_for(_to_browser(session, address), timeout_s)
+        async with socket:
+            yield socket
+
+
+async def frame_size(address: str, *, timeout_s: float) -> tuple[int, int]:
+    """By how much the first window is wider and higher than its page."""
     async with _session(timeout_s) as session:
-        async with session.get(f"{address}/json/version") as reply:
-            endpoint = (await reply.json())["webSocketDebuggerUrl"]
-        async with session.ws_connect(endpoint) as socket:
-            return await _call(socket, method, **params)
+        pages = await _pages(session, address)
+        async with session.ws_connect(f"{address}/devtools/page/{pages[0]['id']}") as socket:
+            window = (await _call(socket, "Browser.getWindowForTarget"))["bounds"]
+            page = (await _call(socket, "Page.getLayoutMetrics"))["cssLayoutViewport"]
+    return window["width"] - page["clientWidth"], window["height"] - page["clientHeight"]
 
 
 async def capture(address: str, *, timeout_s: float) -> bytes:
     """A PNG of the page that was last opened or brought forward, unless that one is blank."""
     async with _session(timeout_s) as session:
-        async with session.get(f"{address}/json/list") as reply:
-            pages = [target for target in await reply.json() if target["type"] == "page"]
-        if not pages:
-            raise DevToolsError("it has no page open")
+        pages = await _pages(session, address)
         page = min(pages, key=lambda page: page["url"].startswith(_BLANK_PAGES))
         url = f"{address}/devtools/page/{page['id']}"
         async with session.ws_connect(url, max_msg_size=_MESSAGE_BYTES) as socket:
@@ -70,6 +85,22 @@ async def capture(address: str, *, timeout_s: float) -> bytes:
                 shot.cancel()
                 dialog.cancel()
                 await asyncio.gather(shot, dialog, return_exceptions=True)
+
+
+async def _to_browser(
+    session: aiohttp.ClientSession, address: str
+) -> aiohttp.ClientWebSocketResponse[Any]:
+    async with session.get(f"{address}/json/version") as reply:
+        endpoint = (await reply.json())["webSocketDebuggerUrl"]
+    return await session.ws_connect(endpoint, max_msg_size=_MESSAGE_BYTES)
+
+
+async def _pages(session: aiohttp.ClientSession, address: str) -> list[Any]:
+    async with session.get(f"{address}/json/list") as reply:
+        pages = [target for target in await reply.json() if target["type"] == "page"]
+    if not pages:
+        raise DevToolsError("it has no page open")
+    return pages
 
 
 async def _until_dialog(session: aiohttp.ClientSession, url: str) -> None:

@@ -9,7 +9,6 @@ import contextlib
 import errno
 import logging
 import os
-import re
 import secrets
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
@@ -26,18 +25,21 @@ from simlease.drivers.exit_watchers import ExitWatchers
 from simlease.drivers.files import remove_tree
 from simlease.drivers.findings import Severity, finding
 from simlease.drivers.host import DriverHost
-from simlease.drivers.running import failing_as, run_tool, tail
+from simlease.drivers.running import failing_as
 from simlease.drivers.web import browser, devtools, ports
 from simlease.drivers.web.baselines import CONVERTER, Baselines, set_kept_cookies
 from simlease.drivers.web.browser import Browser
 from simlease.drivers.web.confinement import Confinement
-from simlease.drivers.web.executable import INSTALL_HINT, find_browser
+from simlease.drivers.web.executable import find_browser
+from simlease.drivers.web.locale_override import LocaleOverrides
 from simlease.drivers.web.network import Networks
+from simlease.drivers.web.options import SPECS, options_of, parse_options
 from simlease.drivers.web.profile import Profile
+from simlease.drivers.web.version import read_spec
+from simlease.drivers.web.window import WindowSizer
 from simlease.system import disk, machine
 from simlease.system.exits import exited
 from simlease.system.tasks import Tasks
-from simlease.system.tools import MESSAGE_BYTES
 
 _log = logging.getLogger(__name__)
 
@@ -59,6 +61,8 @@ class WebDriver:
         """Most holders of a worker that is `in_fleet` come with a token."""
         self._warm_setup = Setup(by_token=in_fleet)
         self._networks = Networks(settings.args)
+        self._windows = WindowSizer(settings.args)
+        self._locales = LocaleOverrides()
         self._confinement = Confinement(settings, host)
         self._baselines = Baselines(self, self._profile, self._quit, settings.args)
         self._settings = settings
@@ -77,6 +81,7 @@ class WebDriver:
         assert isinstance(former, WebDriver)
         self._networks.share_listeners_with(former._networks)
         self._baselines.converting = former._baselines.converting
+        self._locales = former._locales
         self._tasks, self._cleanups = former._tasks, former._cleanups
         self._watchers, self._failed_pings = former._watchers, former._failed_pings
         self._retired_ports, self._adopted = former._retired_ports, former._adopted
@@ -85,9 +90,10 @@ class WebDriver:
         if not self._adopted:
             self._adopted = True
             for device_id in self._device_ids():
-                if self._adopt(device_id):
+                if adopted := self._adopt(device_id):
                     with contextlib.suppress(OSError):  # Its health check tries again.
                         await self._listen_error(device_id)
+                        await self._keep_locale(device_id, adopted)
             await self._baselines.remove_leftover_converter()
         spec = await self._read_spec()
         confined = await self._confinement.works(self._executable())
@@ -107,8 +113,12 @@ class WebDriver:
             setup=self._warm_setup,
             exposes_at_start=self._networks.exposes_at_start,
             abilities=(*(["confined"] if confined else []), "baselines", "portable-baselines"),
+            options=SPECS,
             install_hint="Install version {os} of the browser, and point web.executable at it.",
         )
+
+    def check_options(self, options: Mapping[str, str]) -> None:
+        self._networks.check(parse_options(options))
 
     async def create(self, device: Handle) -> Handle:
         with failing_as(f"Creating browser {device.id}"):
@@ -175,6 +185,7 @@ class WebDriver:
             return Health("stopped", listen_error)
         if not (ping_error := await self._ping_error(running)):
             del self._failed_pings[device.id]
+            await self._keep_locale(device.id, running)
             return Health("running")
         if not running.process.is_alive():
             return Health("stopped", "the browser exited")
@@ -235,6 +246,7 @@ class WebDriver:
     async def close(self) -> None:
         cleanups, self._cleanups = self._cleanups.values(), {}
         await self._watchers.close()
+        await self._locales.close()
         await self._networks.close_all()
         await asyncio.gather(*cleanups, return_exceptions=True)
 
@@ -252,33 +264,10 @@ class WebDriver:
         """Asks the browser for its version again only when its file has changed."""
         executable = self._executable()
         key = (executable, executable.stat().st_ctime_ns)
-        if self._cached_spec is not None and self._cached_spec[0] == key:
-            return self._cached_spec[1]
-        what = f"`{executable} --version`"
-        # Trying the sandbox first saves a second run of the browser when the daemon starts.
-        printed = tail(await self._confinement.version(executable) or await self._version(what))
-        if not (version := re.search(r"[0-9]+(?:\.[0-9]+){3}", printed)):
-            message = f"{what} printed {printed[:80]!r}, which is no version of Chrome."
-            raise SimleaseError("NO_DRIVER", message, hint=INSTALL_HINT)
-        spec = Spec(
-            self.platform, "Chromium" if "Chromium" in printed else "Chrome", version[0], False
-        )
-        self._cached_spec = (key, spec)
-        return spec
-
-    async def _version(self, what: str) -> bytes:
-        try:
-            done = await run_tool(
-                self._host.ledger.scope(self.platform),
-                what,
-                [str(self._executable()), "--version"],
-                timeout_ms=Web().start_timeout_ms,
-                env=browser.browser_environment() | {"HOME": os.devnull},
-                keep_last=MESSAGE_BYTES,
-            )
-        except SimleaseError as error:
-            raise SimleaseError("NO_DRIVER", error.message, hint=INSTALL_HINT) from error
-        return done.stdout
+        if self._cached_spec is None or self._cached_spec[0] != key:
+            scope = self._host.ledger.scope(self.platform)
+            self._cached_spec = (key, await read_spec(executable, self._confinement, scope))
+        return self._cached_spec[1]
 
     async def _launch(self, device: Handle, port: int) -> Browser:
         """On `port` if that is free."""
@@ -289,7 +278,9 @@ class WebDriver:
             confined = should_confine and await self._confinement.works(executable)
             launch = await self._networks.open(device.id, device.setup, profile.read_launch())
             profile.write_launch(replace(launch, unconfined=should_confine and not confined))
+            options = options_of(device.setup)
             for _ in range(_PORT_ATTEMPTS):
+                args = self._windows.arguments(self._networks.arguments(launch), options.viewport)
                 if not (port and ports.is_free(port)):
                     port = ports.free_port(avoid=self._retired_ports)
                 try:
@@ -297,19 +288,22 @@ class WebDriver:
                         scope,
                         profile,
                         executable,
-                        self._networks.arguments(launch),
+                        args,
+                        options,
                         port=port,
                         timeout_ms=self._settings.start_timeout_ms,
                         confine=self._confinement.command if confined else None,
                     )
                 except browser.PortTaken:
                     port = 0
-                    await scope.end(grace_ms=0)
                 else:
-                    await set_kept_cookies(profile, running.address)
-                    self._watchers.cancel(device.id)
-                    self._watchers.watch(device.id, running.process)
-                    return running
+                    if await self._windows.fits(running.address, args, options.viewport):
+                        await set_kept_cookies(profile, running.address)
+                        self._watchers.cancel(device.id)
+                        self._watchers.watch(device.id, running.process)
+                        await self._locales.keep(device.id, running.address, options.locale)
+                        return running
+                await scope.end(grace_ms=0)
             raise ports.no_port()
         except BaseException:
             await self._end(device.id, grace_ms=0)
@@ -338,6 +332,10 @@ class WebDriver:
             return "another program took the port through which the browser reaches localhost"
         return None
 
+    async def _keep_locale(self, device_id: str, running: Browser) -> None:
+        locale = options_of(self._profile(device_id).read_launch().setup).locale
+        await self._locales.keep(device_id, running.address, locale)
+
     async def _quit(self, device_id: str, *, grace_ms: int = _STOP_GRACE_MS) -> bool:
         """Quit over DevTools, because SIGTERM loses the cookies of the last 30 seconds."""
         if running := self._adopt(device_id):
@@ -351,6 +349,7 @@ class WebDriver:
 
     async def _end(self, device_id: str, *, grace_ms: int) -> None:
         self._watchers.cancel(device_id)
+        self._locales.cancel(device_id)
         del self._failed_pings[device_id]
         await self._host.ledger.scope(device_id).end(grace_ms=grace_ms)
         await self._networks.close(device_id)

@@ -1,18 +1,21 @@
-"""Carries the connections that a token's browser makes to localhost.
+"""Carries the connections that a browser makes through the daemon.
 
-Those to an exposed port go to the holder. With a SOCKS server, the others arrive here too, and go
-on to this machine's own ports.
+Those to an exposed port go to the holder. With a SOCKS server, the others to localhost arrive here
+too, and go on to this machine's own ports. With the option `proxy` or `allow`, all of them do.
 """
 
 import asyncio
 import contextlib
 import functools
-import ipaddress
+import socket
 from collections.abc import Callable, Coroutine, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from simlease.contract.driver import PortTarget
 from simlease.drivers.web import socks
+from simlease.drivers.web.addresses import Origin, Proxy, is_localhost, is_loopback, parse_host
+from simlease.drivers.web.operator_routes import OperatorRoutes
+from simlease.drivers.web.outbound import ProxyClient
 from simlease.drivers.web.ports import RESERVED
 from simlease.system.sockets import Connection, connect_to_localhost, reset, splice
 from simlease.system.tasks import Tasks
@@ -24,15 +27,25 @@ _CONNECT_SECONDS = 10
 _Handler = Callable[[Connection], Coroutine[Any, Any, None]]
 
 
+class Relay(NamedTuple):
+    """Where the connections go, for a browser that makes all of them through the daemon."""
+
+    operator: OperatorRoutes
+    proxy: Proxy | None
+    allow: tuple[Origin, ...] | None
+
+
 class LoopbackProxy:
     """Serves one browser until its next reset."""
 
-    def __init__(self, exposed: Iterable[int]) -> None:
+    def __init__(self, exposed: Iterable[int], relay: Relay | None = None) -> None:
         """Connections to `exposed` wait for their target, and never reach this machine's port."""
         self._has_target = {port: asyncio.Event() for port in exposed}
         self._targets: dict[int, PortTarget] = {}
         self._servers: dict[int, asyncio.Server] = {}
         self._tasks = Tasks()
+        self._relay = relay
+        self._proxy_client = ProxyClient(self._connect_to_proxy)
 
     def expose(self, port: int, target: PortTarget) -> None:
         self._targets[port] = target
@@ -73,17 +86,55 @@ class LoopbackProxy:
         writer = browser[1]
         async with asyncio.timeout(_CONNECT_SECONDS):
             host, port = await socks.read_request(*browser)
-        if port in self._has_target and (_is_localhost(host) or host in ("127.0.0.1", "::1")):
+        host = parse_host(host)
+        if self._is_exposed(host, port):
             target = await self._target(port)
             writer.write(socks.SUCCEEDED)
             target.serve(*browser)
-        elif server := await _connect_to_this_machine(host, port):
+            return
+        try:
+            route = self._route(host, port)
+            server = route if isinstance(route, Proxy) else await _connect(*route)
+        except OSError:
+            writer.write(socks.REFUSED)
+            writer.close()
+            return
+        if isinstance(server, Proxy):
+            await self._proxy_client.carry(browser, server, host, port)
+        else:
             with contextlib.closing(server[1]):
                 writer.write(socks.SUCCEEDED)
                 await splice(browser, server)
-        else:
-            writer.write(socks.REFUSED)
-            writer.close()
+
+    def _is_exposed(self, host: str, port: int) -> bool:
+        return port in self._has_target and (is_localhost(host) or host in ("127.0.0.1", "::1"))
+
+    def _route(self, host: str, port: int) -> Proxy | tuple[str, int]:
+        """The proxy to use or the address to connect to. Raises OSError if there is neither."""
+        if port in RESERVED:  # On any host, because a proxy may run on this machine.
+            raise PermissionError("it may be another browser's port")
+        if self._relay is None:
+            if not is_loopback(host):
+                raise PermissionError("it is another machine")
+            return host, port
+        operator, proxy, allow = self._relay
+        origins = [origin for origin in allow or () if origin.admits(host, port)]
+        if allow is not None and not origins:
+            raise PermissionError("it is not allowed")
+        if is_loopback(host):
+            return operator.resolve(host, port)
+        proxy = proxy or operator.proxy_for(host, port, is_secure=origins[0].is_secure)
+        return proxy or operator.resolve(host, port)
+
+    async def _connect_to_proxy(self, host: str, port: int) -> Connection:
+        """A holder's proxy at an exposed port is on the holder's machine."""
+        assert self._relay is not None
+        if not (self._relay.proxy and self._is_exposed(host, port)):
+            return await _connect(*self._relay.operator.resolve(host, port))
+        target = await self._target(port)
+        ours, theirs = socket.socketpair()
+        target.serve(*await asyncio.open_connection(sock=theirs, limit=_CHUNK_BYTES))
+        return await asyncio.open_connection(sock=ours, limit=_CHUNK_BYTES)
 
     async def _target(self, port: int) -> PortTarget:
         async with asyncio.timeout(_CONNECT_SECONDS):
@@ -94,26 +145,16 @@ class LoopbackProxy:
 async def _reset_on_failure(handler: _Handler, browser: Connection) -> None:
     try:
         await handler(browser)
-    except (OSError, EOFError, ValueError, RuntimeError):  # uvloop raises the last once closed.
+    # uvloop raises RuntimeError once a connection is closed.
+    except (OSError, EOFError, ValueError, RuntimeError, asyncio.LimitOverrunError):
         reset(browser[1])
     except asyncio.CancelledError:
         reset(browser[1])
         raise
 
 
-async def _connect_to_this_machine(host: str, port: int) -> Connection | None:
-    """None for a port that is closed or may be another browser's, and for any other machine."""
-    with contextlib.suppress(OSError, ValueError):
-        if port in RESERVED:
-            return None
-        if _is_localhost(host):
-            return await connect_to_localhost(port)
-        address = ipaddress.ip_address(host)
-        if (getattr(address, "ipv4_mapped", None) or address).is_loopback:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                return await asyncio.open_connection(host, port, limit=_CHUNK_BYTES)
-    return None
-
-
-def _is_localhost(host: str) -> bool:
-    return f".{host.lower().removesuffix('.')}".endswith(".localhost")
+async def _connect(host: str, port: int) -> Connection:
+    if is_localhost(host):
+        return await connect_to_localhost(port)
+    async with asyncio.timeout(_CONNECT_SECONDS):
+        return await asyncio.open_connection(host, port, limit=_CHUNK_BYTES)

@@ -54,6 +54,7 @@ class Profile:
     def write_launch(self, launch: Launch) -> None:
         if launch != self.read_launch():
             partial = self._launch.with_suffix(".part")
+            partial.touch(mode=0o600)  # It may hold a proxy's password.
             partial.write_bytes(msgspec.json.encode(launch))
             partial.replace(self._launch)
 

@@ -1,0 +1,91 @@
+"""Keeps `Intl` in the locale that a browser's holder asked for.
+
+Chromium takes that locale from its menus' language, which must be an installed translation and has
+no region. So the daemon stays connected over CDP, and overrides it in each page before that runs.
+"""
+
+import asyncio
+import contextlib
+import itertools
+from typing import Any
+
+import aiohttp
+
+from simlease.drivers.web import devtools
+from simlease.system.tasks import Tasks
+
+_ATTACH_TIMEOUT_S = 10
+# A dedicated worker shares its page's process, and so its locale.
+_TARGETS = [{"type": kind} for kind in ("page", "iframe", "shared_worker", "service_worker")]
+_AUTO_ATTACH = {
+    "autoAttach": True,
+    "waitForDebuggerOnStart": True,
+    "flatten": True,
+    "filter": _TARGETS,
+}
+
+
+class LocaleOverrides:
+    def __init__(self) -> None:
+        self._tasks = Tasks()
+        self._by_device: dict[str, asyncio.Task[None]] = {}
+
+    async def keep(self, device_id: str, address: str, locale: str | None) -> None:
+        """Connect, unless it is connected. After a failure, the next health check tries again."""
+        task = self._by_device.get(device_id)
+        if locale is None or (task and not task.done()):
+            return
+        settled = asyncio.Event()
+        self._by_device[device_id] = self._tasks.start(_override(address, locale, settled))
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(settled.wait(), _ATTACH_TIMEOUT_S)
+
+    def cancel(self, device_id: str) -> None:
+        if task := self._by_device.pop(device_id, None):
+            task.cancel()
+
+    async def close(self) -> None:
+        tasks, self._by_device = list(self._by_device.values()), {}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _override(address: str, locale: str, settled: asyncio.Event) -> None:
+    try:
+        with contextlib.suppress(devtools.DevToolsError):
+            async with devtools.connect(address, timeout_s=_ATTACH_TIMEOUT_S) as socket:
+                await _follow_targets(socket, locale, settled)
+    finally:
+        settled.set()
+
+
+async def _follow_targets(
+    socket: aiohttp.ClientWebSocketResponse[Any], locale: str, settled: asyncio.Event
+) -> None:
+    numbers = itertools.count(1)
+    sessions: set[str] = set()
+    unanswered: set[int] = set()
+
+    async def send(session: str | None, method: str, **params: object) -> None:
+        command = {"id": (number := next(numbers)), "method": method, "params": params}
+        if not settled.is_set():
+            unanswered.add(number)
+        await socket.send_json(command | ({"sessionId": session} if session else {}))
+
+    await send(None, "Target.setAutoAttach", **_AUTO_ATTACH)
+    async for frame in socket:
+        message = frame.json() if frame.type is aiohttp.WSMsgType.TEXT else {}
+        if message.get("method") == "Target.attachedToTarget":
+            sessions.add(session := message["params"]["sessionId"])
+            await send(session, "Emulation.setLocaleOverride", locale=locale)
+            await send(session, "Target.setAutoAttach", **_AUTO_ATTACH)
+            await send(session, "Runtime.runIfWaitingForDebugger")
+        elif message.get("method") == "Target.detachedFromTarget":
+            sessions.discard(message["params"]["sessionId"])
+            # One target holds the override for its whole process, and takes it along as it closes.
+            for session in sessions:
+                await send(session, "Emulation.setLocaleOverride", locale=locale)
+        unanswered.discard(message.get("id", 0))
+        if not unanswered:
+            settled.set()
