@@ -23,6 +23,7 @@ NAMES = (
     "link",
     "reports",
     "os_ranges",
+    "web_options",
     "durations",
     "android",
     "simctl",

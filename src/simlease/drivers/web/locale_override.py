@@ -15,14 +15,8 @@ from simlease.drivers.web import devtools
 from simlease.system.tasks import Tasks
 
 _ATTACH_TIMEOUT_S = 10
-# A dedicated worker shares its page's process, and so its locale.
-_TARGETS = [{"type": kind} for kind in ("page", "iframe", "shared_worker", "service_worker")]
-_AUTO_ATTACH = {
-    "autoAttach": True,
-    "waitForDebuggerOnStart": True,
-    "flatten": True,
-    "filter": _TARGETS,
-}
+# With no filter, because a worker that a filter leaves out is paused all the same.
+_AUTO_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
 
 
 class LocaleOverrides:
