@@ -20,6 +20,10 @@ class Gauges:
     def add(self, event: EventName, read: Callable[[], dict[str, Any]]) -> None:
         self._readers[event], self._last[event] = read, read()
 
+    def start_from_here(self) -> None:
+        """What was restored is no change."""
+        self._last = {event: read() for event, read in self._readers.items()}
+
     def emit_changes(self, now: Moment) -> None:
         if not self.may_have_changed or now.ms < self._due:
             return

@@ -214,6 +214,7 @@ class Scheduler(ABC, Generic[E, L]):
         """Call it last, when the leases are known."""
         waiting = self._requests.restore(requests, now)
         self._teams.recount(self._teams.policies, self._uses())
+        self._gauges.start_from_here()
         time_outs = {r.id: r.asked + r.timeout_ms for r in waiting if r.timeout_ms is not None}
         self._timers.set_all(self._time_out, time_outs)
         due = now.ms + self._limits.abandon_after_ms
