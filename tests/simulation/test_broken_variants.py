@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import json
 import math
 
 import pytest
@@ -177,9 +178,7 @@ def give_no_warning(self, lease_id, now):
 VARIANTS = [
     ("holder", Lifecycle, "failed", take_a_failed_reset_for_a_good_one),
     ("lost", Engine, "__aexit__", answer_before_the_write_is_stored),
-    ("fence", Gate, "__init__", carry_on_past_a_failed_write),
     ("ended", Forwarder, "_route", take_silence_for_an_ending),
-    ("reach", ResourceTracker, "end", reset_without_waiting_for_the_holder_to_be_gone),
     ("reach", LeaseResources, "close", leave_streams_running_after_the_lease),
     ("setup", Plan, "_ready", grant_a_ready_device_whatever_its_setup),
     ("bytes", Stream, "write", drop_what_the_window_has_no_room_for),
@@ -290,7 +289,33 @@ async def a_dispatch_is_lost_with_its_link(fleet):
     await all_finish(fleet.world, {taking: agent})
 
 
+async def a_disk_fills_between_renewals(fleet):
+    agent = Agent(fleet.world, "ana", local_to=fleet.worker)
+    lease = await agent.take(CREATED, *fleet.ask(agent))
+    fleet.worker.disk.full = True
+    for _ in range(2):
+        await fleet.call("renew", m.Renew(lease.id), agent)
+
+
+async def holders_leave_programs_on_their_devices(fleet):
+    agent = Agent(fleet.world, "ana", local_to=fleet.worker)
+
+    async def leave_a_program(api):
+        params = m.Exec(lease.id, "use", [json.dumps([0.01, fleet.world.timeline.now, True])])
+        return [frame async for frame in api.service.exec(agent.caller, params)]
+
+    for _ in range(20):  # Only some programs are slow to end.
+        key, ask = fleet.ask(agent)
+        lease = await agent.take(CREATED, key, ask)
+        await agent.call("exec", leave_a_program, lambda answer: None)
+        await agent.release(ask, lease)
+
+
 RARE_VARIANTS = {
+    a_disk_fills_between_renewals: ("fence", Gate, "__init__", carry_on_past_a_failed_write),
+    holders_leave_programs_on_their_devices: (
+        ("reach", ResourceTracker, "end", reset_without_waiting_for_the_holder_to_be_gone)
+    ),
     a_dispatch_is_lost_with_its_link: (
         ("served", Fleet, "_lost", forget_a_request_whose_dispatch_was_lost)
     ),
