@@ -4,6 +4,7 @@ import contextlib
 import json
 from pathlib import Path
 
+import pytest
 from support import android_sdk, real_agent_device
 from support.lab import Lab
 from support.real_agent_device import Agent
@@ -11,6 +12,7 @@ from support.real_agent_device import Agent
 SCRIPT = "context platform=android\nopen com.example.shard${AD_SHARD_INDEX}\n"
 
 
+@pytest.mark.outside
 def test_the_real_cli_gets_one_suite_with_every_shards_results_and_artifacts():
     with contextlib.closing(Lab()) as lab:
         lab.env |= android_sdk.install(lab.root / "android")

@@ -121,6 +121,7 @@ def assert_nothing_is_left(worker, tmp):
     assert not os.path.lexists(tmp)
 
 
+@pytest.mark.outside
 def test_what_was_typed_outlives_a_cut_uplink_and_a_killed_gateway(fleet, worker, page):
     agent = connected(fleet)
     agent.ok("open", page)
@@ -150,6 +151,7 @@ def test_what_was_typed_outlives_a_cut_uplink_and_a_killed_gateway(fleet, worker
     assert_nothing_is_left(worker, tmp)
 
 
+@pytest.mark.outside
 def test_two_agents_see_nothing_of_each_other_and_the_next_sees_nothing_of_them(
     fleet, worker, page
 ):
@@ -175,6 +177,7 @@ def test_two_agents_see_nothing_of_each_other_and_the_next_sees_nothing_of_them(
 @pytest.mark.parametrize(
     "victim", [daemon_of, browser_of, None], ids=["daemon", "browser", "worker"]
 )
+@pytest.mark.outside
 def test_after_a_kill_the_lease_has_ended_and_the_hint_gets_the_agent_going(
     fleet, worker, page, victim
 ):
@@ -202,6 +205,7 @@ def test_after_a_kill_the_lease_has_ended_and_the_hint_gets_the_agent_going(
     assert len(lease_ids(worker)) == 1
 
 
+@pytest.mark.outside
 def test_an_android_app_is_opened_read_installed_and_photographed(fleet, worker):
     sdk = android_sdk.Sdk(worker.root / "android")
     # A neighbour on the same adb server, which agent-device would otherwise choose first.

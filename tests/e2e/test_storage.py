@@ -175,7 +175,8 @@ def test_a_database_of_schema_1_opens_with_all_that_it_held(lab):
     assert end_reason(lab, "over") == "released"
     assert waiters(lab) == ["waiter"]
     assert lab.http("GET", "/v1/identity", token=SCHEMA_1_TOKEN).json["role"] == "agent"
-    started = lab.http("GET", "/v1/events").json["events"][-1]
+    events = lab.http("GET", "/v1/events").json["events"]
+    started = [event for event in events if event["event"] != "capacity.changed"][-1]
     assert (started["event"], started["seq"]) == ("daemon.started", 13)
     waiting = lab.status()["waiting"][0]["id"]
     lab.cli("release", "live")

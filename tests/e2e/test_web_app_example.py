@@ -2,9 +2,11 @@
 
 import json
 
+import pytest
 from support import browser_clients, web_app
 
 
+@pytest.mark.outside
 def test_the_suite_passes_on_a_local_browser(lab):
     browser_clients.chromium()
     lab.configure(f"[web]\n{web_app.LOCAL_BROWSER}\n[capacity]\nmemoryBytes = '4GiB'")
@@ -13,6 +15,7 @@ def test_the_suite_passes_on_a_local_browser(lab):
     assert (result.code, web_app.ALL_PASSED in result.stdout) == (0, True), result.stdout
 
 
+@pytest.mark.outside
 def test_the_suite_passes_on_an_isolated_worker_through_two_outages(isolated_fleet):
     port = web_app.free_port()
     isolated_fleet.worker.serve_decoy(port)

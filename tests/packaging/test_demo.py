@@ -34,6 +34,7 @@ def assert_agents_took_turns(done, noun):
     assert places == sorted(places)
 
 
+@pytest.mark.outside
 def test_four_agents_share_two_real_browsers_and_one_keeps_its_own_through_outages(lab):
     node = os.path.dirname(installation().node)
     lab.env["PATH"] = os.pathsep.join([lab.env["PATH"], node])

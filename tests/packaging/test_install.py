@@ -56,6 +56,7 @@ def git_url(lab):
 
 
 @pytest.mark.parametrize("source", [built_wheel, git_url])
+@pytest.mark.outside
 def test_an_installed_copy_lends_a_real_browser(lab, source):
     if not (WHEELS / "wheels.done").exists():
         pytest.skip("no wheels to install from; scripts/test saves them")
