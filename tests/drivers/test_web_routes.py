@@ -35,7 +35,7 @@ def site():
         yield site
 
 
-async def get(host, port, *args, **values):
+async def get(host, port, *args, secure=False, **values):
     """What a browser with these options and `web.args` is answered, or None."""
     options = parse_options(values)
     relay = Relay(OperatorRoutes([OFFLINE, *args]), options.proxy, options.allow)
@@ -47,21 +47,34 @@ async def get(host, port, *args, **values):
         stack.callback(writer.close)
         with contextlib.suppress(OSError, EOFError):
             await socks.connect((reader, writer), host, port, None)
+            if secure:
+                await writer.start_tls(ssl.create_default_context(), server_hostname="localhost")
             writer.write(b"GET /a HTTP/1.1\r\nConnection: keep-alive\r\n\r\n")
             return await reader.read()
 
 
+@pytest.fixture
+def certificate(tmp_path, monkeypatch):
+    """A server's TLS context for localhost and 127.0.0.1, which clients trust."""
+    tls.load(Http(tls=True), tmp_path)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / tls.CERTIFICATE_FILE, tmp_path / tls.KEY_FILE)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / tls.CERTIFICATE_FILE))
+    monkeypatch.setattr(outbound, "_tls_context", outbound._tls_context.__wrapped__)
+    return context
+
+
 @pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
-async def test_each_kind_of_proxy_is_given_the_password(
-    scheme, site, tmp_path, monkeypatch, caplog
-):
-    context = None
-    if scheme == "https":
-        tls.load(Http(tls=True), tmp_path)
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(tmp_path / tls.CERTIFICATE_FILE, tmp_path / tls.KEY_FILE)
-        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / tls.CERTIFICATE_FILE))
-        monkeypatch.setattr(outbound, "_tls_context", outbound._tls_context.__wrapped__)
+async def test_tls_passes_through_each_kind_of_proxy(scheme, certificate):
+    context = certificate if scheme == "https" else None
+    with Site(certificate) as site, Proxy(site, "ana", "word", context) as proxy:
+        url = f"{scheme}://ana:word@127.0.0.1:{proxy.port}"
+        assert b"200 OK" in await get("shop.example", 443, secure=True, proxy=url)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+async def test_each_kind_of_proxy_is_given_the_password(scheme, site, certificate, caplog):
+    context = certificate if scheme == "https" else None
     with Proxy(site, "a@b", "p%ss/é", context) as proxy:
         url = f"{scheme}://a%40b:p%25ss/é@127.0.0.1:{proxy.port}"
         assert b"200 OK" in await get("shop.example", 81, proxy=url)

@@ -18,6 +18,7 @@ _PROXY = re.compile(
 )
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?![0-9]+\Z|0x[0-9a-f]*\Z)[a-z0-9_-]{1,63}")
 _NAME_CHARS = 253
+_LABEL_CHARS = 63
 _SOCKS_FIELD_BYTES = 255
 
 
@@ -56,10 +57,12 @@ def parse_host(text: str) -> str:
     with contextlib.suppress(ValueError):
         if "%" not in name:  # An IPv6 zone may be any text.
             return str(ipaddress.ip_address(name.removeprefix("[").removesuffix("]")))
-    with contextlib.suppress(UnicodeError):
-        # Python and browsers encode a few letters differently, and those do not survive this.
-        if not name.isascii() and (encoded := name.encode("idna")).decode("idna") == name:
-            name = encoded.decode()
+    # Encoding a long label takes quadratic time.
+    if not name.isascii() and max(map(len, name.split("."))) <= _LABEL_CHARS:
+        with contextlib.suppress(UnicodeError):
+            # Python and browsers encode a few letters differently, and those do not survive this.
+            if (encoded := name.encode("idna")).decode("idna") == name:
+                name = encoded.decode()
     if len(name) > _NAME_CHARS or not _NAME.fullmatch(name):
         raise ValueError("a host must be a name, in its xn-- form if need be, or an IP address")
     return name
