@@ -22,6 +22,7 @@ NPM_VERSIONS = {
     "playwright-core": "1.66.1",
     "puppeteer-core": "26.3.0",
     "vite": "8.4.6",
+    "@playwright/test": "1.66.1",
     "@playwright/mcp": "0.0.86",
     "chrome-devtools-mcp": "1.13.0",
 }
