@@ -31,7 +31,7 @@ REAL = {
 # Every other one must be seen to succeed, or only its errors would have been checked.
 NEVER_SUCCEED = {"attach_process", "screenshot", "tunnel", "add_device", "remove_device"}
 NEVER_SUCCEED |= {"reload"}  # Like attach_process, it is served on the unix socket only.
-NEVER_SUCCEED |= {"cancel_request", "stream"}  # A stream, like a tunnel, needs a WebSocket.
+NEVER_SUCCEED |= {"cancel_request", "stream", "cdp"}  # The last two need a WebSocket.
 GATEWAY_ONLY = {"list_workers", "drain", "undrain", "remove_worker"}
 # After these the lease is gone, or has a TTL that may be about to run out.
 ENDING = {"request_lease", "renew", "release", "release_all", "nuke"}

@@ -50,9 +50,11 @@ class Route(NamedTuple):
     access: Access
     handler: Callable[[web.Request, Caller], Awaitable[web.StreamResponse]]
     cost: Cost = "quick"
+    token_in_query: bool = False
+    """It also takes `?token=`, for tools that cannot set a header."""
 
     def __str__(self) -> str:
-        return f"{self.method} {self.path.replace(':.+', '')}"
+        return f"{self.method} {self.path.replace(':.+', '').replace(':.*', '')}"
 
 
 HEADERS = {"X-Simlease-Version": __version__, "Cache-Control": "no-store"}
@@ -80,9 +82,11 @@ class Api:
         # aiohttp tries this catch-all last. A middleware would do the same, but slow every call.
         self.app.router.add_route("*", r"/{path:[\s\S]*}", _unknown_route)
 
-    def caller(self, request: web.Request) -> Caller:
+    def caller(self, request: web.Request, *, token_in_query: bool = False) -> Caller:
         # A token narrows what a local caller may do, so a script can be tried as an agent.
         header = request.headers.get("Authorization")
+        if token_in_query and "token" in request.query:
+            header = f"Bearer {request.query['token']}"
         if header is None and is_local(request):
             return LOCAL
         scheme, _, secret = (header or "").partition(" ")
@@ -144,7 +148,7 @@ class Api:
         async def handle(request: web.Request) -> web.StreamResponse:
             headers = HEADERS
             try:
-                caller = self.caller(request)
+                caller = self.caller(request, token_in_query=route.token_in_query)
                 headers = _ROLE_HEADERS[caller.role]
                 _authorise(caller, route)
                 self.refuse_if_stopping()
@@ -233,7 +237,8 @@ async def _unknown_route(request: web.Request) -> web.Response:
         if resource is not request.match_info.route.resource:
             methods |= (await resource.resolve(request))[1]
     allowed = ",".join(sorted(methods))
-    path = re.sub(r"[^ -~]", "?", request.raw_path[:100])
+    path = re.sub(r"[^ -~]", "?", request.raw_path.partition("?")[0][:100])
+    path = re.sub(r"slk_\w+", "slk_...", path)  # As in /v1/cdp&token=, with & in place of ?.
     error = SimleaseError(
         "UNKNOWN_REQUEST",
         f"There is no route {request.method} {path}.",

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from simlease._version import __version__
+from simlease.api.cdp_query import PARAMETERS, REPEATABLE
 from simlease.contract import messages as m
 from simlease.contract.errors import CODES
 from simlease.contract.operations import (
@@ -180,6 +181,34 @@ def _outside_the_table() -> Iterator[tuple[str, Json]]:
     ):
         described = {"operationId": name, "tags": ["daemon"], "responses": responses}
         yield path, {"get": {**described, **({"security": []} if is_public else {})}}
+    yield from _cdp_routes()
+
+
+def _cdp_routes() -> Iterator[tuple[str, Json]]:
+    text = {"type": "string"}
+    parameters = [
+        {
+            "name": name,
+            "in": "query",
+            "schema": {"type": "array", "items": text} if name in REPEATABLE else text,
+        }
+        for name in PARAMETERS
+    ]
+    socket = {"101": {"description": "A WebSocket with CDP, to a browser that is leased for it."}}
+    found = {"200": {"description": "Names that WebSocket.", "content": {"application/json": {}}}}
+    for path, name, success in (
+        ("/v1/cdp", "cdp", socket),
+        ("/v1/cdp/json/version", "cdp_version", found),
+        ("/v1/cdp/json/list", "cdp_list", found),
+    ):
+        described = {
+            "operationId": name,
+            "description": f"Roles: {', '.join(ROLES['hold'])}.",
+            "tags": ["cdp"],
+            "parameters": parameters,
+            "responses": {**success, **_error_refs(400, 401, 403, 429, 500, 503)},
+        }
+        yield path, {"get": described}
 
 
 def _error_refs(*statuses: int) -> Json:

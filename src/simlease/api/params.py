@@ -32,13 +32,17 @@ async def read_params(operation: Operation, request: web.Request) -> Params:
         path_and_header["idempotencyKey"] = request.headers["Idempotency-Key"]
     if fields and (repeated := fields.keys() & path_and_header.keys()):
         raise bad_request(f"`{min(repeated)}` is given twice; leave it out of the body or query.")
-    fields.update(path_and_header)
+    return convert_params(fields | path_and_header, operation.params, strict=from_body)
+
+
+def convert_params(fields: dict[str, Any], shape: type[Params], *, strict: bool) -> Params:
+    """Unless `strict`, a string may stand for a number or a boolean."""
     for name, value in fields.items():
         fields[name] = _normalise(name, value)
     try:
-        params = msgspec.convert(fields, operation.params, strict=from_body)
+        params = msgspec.convert(fields, shape, strict=strict)
     except msgspec.ValidationError as error:
-        raise explain(str(error), operation.params) from None
+        raise explain(str(error), shape) from None
     if isinstance(params, AskForLease) and params.metadata:
         _check_metadata_size(params.metadata)
     return params

@@ -29,6 +29,7 @@ COMMANDS = {
     "devicectl": ("device", "vendor_tool", "Run devicectl on your leased iPhone or iPad"),
     "screenshot": ("device", "screenshot", "Save a PNG of a leased device's screen"),
     "tunnel": ("tunnel", "tunnel", "Forward a local port to a leased device"),
+    "cdp": ("cdp", "cdp", "Serve a CDP endpoint that leases a browser while it is in use"),
     "expose": ("expose", "expose", "Let a leased device reach ports of this machine"),
     "files put": ("files", "put", "Upload files to a lease's folder on the worker"),
     "files get": ("files", "get", "Download files from a lease's folder"),

@@ -58,6 +58,16 @@ def describe_tunnel_error(error: SimleaseError) -> str:
     return f"A connection through the tunnel failed. {error.message}"
 
 
+def listen_on_loopback(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise SimleaseError(
+            "USAGE", f"Cannot listen on 127.0.0.1:{port}: {cause}.", hint="Use another --port."
+        ) from None
+
+
 class Tunnel:
     """Listens at once, and serves from background threads from `start` until `close`.
 
@@ -72,13 +82,7 @@ class Tunnel:
         on_error: Callable[[SimleaseError], None],
         port: int = 0,
     ) -> None:
-        try:
-            self._listener = socket.create_server(("127.0.0.1", port))
-        except OSError as error:
-            cause = os.strerror(error.errno or 0)
-            raise SimleaseError(
-                "USAGE", f"Cannot listen on 127.0.0.1:{port}: {cause}.", hint="Use another --port."
-            ) from None
+        self._listener = listen_on_loopback(port)
         self.port: int = self._listener.getsockname()[1]
         self._client = client
         self._lease_id: str = lease["id"]

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from simlease.agent_device.front.routes import Front
 from simlease.api.app import Api
+from simlease.api.cdp import CdpRoutes
 from simlease.api.monitoring import monitoring_routes
 from simlease.authority import Ending, open_store
 from simlease.config.settings import Settings
@@ -148,6 +149,8 @@ class Daemon:
         api = Api(running.service, journal, self._is_stopping)
         for route in (*monitoring_routes(running.service, journal, self._fences), *running.routes):
             api.add(route)
+        cdp = CdpRoutes(running.service, lambda: self._report.public_url)
+        cdp.mount(api)
         front = Front(running.service, running.host_link, api, self.reloader.settings)
         front.mount(api.app)
         api.add_operations(front, AGENT_DEVICE_OPERATIONS)
@@ -166,6 +169,7 @@ class Daemon:
         finally:
             self._serving = False
             await self.reloader.close()
+            await cdp.stop()
             await front.stop()
         self._local.commit((), [PendingEvent("daemon.stopping", {})])
 

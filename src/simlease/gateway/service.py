@@ -33,6 +33,8 @@ class Gateway(RequestService):
     renew: Callable[[Caller, m.Renew], Coroutine[Any, Any, m.Renewed]]
     expose: Callable[[Caller, m.Expose], Coroutine[Any, Any, m.Exposed]]
     release: Callable[[Caller, m.ById], Coroutine[Any, Any, m.Released]]
+    watch_lease: Callable[[Caller, m.ById], m.Frames]
+    tunnel: Callable[[Caller, m.ById, m.Blob], Coroutine[Any, Any, m.Blob]]
 
     def __init__(
         self,
