@@ -22,7 +22,7 @@ def test_the_manual_lists_exactly_the_keys_that_exist():
 
 
 def test_the_manual_gives_the_real_defaults(home, file):
-    file.write_text('pools.NAME.devices = ["a"]\n[teams.NAME]')
+    file.write_text('pools.NAME.devices = ["a"]\npools.NAME.options.NAME = {}\n[teams.NAME]')
     for key, default in DEFAULTS.items():
         if key.endswith("NAME") or key.startswith(("warmPool.targets", "pools.NAME.devices")):
             continue

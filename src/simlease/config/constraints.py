@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 from simlease.config.keys import Key, Problem, quote
-from simlease.config.settings import GatewaySettings, Http, Pool, Settings
+from simlease.config.settings import GatewaySettings, Http, Pool, Settings, option_variable
 from simlease.config.urls import PIN_FIX, is_pin, parse_url
 from simlease.contract.durations import format_duration
-from simlease.contract.limits import LABEL_CHARS, NAME_CHARS
+from simlease.contract.limits import LABEL_CHARS, NAME_CHARS, OPTION_VALUE_CHARS
 from simlease.contract.text import is_one_line
 from simlease.contract.versions import parse_os_range
 
 # Built-in platforms, and the other keys of `capacity` in a status.
 _RESERVED = ("web", "ios", "android", "global", "rambudget")
-_HOOKS = ("create", "destroy", "start", "reset", "check", "stop", "screenshot")
+_HOOKS = ("create", "destroy", "start", "reset", "check", "stop", "screenshot", "save", "restore")
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 _NAME_FIX = "Use up to 64 letters, digits, dots, - and _, and begin with a letter or a digit."
 _URL_FIX = "Write it as https://HOST:PORT."
@@ -57,6 +57,8 @@ def check_constraints(settings: Settings) -> Iterator[Problem]:
             yield Problem(key, f"differs from pools.{other} only in case", "Rename one of them.")
         yield from _check_devices(key, pool)
         yield from _check_commands(key, pool)
+        yield from _check_baseline_hooks(key, pool)
+        yield from _check_options(key, pool)
 
 
 def _check_http(http: Http) -> Iterator[Problem]:
@@ -133,6 +135,34 @@ def _check_devices(key: Key, pool: Pool) -> Iterator[Problem]:
         elif count > 1:
             fix = "List it once, or it would be lent to two holders."
             yield Problem(key, f"lists {quote(device)} more than once", fix)
+
+
+def _check_baseline_hooks(key: Key, pool: Pool) -> Iterator[Problem]:
+    if (pool.save is None) != (pool.restore is None):
+        fault = "has only one of save and restore"
+        yield Problem(key, fault, "Set both, or neither.", incomplete=True)
+    elif pool.restore is not None and pool.devices is not None and pool.reset is None:
+        fix = "Add a reset hook that removes a baseline's state, or the next holder would get it."
+        yield Problem(key, "has restore but no reset", fix, incomplete=True)
+
+
+def _check_options(pool_key: Key, pool: Pool) -> Iterator[Problem]:
+    seen: dict[str, str] = {}
+    for name, option in pool.options.items():
+        key = (*pool_key, "options", name)
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
+            fix = "Use up to 64 letters, digits, - and _, and begin with a letter."
+            yield Problem(key, "cannot be the name of an option", fix)
+        elif (other := seen.setdefault(option_variable(name), name)) != name:
+            yield Problem(key, f"would have the same variable as {other}", "Rename one of them.")
+        texts = (*(option.choices or ()), option.default or "", option.description or "")
+        if not all(len(text) <= OPTION_VALUE_CHARS and is_one_line(text) for text in texts):
+            fix = f"Keep each to one line of up to {OPTION_VALUE_CHARS} characters."
+            yield Problem(key, "has a text that is too long, or has a control character", fix)
+        elif option.choices == ():
+            yield Problem((*key, "choices"), "is empty", "Leave it out to accept any value.")
+        elif option.choices and option.default not in (None, *option.choices):
+            yield Problem((*key, "default"), "is not among its choices", "Add it to them.")
 
 
 def _check_commands(key: Key, pool: Pool) -> Iterator[Problem]:

@@ -41,7 +41,7 @@ _ONLY_ON_A_GATEWAY = (
 )
 _OWN_BROWSER_FLAGS = ("user-data-dir", "remote-debugging-port")
 _OWN_EMULATOR_FLAGS = ("avd", "port", "ports")
-_OWN_VARIABLES = r"SIMLEASE_(?:HOME|POOL|DEVICE|DEVICE_ID|DEVICE_DIR|OUTPUT)"
+_OWN_VARIABLES = r"SIMLEASE_(?:HOME|POOL|DEVICE|DEVICE_ID|DEVICE_DIR|OUTPUT|BASELINE_DIR)"
 _STORE_SCHEMES = ("sqlite:/", "postgres://", "postgresql://", "s3://", "gs://", "az://")
 _REMOVE = "Remove it."
 
@@ -216,7 +216,7 @@ def _pool(key: Key, pool: Pool) -> Iterator[Problem]:
     if size and (pool.max_running or 0) > size:
         fault = f"is {pool.max_running}, but the pool has at most {size}"
         yield Problem((*key, "maxRunning"), fault, "Lower it, or add devices.")
-    for hook in ("create", "destroy", "start", "reset", "check", "stop"):
+    for hook in ("create", "destroy", "start", "reset", "check", "stop", "save", "restore"):
         # These two deadlines also bound the wait for the check hook.
         is_used = getattr(pool, hook) or (hook in ("start", "reset") and pool.check)
         if getattr(pool, f"{hook}_timeout_ms") and not is_used:

@@ -119,6 +119,16 @@ class Android(Platform, frozen=True):
     phone_wait_ms: Period = 15_000
 
 
+class PoolOption(Table, frozen=True, forbid_unknown_fields=True):
+    choices: tuple[str, ...] | None = None
+    default: str | None = None
+    description: str | None = None
+
+
+def option_variable(name: str) -> str:
+    return f"SIMLEASE_OPTION_{name.upper().replace('-', '_')}"
+
+
 class Pool(Table, frozen=True, forbid_unknown_fields=True):
     """A scripted pool: either `devices`, or `create` and `max`. Hooks are shell commands.
 
@@ -135,6 +145,8 @@ class Pool(Table, frozen=True, forbid_unknown_fields=True):
     check: str | None = None
     stop: str | None = None
     screenshot: str | None = None
+    save: str | None = None
+    restore: str | None = None
     timeout_ms: Period = MINUTE
     create_timeout_ms: Period | None = None
     destroy_timeout_ms: Period | None = None
@@ -142,6 +154,9 @@ class Pool(Table, frozen=True, forbid_unknown_fields=True):
     reset_timeout_ms: Period | None = None
     check_timeout_ms: Period | None = None
     stop_timeout_ms: Period | None = None
+    save_timeout_ms: Period | None = None
+    restore_timeout_ms: Period | None = None
+    options: dict[str, PoolOption] = {}
     tools: dict[str, tuple[str, ...]] = {}
     env: dict[str, str] = {}
     model: str | None = None

@@ -24,6 +24,7 @@ from simlease.drivers.findings import finding
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import failing_as
 from simlease.drivers.scripted.hooks import Hook, Hooks, exposed_variables
+from simlease.drivers.scripted.options import option_specs, with_options
 from simlease.drivers.scripted.state import State
 from simlease.system.identity import boot_id
 from simlease.system.ledger import Scope
@@ -54,6 +55,8 @@ class ScriptedDriver:
             max_devices=devices,
             memory_bytes=pool.memory_bytes or 0,
             check_before_grant=pool.check is not None,
+            abilities=() if pool.save is None else ("baselines",),
+            options=option_specs(pool),
             tools=tuple(pool.tools),
         )
 
@@ -64,6 +67,8 @@ class ScriptedDriver:
     async def start(self, device: Handle) -> Handle:
         with self._failing("Starting", device):
             state = self._load(device)
+            if not self._creates and state.phase == "stopped":
+                state = self._with_options_of(device, state)
             if state.phase != "running" or (await self._health(state)).state != "running":
                 state = await self._start(state)
                 await self._hooks.await_ready(state.device, after="start")
@@ -71,17 +76,32 @@ class ScriptedDriver:
 
     async def reset(self, device: Handle) -> Handle:
         with self._failing("Resetting", device):
-            self._hooks.folder(device.id).forget_exposed()
+            return (await self._reset(device)).device
+
+    async def save(self, device: Handle, path: Path) -> None:
+        with self._failing("Saving", device):
+            path.mkdir(mode=0o700)
+            await self._hooks.run("save", device, baseline=path)
+            if not any(path.iterdir()):
+                message = f"The save hook of pool {self.platform} wrote nothing."
+                hint = "It must write the device's state into $SIMLEASE_BASELINE_DIR."
+                raise SimleaseError("TOOL_FAILED", message, hint=hint)
+
+    async def restore(self, device: Handle, path: Path) -> Handle:
+        """The hook always gets a clean, running device, so it only has to add the saved state."""
+        with self._failing("Restoring", device):
             state = self._load(device)
-            if self._pool.reset is not None:
-                state = await self._start_if_down(state)
-                state = self._save(state, device=await self._hooks.run("reset", state.device))
-            elif self._creates:
-                state = await self._start(await self._create(device))
+            if state.is_new and not self._has_other_options(device, state):
+                await self.start(device)
+                state = self._load(device)
             else:
-                state = await self._start(await self._stop(state))
-            await self._hooks.await_ready(state.device, after="reset")
-            return state.device
+                state = await self._reset(device)
+            restored = await self._hooks.run("restore", state.device, baseline=path)
+            former = state.device.environment
+            changed = (k for k, v in restored.environment.items() if former.get(k) != v)
+            self._save(state, device=restored, before_restore={k: former.get(k) for k in changed})
+            await self._hooks.await_ready(restored, after="restore")
+            return restored
 
     async def check(self, device: Handle) -> Health:
         try:
@@ -160,18 +180,50 @@ class ScriptedDriver:
     async def close(self) -> None:
         """It has no tasks."""
 
+    async def _reset(self, device: Handle) -> State:
+        self._hooks.folder(device.id).forget_exposed()
+        state = self._load(device)
+        if state.before_restore:  # They may be the baseline's credentials.
+            merged = state.device.environment | state.before_restore
+            plain = replace(
+                state.device, environment={k: v for k, v in merged.items() if v is not None}
+            )
+            state = self._save(state, device=plain, before_restore={})
+        # The create and start hooks may have used the former options, so they run again.
+        must_renew = self._pool.reset is None or self._has_other_options(device, state)
+        if must_renew and self._creates:
+            state = await self._start(await self._create(device))
+        elif self._pool.reset is None:
+            state = await self._start(self._with_options_of(device, await self._stop(state)))
+        else:
+            if must_renew:
+                state = self._with_options_of(device, await self._stop(state))
+            state = await self._start_if_down(state)
+            state = self._save(state, device=await self._hooks.run("reset", state.device))
+        await self._hooks.await_ready(state.device, after="reset")
+        return state
+
+    def _with_options_of(self, device: Handle, state: State) -> State:
+        return replace(state, device=with_options(state.device, self._pool, device.setup))
+
+    def _has_other_options(self, device: Handle, state: State) -> bool:
+        return self._with_options_of(device, state).device.environment != state.device.environment
+
     async def _create(self, device: Handle) -> State:
         folder = self._hooks.folder(device.id)
         if folder.path.exists():
             await self._destroy(device)
         name = f"{self.platform}-{device.id.removeprefix('dev_')}"
         blank = Handle(id=device.id, spec=device.spec, name=name)
+        blank = with_options(blank, self._pool, device.setup)
         state = self._save(State(device=blank, phase="partial"))
         await asyncio.to_thread(folder.sync)
         made = await self._hooks.run("create", blank)
         # With no start hook, whatever create leaves running is the device.
         has_processes = self._pool.start is None and await self._scope(device).is_running()
-        state = self._save(state, device=made, phase="stopped", has_processes=has_processes)
+        state = self._save(
+            state, device=made, phase="stopped", has_processes=has_processes, is_new=True
+        )
         # If a power cut reverted the phase to `partial`, `start` would recreate a leased device.
         await asyncio.to_thread(folder.sync)
         return state
@@ -180,6 +232,7 @@ class ScriptedDriver:
         scope = self._scope(state.device)
         if state.phase == "partial":
             state = await self._create(state.device)
+        state = replace(state, is_new=False)
         if self._pool.start is None:
             return self._save(state, phase="running", boot=boot_id())
         if state.phase != "stopped":
@@ -280,7 +333,7 @@ class ScriptedDriver:
         if state is None:
             not_created = self._creates and not device.name
             return State(device=device, phase="partial" if not_created else "stopped")
-        return replace(state, device=replace(state.device, spec=device.spec))
+        return replace(state, device=replace(state.device, spec=device.spec, setup=device.setup))
 
     def _save(self, state: State, **changes: object) -> State:
         return self._hooks.folder(state.device.id).save(replace(state, **changes))

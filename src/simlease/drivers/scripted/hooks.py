@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from pathlib import Path
 from typing import Literal
 
 from simlease.config.settings import Pool
@@ -17,9 +18,11 @@ from simlease.system.clocks import ListeningClock
 from simlease.system.ledger import Completed
 from simlease.system.tools import MESSAGE_BYTES
 
-Hook = Literal["create", "destroy", "start", "reset", "check", "stop", "screenshot"]
+Hook = Literal[
+    "create", "destroy", "start", "reset", "check", "stop", "screenshot", "save", "restore"
+]
 
-_REPORTING = ("create", "start", "reset")
+_REPORTING = ("create", "start", "reset", "restore")
 
 
 def exposed_variables(ports: dict[int, int]) -> dict[str, str]:
@@ -49,11 +52,16 @@ class Hooks:
             "SIMLEASE_DEVICE_DIR": str(self.folder(device.id).scratch),
         }
 
-    async def attempt(self, hook: Hook, device: Handle, *, within_ms: int = 0) -> Completed:
+    async def attempt(
+        self, hook: Hook, device: Handle, *, within_ms: int = 0, baseline: Path | None = None
+    ) -> Completed:
         """Run a hook that the pool defines. A non-zero exit is returned, not raised."""
         folder = self.folder(device.id)
         # The other hooks get the variable too, so that one script can serve as several.
         report = str(folder.report) if hook in _REPORTING else os.devnull
+        env = self.environment(device) | {"SIMLEASE_OUTPUT": report}
+        if baseline:
+            env["SIMLEASE_BASELINE_DIR"] = str(baseline)
         with failing_as(self._title(hook, device)):
             preallocated.make_folder(folder.scratch)
             if hook in _REPORTING:
@@ -62,16 +70,16 @@ class Hooks:
             return await self._host.ledger.scope(device.id).run(
                 ["/bin/sh", "-c", getattr(self._pool, hook)],
                 timeout_ms=within_ms or self._timeout_ms(hook),
-                env=self.environment(device) | {"SIMLEASE_OUTPUT": report},
+                env=env,
                 cwd=self._host.home,
                 keep_last=None if hook == "screenshot" else MESSAGE_BYTES,
             )
 
-    async def run(self, hook: Hook, device: Handle) -> Handle:
+    async def run(self, hook: Hook, device: Handle, *, baseline: Path | None = None) -> Handle:
         """Run a hook, if the pool has it, and return the device with what the hook reported."""
         if getattr(self._pool, hook) is None:
             return device
-        done = await self.attempt(hook, device)
+        done = await self.attempt(hook, device, baseline=baseline)
         if not done.ok:
             raise SimleaseError("TOOL_FAILED", self.describe(hook, device, done))
         if hook not in _REPORTING:

@@ -28,6 +28,10 @@ class State(Record, frozen=True, kw_only=True, omit_defaults=False):
     """The machine's boot id when the device was started."""
     has_processes: bool = False
     """Whether the hook that started it left processes running."""
+    is_new: bool = False
+    """It was created and has never been started, so it needs no reset."""
+    before_restore: dict[str, str | None] = {}
+    """What each variable that the restore hook reported was before. None if it was unset."""
 
 
 class DeviceFolder:
