@@ -35,6 +35,10 @@ COMMANDS = {
     "files get": ("files", "get", "Download files from a lease's folder"),
     "files list": ("files", "listing", "List the files in a lease's folder"),
     "files delete": ("files", "delete", "Delete files from a lease's folder"),
+    "baseline save": ("baselines", "save", "Save a lease's state for later leases, and end it"),
+    "baseline list": ("baselines", "listing", "List the baselines that you can lease from"),
+    "baseline share": ("baselines", "share", "Let other teams lease from a baseline"),
+    "baseline remove": ("baselines", "remove", "Delete a baseline and its copies"),
     "status": ("inspect", "status", "Show the daemon, its devices, leases and queue"),
     "list": ("inspect", "listing", "List devices, leases, waiting requests or cleanup rules"),
     "catalog": ("inspect", "catalog", "Show what can be leased"),
@@ -83,7 +87,7 @@ COMMANDS = {
 
 # Commands that simlock has and simlease does not.
 _NOT_BUILT = (
-    *("alerts", "baseline", "component"),
+    *("alerts", "component"),
     *("rotate", "seed", "update", "warm"),
 )
 _SEE_HELP = "`simlease --help` lists the commands."

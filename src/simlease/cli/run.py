@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable
 
@@ -23,11 +24,18 @@ from simlease.contract.errors import SimleaseError
 
 def run(call: Invocation) -> int:
     add_request_flags(call)
+    call.add("--save-baseline", metavar="NAME", help="save the device if the command succeeds")
     args = call.parse(tail="-- COMMAND [ARGS...]")
     body = request_body(args, unique_requester())
     if not args.tail:
         raise usage("Name the command to run.", "As in `simlease run --platform web -- npm test`.")
     check_runnable(args.tail[0])
+    save: Callable[[str], None] | None = None
+    if args.save_baseline is not None:
+        from simlease.cli import baselines
+
+        baselines.check_before_run(call, args.save_baseline, body)
+        save = functools.partial(baselines.save_after_run, call.client, args.save_baseline)
     is_bound = args.bind_pid is not None
     outlives_parent = acquire.is_under_nohup() and not is_bound
     owner_is_gone = (lambda: False) if outlives_parent else acquire.watch_owner(args.bind_pid)
@@ -39,7 +47,7 @@ def run(call: Invocation) -> int:
         environment = _environment(session, body.get("runId"))
         command = Command(args.tail, environment)  # It forks, so no thread may run yet.
         try:
-            code = _supervise(session, command, owner_is_gone if is_bound else None)
+            code = _supervise(session, command, owner_is_gone if is_bound else None, save)
         except BaseException:
             command.stop_everything()
             raise
@@ -53,7 +61,8 @@ def run(call: Invocation) -> int:
         # The daemon kills the command when the lease ends, and may do so before its notice
         # arrives. So only the release can confirm that the command had the device throughout.
         loss = acquire.close(session)
-        if loss is None or loss["reason"] == UNREACHABLE:
+        was_saved = save and code == 0  # That ended the lease, and needed it to be live.
+        if loss is None or loss["reason"] == UNREACHABLE or was_saved:
             return code
         announce(loss)
     command.stop_everything()  # First, since it may still be using the other devices.
@@ -61,13 +70,18 @@ def run(call: Invocation) -> int:
 
 
 def _supervise(
-    session: LeaseSession, command: Command, owner_is_gone: Callable[[], bool] | None
+    session: LeaseSession,
+    command: Command,
+    owner_is_gone: Callable[[], bool] | None,
+    save: Callable[[str], None] | None,
 ) -> int | None:
     """The command's exit code, or None if a lease was lost first."""
+    is_saving = False
 
     def on_notice(notice: Json) -> None:
         command.wake()
-        announce(notice)
+        if not is_saving:
+            announce(notice)
 
     session.start(on_notice)
     try:
@@ -79,6 +93,10 @@ def _supervise(
                 command.stop_everything()
         if not session.loss:
             command.stop_leftovers()
+        if save and code == 0 and not session.loss:
+            is_saving = True
+            save(session.members[0].lease_id)  # Here, so that a slow save is still renewed.
+            return code
         return None if session.loss else code
     finally:
         session.stop()
