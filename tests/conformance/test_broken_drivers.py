@@ -202,6 +202,86 @@ class LeavesALock(Toy):
         return await super().start(device)
 
 
+class Saves(Exposes):
+    async def offer(self):
+        return replace(await super().offer(), abilities=("baselines", "portable-baselines"))
+
+    async def save(self, device, path):
+        shutil.copy(self.disk(device), path)
+
+    async def restore(self, device, path):
+        shutil.copy(path, self.disk(device))
+        return await self.start(device)
+
+
+@fails("baseline", "lacks the saved state")
+class SavesAnEmptyFile(Saves):
+    async def save(self, device, path):
+        path.touch()
+
+
+@fails("baseline", "not one file")
+class SavesAFolderAsPortable(Saves):
+    async def save(self, device, path):
+        path.mkdir()
+
+
+@fails("baseline", "changed the baseline")
+class LinksToTheBaseline(Saves):
+    async def restore(self, device, path):
+        self.disk(device).unlink()
+        self.disk(device).symlink_to(path)
+        return await self.start(device)
+
+
+@fails("baseline", "last holder's state")
+class RestoresOverTheLastHolder(Saves):
+    async def restore(self, device, path):
+        self.disk(device).write_text(self.disk(device).read_text() + path.read_text())
+        return await self.start(device)
+
+
+@fails("baseline", "check says stopped right after restore")
+class RestoresOnlyRunningDevices(Saves):
+    async def restore(self, device, path):
+        shutil.copy(path, self.disk(device))
+        return device
+
+
+@fails("baseline", "there after reset")
+class ResetsToTheBaseline(Saves):
+    clean = ""
+
+    async def restore(self, device, path):
+        self.clean = path.read_text()
+        return await super().restore(device, path)
+
+    async def reset(self, device):
+        self.disk(device).write_text(self.clean)
+        return await self.start(device)
+
+
+@fails("baseline-copies", "new device lacks")
+class RestoresOnlyWhereItSaved(Saves):
+    async def save(self, device, path):
+        self.saved_on = device.id
+        await super().save(device, path)
+
+    async def restore(self, device, path):
+        return await (
+            super().restore(device, path) if device.id == self.saved_on else self.reset(device)
+        )
+
+
+@fails("baseline-copies", "reaches another")
+class CopiesShareOneDisk(Saves):
+    async def restore(self, device, path):
+        shutil.copy(path, self.root / "copy")
+        self.disk(device).unlink()
+        self.disk(device).symlink_to(self.root / "copy")
+        return await self.start(device)
+
+
 @fails("clean-up", "was left: sleep 601")
 class StartsAProcessOffTheRecord(Toy):
     strays = []
@@ -220,7 +300,7 @@ async def test_a_fault_fails_its_check(driver, check, words):
 
 
 async def test_the_sound_driver_passes_every_check_and_each_has_a_fault_above():
-    report = await check_driver(Exposes, probe=DiskProbe())
+    report = await check_driver(Saves, probe=DiskProbe())
     assert {result.status for result in report.results} == {"passed"}, report
     assert {result.check for result in report.results} == {check for _, check, _ in BROKEN}
 

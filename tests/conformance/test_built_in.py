@@ -18,6 +18,8 @@ touch "$DISK"; sleep 600 > /dev/null 2>&1 &
 echo "DISK=$DISK" > "$SIMLEASE_OUTPUT"
 '''
 tools.cat = ["cat"]
+save = 'cp "$DISK" "$SIMLEASE_BASELINE_DIR/disk"'
+restore = 'cp "$SIMLEASE_BASELINE_DIR/disk" "$DISK"'
 """
 CREATED = """
 [pools.vm]
@@ -27,6 +29,7 @@ create = 'echo "DISK=$SIMLEASE_DEVICE_DIR/disk" > "$SIMLEASE_OUTPUT"'
 FIXED = """
 [pools.board]
 devices = ["b1", "b2"]
+model = "board"
 reset = "./wipe"
 stop = 'echo stop >> ~/hooks'
 """
@@ -50,14 +53,14 @@ def finish(lab, job):
     return done
 
 
-def not_run(lab, *args):
+def not_run(lab, *args, checks=20):
     """The checks that did not run, in a run where all the others passed."""
     before = sorted(os.listdir(lab.home))
     done = finish(lab, start(lab, *args))
     assert (done.code, done.stderr) == (0, ""), done.stdout + done.stderr
     assert (sorted(os.listdir(lab.home)), lab.processes()) == (before, [])
     *lines, summary = done.stdout.splitlines()
-    assert (len(lines), "0 failed" in summary) == (18, True)
+    assert (len(lines), "0 failed" in summary) == (checks, True)
     return [line.split()[2] for line in lines if not line.startswith("PASSED")]
 
 
@@ -78,7 +81,7 @@ def test_a_fixed_pool_conforms(bench):
 def test_ios_conforms_and_keeps_out_of_the_users_device_set(lab):
     lab.env |= xcode.install(lab.root / "xcode")
     lab.configure(f"[ios]\nmaxRunning = 2\ndeviceRoot = '{lab.root}/mine'")
-    assert not_run(lab, "ios") == []
+    assert not_run(lab, "ios", checks=18) == []
     state = xcode.Xcode(lab.root / "xcode").state
     assert (state["unknown"], (lab.root / "mine").exists()) == ([], False)
     assert [call for call in state["calls"] if xcode.PHONE in call] == []
@@ -92,7 +95,7 @@ def test_android_conforms_and_leaves_the_phones_alone(lab):
     sdk = android_sdk.Sdk(lab.root / "android")
     sdk.plug("R58M")
     try:
-        assert not_run(lab, "android") == []
+        assert not_run(lab, "android", checks=18) == []
         assert sdk.calls("R58M") == []
     finally:
         sdk.close()
@@ -138,7 +141,7 @@ def test_a_signal_ends_the_run_and_its_devices(lab):
     ("line", "code", "words"),
     [
         ("bord", 12, "board"),
-        ("board --device b9", 12, "b1, b2"),
+        ("board --device b9", 12, "among: board"),
         ("board --plant true", 2, "--read"),
         ("board --probe os:sep", 2, "plant and read"),
     ],

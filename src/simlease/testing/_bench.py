@@ -20,7 +20,7 @@ from simlease.system.ledger import Ledger
 from simlease.testing._probes import BUILT_IN, HeldDevice, Probe
 from simlease.testing._report import NotRun, require
 
-Step = Literal["create", "start", "reset", "stop"]
+Step = Literal["create", "start", "reset", "restore", "stop"]
 
 _HOLDER = "holder"
 _NO_PHONES = "The suite wipes devices, so it does not run on phones."
@@ -113,10 +113,10 @@ class Bench:
         self.devices[device.id] = device
         return device
 
-    async def step(self, step: Step, device: Handle) -> Handle:
+    async def step(self, step: Step, device: Handle, *baseline: Path) -> Handle:
         began = time.monotonic()
         self._up.discard(device.id)
-        handle = await getattr(self.driver, step)(device)
+        handle = await getattr(self.driver, step)(device, *baseline)
         require(isinstance(handle, Handle), f"{step} returned {handle!r}, not a Handle.")
         require(
             (handle.id, handle.spec) == (device.id, device.spec),

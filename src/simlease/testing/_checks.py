@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from simlease.contract.driver import ExposingDriver, Handle, Offer
+from simlease.contract.driver import BaselineDriver, ExposingDriver, Handle, Offer
 from simlease.contract.errors import SimleaseError
+from simlease.testing._baselines import baseline, baseline_copies
 from simlease.testing._bench import Abort, Bench
 from simlease.testing._exposing import expose
 from simlease.testing._report import NotRun, require
@@ -244,7 +245,10 @@ CHECKS = (
     Check(start, is_needed=True),
     *map(Check, (screenshot, unknown_tool, host_paths, stop, keeps_state, adopt, isolation)),
     Check(expose, only_for=ExposingDriver),
-    *map(Check, (reset, inventory, repeat, cancel_create, destroy)),
+    Check(reset),
+    Check(baseline, only_for=BaselineDriver),
+    Check(baseline_copies, only_for=BaselineDriver),
+    *map(Check, (inventory, repeat, cancel_create, destroy)),
 )
 
 
