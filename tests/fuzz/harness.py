@@ -39,6 +39,8 @@ NAMES = (
     "cdp",
     "invitations",
     "config",
+    "baseline_archives",
+    "storage_states",
 )
 
 OPEN, CLOSE = b"<<<", b">>>"
