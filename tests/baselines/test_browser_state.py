@@ -11,6 +11,7 @@ from playwright.async_api import async_playwright
 from simlease.config.settings import Web
 from simlease.drivers import DriverHost, Handle, SimleaseError
 from simlease.drivers.web import baseline_archive
+from simlease.drivers.web.baselines import CONVERTER
 from simlease.drivers.web.devtools import call_browser
 from simlease.drivers.web.driver import WebDriver
 from simlease.system.ledger import Ledger
@@ -185,3 +186,13 @@ async def test_a_file_with_a_cookie_that_the_browser_refuses_is_refused(driver, 
         await driver.import_baseline(source, tmp_path / "saved")
     assert (refused.value.code, "hunter2" in str(refused.value)) == ("BAD_REQUEST", False)
     assert not (tmp_path / "saved").exists()
+
+
+async def test_the_browser_of_an_import_does_not_outlive_a_crash(driver):
+    spec = (await driver.offer()).kinds[0].spec
+    await driver.reset(Handle(id=CONVERTER, spec=spec))
+    assert await driver.inventory() == []
+    successor = WebDriver(SETTINGS, driver._host)
+    await successor.offer()
+    await successor.close()
+    assert driver._host.ledger.names() == []

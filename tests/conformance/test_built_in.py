@@ -105,7 +105,8 @@ def test_a_reset_hook_that_leaves_state_fails_the_run(bench):
     bench.script("wipe", "true")
     done = finish(bench, start(bench, "board", "--device", "b2", *PROBE))
     assert (done.code, (bench.root / "b1").exists()) == (1, False)
-    assert [line.split()[1] for line in done.stdout.splitlines() if "FAILED" in line] == ["reset"]
+    failed = [line.split()[1] for line in done.stdout.splitlines() if "FAILED" in line]
+    assert failed == ["reset", "baseline"]
 
 
 def test_fixed_devices_are_left_alone_while_a_daemon_runs_or_a_lease_outlives_it(bench):
