@@ -182,6 +182,7 @@ def test_the_route_shares_only_by_name_and_queues_the_rest(browsers):
             assert "error" in reply or reply["result"]["errorText"] == "net::ERR_FILE_NOT_FOUND"
 
 
+@pytest.mark.outside  # It waits for two real TTLs.
 def test_a_lease_is_renewed_for_a_client_that_answers_pings_and_for_no_other(browsers):
     url = f"{browsers.host.url}/v1/cdp/devtools/page/first?ttl=2s"
     header = [f"Authorization: Bearer {browsers.host.token('agent')}"]

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from mcp import ClientSession, StdioServerParameters, stdio_client
 from support import browser_clients
-from support.lab import SIMLEASE
+from support.lab import OFFLINE_BROWSER, SIMLEASE
 from support.waiting import eventually
 
 pytestmark = pytest.mark.outside
@@ -52,6 +52,29 @@ def test_playwright_and_puppeteer_connect_by_http_and_ws_and_show_a_refusal(brow
     assert ["UNKNOWN_BASELINE" in json.loads(line) for line in refusals] == [True] * 4, refusals
     # Playwright's call log repeats an http URL as its caller gave it, which we cannot prevent.
     assert client.secret not in str(refusals).replace(f"retrieving websocket url from {url}", "")
+
+
+LARGE_MESSAGE_AND_FILE = """
+import puppeteer from "puppeteer-core";
+const browser = await puppeteer.connect({ browserURL: process.argv[2] });
+const page = await browser.newPage();
+console.log((await page.evaluate(text => text + text, "x".repeat(20e6))).length);
+await page.goto("file://" + process.argv[1]).catch(error => console.log(error.message));
+await browser.disconnect();
+"""
+
+
+def test_the_route_works_over_tls_and_filters_for_a_browser_that_is_not_confined(lab):
+    for tool in ("bwrap", "sandbox-exec"):
+        lab.script(tool, "exit 1")
+    lab.env["PATH"] = f"{lab.home}:{lab.env['PATH']}"
+    lab.configure(f"[web]\nmaxRunning = 1\n{OFFLINE_BROWSER}\n[http]\nport = 0\ntls = true")
+    command = browser_clients.node_command(lab.root, LARGE_MESSAGE_AND_FILE)
+    url = f"{lab.start().url}/v1/cdp?token={lab.token('agent')}"
+    trusting = lab.env | {"NODE_EXTRA_CA_CERTS": str(lab.home / "tls-cert.pem")}
+    done = subprocess.run([*command, url], env=trusting, capture_output=True, text=True)
+    assert done.stdout.startswith("40000000\n"), done
+    assert "its browsers are not confined" in done.stdout
 
 
 class Agent:
