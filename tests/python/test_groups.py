@@ -156,3 +156,19 @@ def test_pytest_reports_on_each_member_and_shows_a_deadlock_while_it_lasts(local
     assert "AssertionError: on purpose" in done.stdout
     assert "on s1 was lost (released)" in done.stdout
     assert len(list(tmp_path.glob("simlease-screenshots/*test_wrong*.png"))) == 2
+
+
+async def test_each_kind_has_its_own_baseline_and_options(local, monkeypatch):
+    monkeypatch.setenv("SIMLEASE_BASELINE", "login")
+    with pytest.raises(simlease.SimleaseError, match="SIMLEASE_BASELINE names this baseline"):
+        async with simlease.lease("board"):
+            pass
+    for other, words in (
+        ({"baseline": "bo"}, "baseline.*bo"),
+        ({"options": {"hue": "red"}}, "hue"),
+    ):
+        group = simlease.leases("board", baseline="", others=[{"platform": "solo", **other}])
+        with pytest.raises(simlease.SimleaseError, match=words), group:
+            pass
+    async with simlease.leases("board", baseline="") as (device,):
+        await device.check()

@@ -140,6 +140,33 @@ def test_a_suites_own_fixture_and_marker_win_and_nothing_is_loaded(lab, python, 
     assert [path.name for path in lab.home.iterdir()] == ["config.toml"]
 
 
+PASSWORDS = """
+import os, pytest, simlease
+
+PROXY = os.environ["PROXY"]
+
+@pytest.mark.device("board", options={"proxy": PROXY})
+def test_marker(device): ...
+
+def test_block():
+    with simlease.lease("board", options={"proxy": PROXY}): ...
+
+@pytest.mark.parametrize("proxy", [PROXY])
+@pytest.mark.device("board")
+def test_label(device, proxy): ...
+"""
+
+
+def test_no_report_or_label_has_a_proxys_password(local, python, tmp_path):
+    (tmp_path / "test_it.py").write_text(PASSWORDS)
+    proxy = {"PROXY": "http://ana:secret@proxy.test"}
+    done = python(local, "-m", "pytest", *OURS, "--tb=long", env=ALONE | proxy)
+    assert "1 failed, 1 passed, 1 error" in done.stdout, done
+    assert "secret" not in done.stdout + done.stderr
+    events = local.http("GET", "/v1/events").body.decode()
+    assert ("test_label[http://ana:***@" in events, "secret" in events) == (True, False)
+
+
 def test_the_manuals_programs_run(browsers, python, tmp_path):
     (tmp_path / "app.bin").write_text("bits")
     web, boards, group, lost = (python(browsers, "-c", code) for code in examples("python.md"))

@@ -15,6 +15,13 @@ from simlease.contract.errors import SimleaseError
 _PLAIN_NAME = "1 to 128 letters, digits, dots, - or _"
 
 
+class Options(dict[str, str]):
+    """Its repr hides a proxy's password, since pytest prints the arguments in a traceback."""
+
+    def __repr__(self) -> str:
+        return repr({name: without_password(str(value)) for name, value in self.items()})
+
+
 def checked(fields: Json) -> Json:
     """The body for `fields`, which are named as in /v1. One that is None is left out.
 
@@ -115,7 +122,7 @@ def _options(given: object) -> dict[str, str]:
                 f"The option {name} must be one line of text, of at most "
                 f"{limits.OPTION_VALUE_CHARS} characters."
             )
-    return dict(given)
+    return Options(given)
 
 
 def _inherited_run_id() -> str | None:

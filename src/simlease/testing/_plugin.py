@@ -16,8 +16,9 @@ import pytest
 
 import simlease
 
-_MARKER_HELP = "(platform, **options): choose the devices; the options are simlease.leases'"
+_MARKER_HELP = "(platform, **keywords): choose the devices; the keywords are simlease.leases'"
 _DEVICES: pytest.StashKey[tuple[simlease.Device, ...]] = pytest.StashKey()
+_KEYWORDS: pytest.StashKey[dict[str, Any]] = pytest.StashKey()
 _LOSS_IS_REPORTED = pytest.StashKey[bool]()
 
 
@@ -33,6 +34,9 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     ):
         group.addoption(f"--simlease-{name}", metavar=name.upper(), help=text)
         parser.addini(f"simlease_{name}", text, default=default)
+    text = "put pytest-playwright's `page`, `context` and `browser` on a leased browser"
+    group.addoption("--simlease-playwright", action="store_true", help=text)
+    parser.addini("simlease_playwright", text, type="bool", default=False)
 
 
 @pytest.hookimpl(trylast=True)
@@ -45,6 +49,27 @@ def pytest_configure(config: pytest.Config) -> None:
         logger.addHandler(handler)
         config.add_cleanup(handler.stream.close)
         config.add_cleanup(lambda: logger.removeHandler(handler))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Every other plugin is loaded by now, so fixtures that are registered here come last."""
+    config = session.config
+    loaded = {getattr(plugin, "__name__", "") for plugin in config.pluginmanager.get_plugins()}
+    is_sync = "pytest_playwright.pytest_playwright" in loaded
+    leases_pages = config.getoption("simlease_playwright") or config.getini("simlease_playwright")
+    if leases_pages and not is_sync:
+        raise pytest.UsageError(
+            "--simlease-playwright needs pytest-playwright, which is not loaded. Install it; "
+            "pytest-playwright-asyncio will not do."
+        )
+    if is_sync or "pytest_playwright_asyncio.pytest_playwright" in loaded:
+        from simlease.testing._playwright_plugin import LeasedBrowserFixtures, SharedDeviceName
+
+        if leases_pages:
+            config.pluginmanager.register(LeasedBrowserFixtures(_keywords), "simlease-playwright")
+        # Second, because it may take the lease, for which the fixtures above set defaults.
+        config.pluginmanager.register(SharedDeviceName(_chooses_platform), "simlease-device-name")
 
 
 class _LiveWarnings(logging.Handler):
@@ -97,7 +122,7 @@ def simlease_devices(request: pytest.FixtureRequest) -> Iterator[tuple[simlease.
     item.stash[_LOSS_IS_REPORTED] = False
     try:
         with ExitStack() as stack:
-            item.stash[_DEVICES] = stack.enter_context(simlease.leases(**_options(item)))
+            item.stash[_DEVICES] = stack.enter_context(simlease.leases(**_keywords(item)))
             stack.callback(item.stash.__delitem__, _DEVICES)
             yield item.stash[_DEVICES]
     except simlease.SimleaseError as error:
@@ -156,31 +181,58 @@ def _save_screenshot(item: pytest.Item, device: simlease.Device) -> str:
     return f"Screenshot of {device.name}: {path}"
 
 
-def _options(item: pytest.Item) -> dict[str, Any]:
+def _keywords(item: pytest.Item, default_platform: str = "") -> dict[str, Any]:
+    """The test's arguments for `simlease.leases`. Each call returns the same dict."""
+    if _KEYWORDS not in item.stash:
+        item.stash[_KEYWORDS] = _read_marker(item, default_platform)
+    return item.stash[_KEYWORDS]
+
+
+def _chooses_platform(item: pytest.Item) -> bool:
+    return bool(_marker(item) or _configured_platform(item.config))
+
+
+def _configured_platform(config: pytest.Config) -> str:
+    return str(config.getoption("simlease_platform") or config.getini("simlease_platform"))
+
+
+def _marker_name(config: pytest.Config) -> str:
+    return "simlease_device" if _marker_is_taken(config) else "device"
+
+
+def _marker(item: pytest.Item) -> pytest.Mark | None:
+    names = (_marker_name(item.config), "simlease_device")
+    return next((marker for marker in item.iter_markers() if marker.name in names), None)
+
+
+def _read_marker(item: pytest.Item, default_platform: str) -> dict[str, Any]:
     from inspect import signature
 
+    from simlease.client.request_fields import Options
     from simlease.contract.limits import LABEL_CHARS
 
-    config = item.config
-    name = "simlease_device" if _marker_is_taken(config) else "device"
-    marker = next((m for m in item.iter_markers() if m.name in (name, "simlease_device")), None)
-    options = {
-        "platform": config.getoption("simlease_platform") or config.getini("simlease_platform"),
-        "label": re.sub(r"[^ -~]", "?", item.nodeid)[-LABEL_CHARS:],
+    # Others see the label, and a parameter in the test's id may be a proxy's URL.
+    test_id = re.sub(r"(://[^:/]*):.*@", r"\1:***@", item.nodeid)
+    keywords: dict[str, Any] = {
+        "platform": _configured_platform(item.config) or default_platform,
+        "label": re.sub(r"[^ -~]", "?", test_id)[-LABEL_CHARS:],
     }
-    if marker:
+    if marker := _marker(item):
         given = dict(marker.kwargs)
-        options |= {key: given.pop(key) for key in ("count", "others") if key in given}
+        keywords |= {key: given.pop(key) for key in ("count", "others") if key in given}
         try:
-            options |= signature(simlease.lease).bind_partial(*marker.args, **given).arguments
+            keywords |= signature(simlease.lease).bind_partial(*marker.args, **given).arguments
         except TypeError as error:
             raise _failure(f"@pytest.mark.{marker.name}: {error}.") from None
-    if not options["platform"]:
+    if isinstance(keywords.get("options"), dict):
+        keywords["options"] = Options(keywords["options"])
+    if not keywords["platform"]:
+        name = _marker_name(item.config)
         raise _failure(
             f'No platform was chosen. Mark the test with @pytest.mark.{name}("web"), '
             "pass --simlease-platform, or set simlease_platform in pytest's configuration."
         )
-    return options
+    return keywords
 
 
 def _has_fixture(plugin: object, wanted: str) -> bool:
