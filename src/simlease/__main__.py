@@ -24,10 +24,10 @@ def _serve(home: str, gateway: bool) -> int:
     return serve(home, gateway=gateway)
 
 
-def _serve_mcp(endpoint: Endpoint, instructions: str) -> None:
+def _serve_mcp(endpoint: Endpoint, instructions: str, answer_ms: int | None) -> None:
     from simlease.mcp.server import serve
 
-    serve(endpoint, instructions)
+    serve(endpoint, instructions, answer_ms)
 
 
 if __name__ == "__main__":

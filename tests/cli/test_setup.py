@@ -41,7 +41,8 @@ def test_each_agent_that_is_here_gets_the_skill_and_the_server(setup, daemon, tm
     assert "--tool" in setup().error["hint"]
     done = setup("--mcp", "--json", programs=("claude", "codex"))
     assert statuses(done) == {"claude-code": ["wrote", "added"], "codex": ["wrote", "added"]}
-    assert done.json["findings"]
+    assert "--browser-mcp" in done.json["findings"][-1]["message"]
+    assert "needs npx" in setup("--browser-mcp").error["message"]
     for folder in (".claude", ".agents"):
         skill = (tmp_path / folder / "skills/simlease/SKILL.md").read_text()
         assert skill.startswith("---\nname: simlease\ndescription: ")

@@ -82,6 +82,11 @@ async def test_an_agent_waits_for_a_device_uses_it_and_gives_it_back(lab):
 
         [platform] = (await use(agent, "list_devices"))["platforms"]
         assert (platform["platform"], platform["tools"]) == ("board", ["sh"])
+        unknown = await refusal(agent, "lease_device", platform="board", baseline="login")
+        assert unknown["code"] == "UNKNOWN_BASELINE"
+        other = {"and": [{"platform": "board", "options": {"colour": "red"}}]}
+        unknown = await refusal(agent, "lease_device", platform="board", **other)
+        assert (unknown["code"], "colour" in unknown["message"]) == ("BAD_REQUEST", True)
         theirs = lab.lease("board")["lease"]["id"]
         assert (await refusal(agent, "release_simulator", leaseId=theirs))["code"] == "FORBIDDEN"
         busy = await refusal(agent, "lease_simulator", platform="board", noWait=True)

@@ -1,4 +1,4 @@
-"""`setup`: gives a coding agent the instructions as a skill, and optionally the MCP server."""
+"""`setup`: gives a coding agent the instructions as a skill, and optionally MCP servers."""
 
 import os
 import shlex
@@ -42,6 +42,13 @@ install on, test on or take a screenshot of any device.
 {TEXT}
 """
 _PROGRAM_SECONDS = 60
+PLAYWRIGHT_MCP = "@playwright/mcp@0.0.86"
+_SERVER_NAMES = {"mcp": "simlease", "browserMcp": "simlease-browser"}
+_SERVER_WORDS = {
+    "mcp": ["mcp"],
+    # Playwright's own timeout would end a wait in the queue.
+    "browserMcp": f"cdp -- npx -y {PLAYWRIGHT_MCP} --cdp-endpoint {{cdp}} --cdp-timeout 0".split(),
+}
 
 
 def setup(call: Invocation) -> int:
@@ -50,6 +57,7 @@ def setup(call: Invocation) -> int:
     call.add("--tool", type=str.lower, choices=tuple(_AGENTS), help="default: those found here")
     call.switch("--mcp", "also register `simlease mcp` with the agent")
     call.switch("--no-mcp", "do not register it (the default)")
+    call.switch("--browser-mcp", "also register Playwright MCP, on a leased browser; it needs npx")
     args = call.parse(json=True)
     for both, flags in (
         (args.user and args.project, "--user and --project"),
@@ -64,19 +72,28 @@ def setup(call: Invocation) -> int:
             "Neither Claude Code nor Codex was found on this machine.",
             "Name one with --tool. For another agent: simlease instructions >> AGENTS.md",
         )
-    server = _server_command(scope, gateway=args.gateway) if args.mcp else None
-    tools = [_set_up(name, scope, server) for name in names]
+    if args.browser_mcp and not shutil.which("npx"):
+        raise usage("--browser-mcp needs npx, which is not on the PATH.", "Install Node.js.")
+    program = _own_command(scope, gateway=args.gateway)
+    parts = [part for part, on in (("mcp", args.mcp), ("browserMcp", args.browser_mcp)) if on]
+    tools = [_set_up(name, scope, program, parts) for name in names]
     findings, exit_code = _check_daemon(call)
+    if parts == ["mcp"]:
+        message = "For an agent to click and type in a browser, add --browser-mcp."
+        findings.append({"kind": "setup", "severity": "info", "message": message})
     call.show({"scope": scope, "tools": tools, "findings": findings}, _show, even_if_piped=True)
     if failures := [step["reason"] for _, _, step in _steps(tools) if step["status"] == "failed"]:
         raise SimleaseError("TOOL_FAILED", " ".join(failures))
     return exit_code
 
 
-def _set_up(name: str, scope: str, server: list[str] | None) -> Json:
+def _set_up(name: str, scope: str, program: list[str], parts: list[str]) -> Json:
     agent = _AGENTS[name]
     done = {"tool": name, "skill": _write_skill(_skills_folder(agent, scope) / "simlease")}
-    return done if server is None else {**done, "mcp": _register(agent.program, scope, server)}
+    for part in parts:
+        server = [*program, *_SERVER_WORDS[part]]
+        done[part] = _register(agent.program, scope, _SERVER_NAMES[part], server)
+    return done
 
 
 def _settings_folder(agent: _Agent) -> Path:
@@ -111,7 +128,7 @@ def _write_skill(folder: Path) -> Json:
     return {"status": "wrote", **step}
 
 
-def _server_command(scope: str, *, gateway: bool) -> list[str]:
+def _own_command(scope: str, *, gateway: bool) -> list[str]:
     """A project's entry is for other machines too. A user's must not depend on the agent's PATH."""
     script = os.path.abspath(sys.argv[0])
     if scope == "project":
@@ -120,15 +137,15 @@ def _server_command(scope: str, *, gateway: bool) -> list[str]:
         program = [script]
     else:
         program = [sys.executable, "-P", "-m", "simlease"]
-    return [*program, *(["--gateway"] if gateway else []), "mcp"]
+    return [*program, *(["--gateway"] if gateway else [])]
 
 
-def _register(program: str, scope: str, server: list[str]) -> Json:
+def _register(program: str, scope: str, name: str, server: list[str]) -> Json:
     if program == "codex" and scope == "project":
-        reason = "Codex registers servers only for a user. Run `simlease setup --user --mcp`."
+        reason = "Codex registers servers only for a user. Run this again with --user."
         return {"status": "skipped", "reason": reason}
     where = ["--scope", scope] if program == "claude" else []
-    argv = [program, "mcp", "add", *where, "simlease", "--", *server]
+    argv = [program, "mcp", "add", *where, name, "--", *server]
     try:
         done = subprocess.run(
             argv,
@@ -163,7 +180,9 @@ def _check_daemon(call: Invocation) -> tuple[list[Json], int]:
 
 
 def _steps(tools: list[Json]) -> list[tuple[str, str, Json]]:
-    return [(t["tool"], part, t[part]) for t in tools for part in ("skill", "mcp") if part in t]
+    return [
+        (t["tool"], part, t[part]) for t in tools for part in ("skill", *_SERVER_NAMES) if part in t
+    ]
 
 
 def _show(report: Json) -> None:

@@ -1,7 +1,7 @@
 """What agents are told: `instructions` prints it, and `mcp` serves it beside its tools."""
 
 from simlease.cli import output
-from simlease.cli.invocation import Invocation
+from simlease.cli.invocation import Invocation, duration
 
 TEXT = """\
 ## Devices
@@ -10,8 +10,12 @@ Other agents share the simulators, emulators, phones and browsers here, so lease
 before you use it. Use only the device that you were given. Never pick one from a list, and never
 boot, shut down, erase or delete one yourself.
 
-- If you have simlease's MCP tools, call `lease_simulator`, use `run_on_device` and `screenshot`,
-  then call `release_simulator`. That lease is renewed for you.
+- If you have simlease's MCP tools, call `lease_device`, use `run_on_device` and `screenshot`,
+  then call `release_device`. That lease is renewed for you. On STILL_QUEUED, call `lease_device`
+  again with the same input, which keeps your place.
+- To open, click and type in a browser, use the MCP server simlease-browser, which has tools such
+  as browser_navigate. It leases its own browser at the first call, so do not call `lease_device`
+  for it. If you lack that server, ask the user to run `simlease setup --browser-mcp`.
 - For one command: `simlease run --platform PLATFORM -- COMMAND`. The command gets
   SIMLEASE_DEVICE (the UDID or serial) and, for a browser, SIMLEASE_DEVICE_ADDRESS (its DevTools
   URL). The device is released when the command ends.
@@ -19,12 +23,15 @@ boot, shut down, erase or delete one yourself.
   LEASE as `lease.id`. Run `simlease lease renew LEASE` before the TTL runs out, and
   `simlease release LEASE` as soon as you are done, also after a failure.
 - If you need several devices at once, ask for them together: `--count 2`, `--and platform=ios`, or
-  `count` in `lease_simulator`. Taking them one by one can deadlock. `run` then sets
+  `count` in `lease_device`. Taking them one by one can deadlock. `run` then sets
   SIMLEASE_DEVICE_1, SIMLEASE_DEVICE_2 and so on.
+- `--baseline NAME` starts from a saved state, such as a login. `--option viewport=390x844` sets
+  one of the options that the catalog lists. `lease_device` takes `baseline` and `options`.
+  `simlease baseline save NAME --lease LEASE` saves one, and ends that lease.
 - `--label TEXT` tells others what a lease is for. Give a task's leases the same `--run ID`, and
   `simlease release --run ID` ends them all.
 - The device may be on another machine. For it to open your dev server as `localhost:3000`, add
-  `--expose 3000` to `run`, or `expose: [3000]` to `lease_simulator`. For a detached lease, keep
+  `--expose 3000` to `run`, or `expose: [3000]` to `lease_device`. For a detached lease, keep
   `simlease expose 3000 --lease LEASE` running.
 - Act on your device with `simlease adb --lease LEASE ARGS`, `simlease simctl --lease LEASE ARGS`
   and `simlease screenshot LEASE --output screen.png`. Leave the device out of ARGS.
@@ -40,7 +47,14 @@ def instructions(call: Invocation) -> None:
 
 
 def mcp(call: Invocation) -> None:
-    call.parse()
+    call.add(
+        "--answer-within",
+        type=duration,
+        metavar="DURATION",
+        help="answer a waiting call with STILL_QUEUED after this long "
+        "(default: 45s, or never if the call has a progress token)",
+    )
+    args = call.parse()
     if output.is_terminal(output.STDIN):
         output.notice("Waiting for an MCP client on standard input. Ctrl-C exits.")
-    call.serve_mcp(call.client.endpoint, TEXT)
+    call.serve_mcp(call.client.endpoint, TEXT, args.answer_within)

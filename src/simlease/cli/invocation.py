@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from simlease.client.local import LocalEndpoint
 
 Serve = Callable[[str, bool], int]
-ServeMcp = Callable[[Endpoint, str], None]
+ServeMcp = Callable[[Endpoint, str, int | None], None]
 
 GLOBAL_VALUES = ("--url", "--token", "--pin")
 GLOBAL_SWITCHES = ("--local", "--gateway", "--plain-http")

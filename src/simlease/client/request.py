@@ -158,7 +158,11 @@ class LeaseRequest:
     def _submit(self, policy: RetryPolicy) -> Json:
         while True:
             try:
-                return self._post(policy)
+                request = self._post(policy)
+                if not (self._given_key and _is_settled(request) and "lease" not in request):
+                    return request
+                # The key names an earlier request that has ended, and would do so for ever.
+                self._given_key = self.latest = None
             except SimleaseError as error:
                 if error.code != "BAD_REQUEST" or not self._amend(error):
                     raise

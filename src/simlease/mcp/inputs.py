@@ -125,6 +125,12 @@ class LeaseSimulator(DeviceKind, frozen=True):
         | UnsetType
     ) = UNSET
 
+    def asks_the_same(self, other: "LeaseSimulator") -> bool:
+        """A model that repeats a call may reword the label, or give another timeout."""
+        return other == msgspec.structs.replace(
+            self, label=other.label, timeout_ms=other.timeout_ms
+        )
+
     def body(self) -> dict[str, Any]:
         """The request for /v1."""
         if self.idempotency_key and self.idempotency_key.endswith("\n"):  # `$` lets one through.
@@ -139,7 +145,7 @@ class LeaseSimulator(DeviceKind, frozen=True):
 
 
 class ReleaseSimulator(Input, frozen=True):
-    lease_id: Annotated[str, _name("`lease.id` from lease_simulator.")]
+    lease_id: Annotated[str, _name("`lease.id`, or the `requestId` of a wait to give up.")]
 
 
 class OnDevice(Input, frozen=True, kw_only=True):

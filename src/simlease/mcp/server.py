@@ -34,12 +34,14 @@ _CALLS = 32
 _NOTICES = 20
 _HEARTBEAT_SECONDS = 5
 """Clients that time a call out start their clock over at each progress notification."""
+_ANSWER_MS = 45_000
+"""Within the 60 s after which most clients give up on a call that reports no progress."""
 _LEVELS = get_args(types.LoggingLevel)
 _ADVICE = {
     "device_unhealthy": "The device has stopped and is being restarted. It is still yours.",
     "device_recovered": "The device is running again. Start your app again if you need it.",
     "exposed_port_failed": "The device could not reach an exposed port. `cause` says why.",
-    "lease_lost": "The device is no longer yours. Stop using it, and call lease_simulator again.",
+    "lease_lost": "The device is no longer yours. Stop using it, and call lease_device again.",
     "renewal_refused": "A proxy refuses renewals. Unless that is fixed, the lease will expire.",
     "tunnel_failed": "A connection to the device's address failed. Try it again.",
 }
@@ -47,16 +49,16 @@ _ADVICE = {
 _Context = ServerRequestContext[Any]
 
 
-def serve(endpoint: Endpoint, instructions: str) -> None:
-    """Until the end of input or a signal."""
+def serve(endpoint: Endpoint, instructions: str, answer_ms: int | None) -> None:
+    """Until the end of input or a signal. `answer_ms` is `--answer-within`."""
     # Logging messages are deprecated, but are all that reaches an older client between calls.
     warnings.simplefilter("ignore", MCPDeprecationWarning)
     with suppress(KeyboardInterrupt):
-        asyncio.run(_serve(endpoint, instructions))
+        asyncio.run(_serve(endpoint, instructions, answer_ms))
 
 
-async def _serve(endpoint: Endpoint, instructions: str) -> None:
-    handlers = _Handlers(endpoint, instructions)
+async def _serve(endpoint: Endpoint, instructions: str, answer_ms: int | None) -> None:
+    handlers = _Handlers(endpoint, instructions, answer_ms)
     signalled = asyncio.Event()
     for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(signum, signalled.set)
@@ -88,9 +90,10 @@ async def _serve(endpoint: Endpoint, instructions: str) -> None:
 class _Handlers:
     """Answers MCP requests. Tools run in a thread pool, since the client library blocks."""
 
-    def __init__(self, endpoint: Endpoint, instructions: str) -> None:
+    def __init__(self, endpoint: Endpoint, instructions: str, answer_ms: int | None) -> None:
         self._loop = asyncio.get_running_loop()
         self._instructions = instructions
+        self._answer_ms = answer_ms
         self._session = McpSession(endpoint, self._on_notice)
         self._threads = ThreadPoolExecutor(_CALLS)
         self._calls: set[Call] = set()
@@ -162,10 +165,12 @@ class _Handlers:
         self._connection = context.session
         try:
             given = inputs.read(tool.input_type, params.arguments or {})
-            answer = await self._run_tool(context.session, tool, given)
+            answer = await self._run_tool(context, tool, given)
         except Exception as failure:
             if isinstance(failure, Cancelled):
-                failure = SimleaseError("REQUEST_CANCELLED", "The server is exiting.")
+                failure = SimleaseError(
+                    "REQUEST_CANCELLED", "The wait was given up, or the server is exiting."
+                )
             error = presentable(failure).to_wire() | self._take_notices()
             return types.CallToolResult(content=[_text(error)], is_error=True)
         notices = self._take_notices()
@@ -177,15 +182,16 @@ class _Handlers:
         answer |= notices
         return types.CallToolResult(content=[_text(answer)], structured_content=answer)
 
-    async def _run_tool(
-        self, session: ServerSession, tool: Tool, given: inputs.Input
-    ) -> Json | bytes:
+    async def _run_tool(self, context: _Context, tool: Tool, given: inputs.Input) -> Json | bytes:
         if len(self._calls) >= _CALLS:
             raise SimleaseError(
                 "DEVICE_BUSY", f"{_CALLS} calls are running.", hint="Wait for one, or cancel one."
             )
         changed = asyncio.Event()
-        call = Call(lambda: self._wake(changed))
+        answer_ms = self._answer_ms
+        if answer_ms is None and (context.meta or {}).get("progress_token") is None:
+            answer_ms = _ANSWER_MS
+        call = Call(lambda: self._wake(changed), answer_ms)
         self._calls.add(call)
         work = self._threads.submit(tool.run, self._session, call, given)
 
@@ -202,7 +208,7 @@ class _Handlers:
                         await changed.wait()
                 changed.clear()
                 if not work.done():
-                    await session.report_progress(next(steps), message=call.progress)
+                    await context.session.report_progress(next(steps), message=call.progress)
         except BaseException:
             call.cancel()
             work.add_done_callback(lambda _: self._undo(call))

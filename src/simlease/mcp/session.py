@@ -19,12 +19,20 @@ from simlease.client.wording import MAX_HOLD
 from simlease.contract.errors import SimleaseError
 from simlease.mcp.call import Call
 from simlease.mcp.inputs import LeaseSimulator
+from simlease.mcp.pending import PendingRequest
 
 _log = logging.getLogger(__name__)
 
 
 class McpSession:
-    def __init__(self, endpoint: Endpoint, on_notice: Callable[[Json], None]) -> None:
+    def __init__(
+        self, endpoint: Endpoint, on_notice: Callable[[Json], None], keep_ms: int = 60_000
+    ) -> None:
+        """`keep_ms` is how long a request keeps its place, or its device, between two calls."""
+        self._keep_ms = keep_ms
+        self._pending: PendingRequest | None = None
+        self._pending_input: LeaseSimulator | None = None
+        self._pending_lock = threading.Lock()
         self._endpoint = endpoint
         self._on_notice = on_notice
         requester = default_requester()
@@ -43,41 +51,27 @@ class McpSession:
 
     def lease(self, call: Call, wanted: LeaseSimulator) -> Json:
         body = wanted.body() | {"requesterId": self._requester}
-        with self._locked(call):
-            if (lease := self._lease) and not lease.loss:
-                if wanted.idempotency_key and wanted == self._wanted:
-                    return _describe_grants(lease)
-                ids = [member.lease_id for member in lease.members]
+        with self._pending_lock:
+            pending = self._pending
+            if (
+                pending
+                and not pending.is_over
+                and pending.caller
+                and not pending.caller.is_cancelled
+            ):
                 raise SimleaseError(
                     "REQUESTER_ALREADY_LEASED",
-                    f"You already hold lease {', '.join(ids)}.",
-                    hint="Use that device, or call release_simulator first. "
-                    "For several devices, ask for all at once with `count` or `and`.",
-                    leaseId=ids[0],
-                    existingLeaseId=ids[0],
+                    "An earlier call is still waiting for a device.",
+                    hint="Wait for its answer, or cancel it.",
                 )
-            if lease:
-                self._release_the_rest(lease)
-            key = wanted.idempotency_key or None
-            new = LeaseSession(self.client(), body, _log.warning, idempotency_key=key)
-            self._waiting_call = call
-            try:
-                if self._is_closed:
-                    call.cancel()
-                call.tick()
-                new.acquire(call.report, call.tick, self._on_warning)
-                new.expose(call.tick, self._on_port_error)
-                new.open_tunnels(call.tick, self._on_tunnel_error)
-                new.start(partial(self._on_lease_notice, new))
-                self._lease, self._wanted = new, wanted
-            except BaseException:
-                with suppress(SimleaseError):  # Without renewals it expires anyway.
-                    new.release()
-                raise
-            finally:
-                self._waiting_call = None
-            call.undo = partial(self._abandon, new)
-            return _describe_grants(new)
+            if not (pending and self._continues(pending, wanted) and pending.attach(call)):
+                if pending:
+                    pending.drop()
+                acquire = partial(self._acquire, wanted, body)
+                pending = PendingRequest(acquire, self._keep_ms, self._on_notice)
+                pending.attach(call)
+                self._pending, self._pending_input = pending, wanted
+        return pending.wait(call)
 
     def status(self, call: Call) -> Json:
         def read(member: HeldLease) -> Json:
@@ -93,11 +87,19 @@ class McpSession:
         except SimleaseError as error:
             if error.code not in ("NO_LEASE", "LEASE_ENDED"):
                 raise
+        if (pending := self._pending) and pending.is_waiting:
+            pending.keep_waiting()
+            return {"held": False, "waiting": pending.describe()}
         return {"held": False}
 
     def release(self, call: Call, lease_id: str) -> Json:
         released: Json = {"leaseId": lease_id, "released": True}
-        if (lease := self._lease) and lease.member(lease_id) and not lease.loss:
+        pending = self._pending
+        if pending and not pending.is_over and pending.describe().get("requestId") == lease_id:
+            pending.drop()
+            if lease := self._lease:  # The agent has used it, so `drop` left it.
+                self._abandon(lease)
+        elif (lease := self._lease) and lease.member(lease_id) and not lease.loss:
             with self._locked(call):
                 self._release(lease)
             if lease.is_group:
@@ -142,16 +144,60 @@ class McpSession:
             elif lease:
                 lease.close()
 
+    def _continues(self, pending: PendingRequest, wanted: LeaseSimulator) -> bool:
+        if pending.is_granted and (self._lease is None or self._lease.loss):
+            return False
+        return self._pending_input is not None and wanted.asks_the_same(self._pending_input)
+
+    def _acquire(self, wanted: LeaseSimulator, body: Json, call: Call) -> Json:
+        with self._locked(call):
+            if (lease := self._lease) and not lease.loss:
+                if wanted.idempotency_key and wanted == self._wanted:
+                    return _describe_grants(lease)
+                ids = [member.lease_id for member in lease.members]
+                raise SimleaseError(
+                    "REQUESTER_ALREADY_LEASED",
+                    f"You already hold lease {', '.join(ids)}.",
+                    hint="Use that device, or call release_device first. "
+                    "For several devices, ask for all at once with `count` or `and`.",
+                    leaseId=ids[0],
+                    existingLeaseId=ids[0],
+                )
+            if lease:
+                self._release_the_rest(lease)
+            key = wanted.idempotency_key or None
+            new = LeaseSession(self.client(), body, _log.warning, idempotency_key=key)
+            self._waiting_call = call
+            try:
+                if self._is_closed:
+                    call.cancel()
+                call.tick()
+                new.acquire(call.report, call.tick, self._on_warning)
+                new.expose(call.tick, self._on_port_error)
+                new.open_tunnels(call.tick, self._on_tunnel_error)
+                new.start(partial(self._on_lease_notice, new))
+                self._lease, self._wanted = new, wanted
+            except BaseException:
+                with suppress(SimleaseError):  # Without renewals it expires anyway.
+                    new.release()
+                raise
+            finally:
+                self._waiting_call = None
+            call.undo = partial(self._abandon, new)
+            return _describe_grants(new)
+
     def _held(self) -> LeaseSession:
         lease = self._lease
         if lease and not lease.loss:
+            if self._pending:
+                self._pending.keep_device()
             return lease
         message = "You hold no device."
         if lease and lease.loss:
             reason = lease.loss.get("reason", "unknown")
             message = f"Lease {lease.loss['leaseId']} was lost ({reason})."
             message += f" {MAX_HOLD}" if reason == "max-hold" else ""
-        raise SimleaseError("NO_LEASE", message, hint="Call lease_simulator.")
+        raise SimleaseError("NO_LEASE", message, hint="Call lease_device.")
 
     def _abandon(self, lease: LeaseSession) -> None:
         with self._lock, suppress(SimleaseError):
@@ -197,12 +243,6 @@ class McpSession:
     def _locked(self, call: Call) -> Iterator[None]:
         while not self._lock.acquire(timeout=SLICE_SECONDS):
             call.tick()
-            if (waiting := self._waiting_call) and not waiting.is_cancelled:
-                raise SimleaseError(
-                    "REQUESTER_ALREADY_LEASED",
-                    "An earlier lease_simulator call is still waiting.",
-                    hint="Wait for its answer, or cancel it.",
-                )
         try:
             yield
         finally:

@@ -58,20 +58,24 @@ TOOLS = {
         _list_devices,
         "List what can be leased: each platform's models, OS versions (`runtimes`) and the `tools` "
         "that run_on_device accepts, and the real phones. Call it to learn the names for "
-        "lease_simulator. It does not say what is free; lease_simulator queues for that.",
+        "lease_device. It does not say what is free; lease_device queues for that.",
         is_read_only=True,
     ),
-    "lease_simulator": Tool(
+    "lease_device": Tool(
         inputs.LeaseSimulator,
         McpSession.lease,
         "Get a simulator, emulator, phone or browser that no other agent will touch. Call it "
         "before using any device, and name only what matters: `platform` is enough. It waits in "
-        "the queue and while the device boots, which may take minutes. Returns `lease.id`, "
+        "the queue and while the device boots, which may take minutes. If it answers "
+        "STILL_QUEUED, call it again with the same input, which keeps your place. "
+        "Returns `lease.id`, "
         "`device.driverDeviceId` (the UDID or serial), `device.address` if it has one (a browser's "
         "DevTools URL), and the `environment` that your own commands need. If the device must "
         "open your dev server, name its port in `expose`. If you need several devices, ask for "
         "all in one call with `count` or `and`; `members` then has each. What you hold is "
-        "renewed for you until you call release_simulator or this server exits.",
+        "renewed for you until you call release_device or this server exits. "
+        "These tools cannot click or type in a browser. For that use the tools of the server "
+        "simlease-browser, such as browser_navigate, which lease a browser by themselves.",
     ),
     "lease_status": Tool(
         inputs.Input,
@@ -82,7 +86,7 @@ TOOLS = {
         "`state: unreachable` means the device's machine is out of touch, and it is still yours.",
         is_read_only=True,
     ),
-    "release_simulator": Tool(
+    "release_device": Tool(
         inputs.ReleaseSimulator,
         lambda session, call, given: session.release(call, given.lease_id),
         "Give your device back as soon as you are done, since others may be waiting. It is reset "
@@ -97,12 +101,17 @@ TOOLS = {
         '{tool: "simctl", args: ["openurl", "https://example.com"]}. The device is filled in for '
         "you. Returns `exitCode`, which you must check, and the last 32768 characters of `stdout` "
         "and `stderr`. Commands that boot, erase or delete devices are refused. File paths are "
-        "read on the device's machine. Needs lease_simulator first.",
+        "read on the device's machine. Needs lease_device first.",
     ),
     "screenshot": Tool(
         inputs.OnDevice,
         _screenshot,
-        "See your leased device's screen, as a PNG image. Needs lease_simulator first.",
+        "See your leased device's screen, as a PNG image. Needs lease_device first.",
         is_read_only=True,
     ),
+}
+# simlock's names, which agents and their permission lists may already use.
+TOOLS |= {
+    old: TOOLS[new]._replace(description=f"The same as {new}, which describes it.")
+    for old, new in (("lease_simulator", "lease_device"), ("release_simulator", "release_device"))
 }

@@ -225,7 +225,8 @@ class WebDriver:
         raise SimleaseError(
             "UNKNOWN_PASSTHROUGH_TOOL",
             f"A browser has no tool {tool!r}.",
-            hint="Drive it over CDP, at the device's address.",
+            hint="Connect Playwright or another CDP client to the device's address. With only MCP, "
+            "use the server simlease-browser, which `simlease setup --browser-mcp` registers.",
         )
 
     async def diagnose(self) -> list[Finding]:
