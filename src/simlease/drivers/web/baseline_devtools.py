@@ -1,5 +1,6 @@
 """Reads and writes a running browser's cookies and storage over DevTools."""
 
+import asyncio
 import base64
 import contextlib
 import itertools
@@ -165,11 +166,12 @@ class BrowserState:
 
 @contextlib.asynccontextmanager
 async def connect(address: str) -> AsyncIterator[BrowserState]:
-    async with devtools._session(_TIMEOUT_S) as session:
-        async with session.get(f"{address}/json/version") as reply:
-            endpoint = (await reply.json())["webSocketDebuggerUrl"]
-        async with session.ws_connect(endpoint, max_msg_size=2 * MAX_BYTES) as socket:
-            yield BrowserState(socket)
+    # The limit is inside, so that `devtools` reports it as it does its own.
+    async with (
+        devtools.connect(address, timeout_s=_TIMEOUT_S) as socket,
+        asyncio.timeout(_TIMEOUT_S),
+    ):
+        yield BrowserState(socket)
 
 
 def unexpired(cookies: Sequence[Cookie]) -> list[Cookie]:
