@@ -44,6 +44,13 @@ async def serve_socket(
         await client.open()
     except ConnectionError:
         return web.Response()
+    with sessions.delaying_stop():
+        await _serve(client, sessions, terms, page)
+    await client.wait_closed()
+    return client.response
+
+
+async def _serve(client: ClientSocket, sessions: Sessions, terms: Terms, page: str | None) -> None:
     relay, error = _Relay(client), None
     try:
         try:
@@ -59,8 +66,6 @@ async def serve_socket(
         client.start_closing(error or ended)
         raise
     client.start_closing(error)
-    await client.wait_closed()
-    return client.response
 
 
 class _Relay:

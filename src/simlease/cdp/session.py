@@ -82,6 +82,7 @@ class Sessions:
         self._by_name: dict[Hashable, Session] = {}
         self._untold: dict[Hashable, SimleaseError] = {}
         """What a session lost while it was idle, for its next connection. The oldest is first."""
+        self._sockets: set[asyncio.Future[None]] = set()
         self._tasks = Tasks()
         self._stopped: SimleaseError | None = None
 
@@ -90,6 +91,17 @@ class Sessions:
         session = self._by_name.get(name)
         is_live = session and session.granted.is_set() and not session.ended.is_set()
         return session if is_live else None
+
+    @contextlib.contextmanager
+    def delaying_stop(self) -> Iterator[None]:
+        """`stop` waits for the block, in which a client can still be told why it is closed."""
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._sockets.add(done)
+        try:
+            yield
+        finally:
+            self._sockets.remove(done)
+            done.set_result(None)
 
     @contextlib.contextmanager
     def join(self, terms: Terms) -> Iterator[Session]:
@@ -118,8 +130,8 @@ class Sessions:
         self._stopped = reason
         for session in self._running:
             session.end(reason)
-        if self._running:
-            await asyncio.wait(self._running.values(), timeout=seconds)
+        if unfinished := [*self._running.values(), *self._sockets]:
+            await asyncio.wait(unfinished, timeout=seconds)
         await self._tasks.close()
 
     def _start(self, terms: Terms, former: Session | None) -> Session:
