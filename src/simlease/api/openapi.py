@@ -190,6 +190,7 @@ def _cdp_routes() -> Iterator[tuple[str, Json]]:
         {
             "name": name,
             "in": "query",
+            "required": False,
             "schema": {"type": "array", "items": text} if name in REPEATABLE else text,
         }
         for name in PARAMETERS
