@@ -215,6 +215,18 @@ class ImportingDriver(BaselineDriver, Protocol):
         """Write to `path` as `save` does. Raise BAD_REQUEST if `source` is not such a file."""
 
 
+@runtime_checkable
+class SeedingDriver(Driver, Protocol):
+    """Copies new devices from a seed: a device whose slow first boot has been done once."""
+
+    async def seed(self, spec: Spec) -> tuple[str, bool]:
+        """Prepare the seed of a spec from the offer, as the first `create` of it would.
+
+        Returns the seed's id, and whether it was settled already. Raises CAPABILITY_MISSING if
+        the settings turn seeds off. It may run beside a `create` of the same spec.
+        """
+
+
 class PortTarget(Protocol):
     """The port of the holder's machine to which an exposed port leads, until the lease ends."""
 
