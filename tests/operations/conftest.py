@@ -8,6 +8,8 @@ POOL = """
 [pools.board]
 devices = ["b1"]
 reset = "true"
+save = 'touch "$SIMLEASE_BASELINE_DIR/state"'
+restore = "true"
 tools.echo = ["echo"]
 """
 

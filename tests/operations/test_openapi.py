@@ -27,14 +27,17 @@ REAL = {
     "exec": {"tool": "echo"},
     "create_token": {"role": "agent"},
     "renew": {},
+    "save_baseline": {"name": "f"},
+    "share_baseline": {"shared": True},
 }
 # Every other one must be seen to succeed, or only its errors would have been checked.
 NEVER_SUCCEED = {"attach_process", "screenshot", "tunnel", "add_device", "remove_device"}
 NEVER_SUCCEED |= {"reload"}  # Like attach_process, it is served on the unix socket only.
 NEVER_SUCCEED |= {"cancel_request", "stream", "cdp"}  # The last two need a WebSocket.
+NEVER_SUCCEED |= {"import_baseline"}  # It needs a browser. Its reply is that of save_baseline.
 GATEWAY_ONLY = {"list_workers", "drain", "undrain", "remove_worker"}
 # After these the lease is gone, or has a TTL that may be about to run out.
-ENDING = {"request_lease", "renew", "release", "release_all", "nuke"}
+ENDING = {"request_lease", "renew", "release", "release_all", "nuke", "save_baseline"}
 PARTS = ("path_parameters", "query", "headers", "body", "media_type")
 
 drawn = {}
@@ -80,6 +83,8 @@ class Fuzzer:
             self.ids |= {"leases": lease["id"], "lease-requests": lease["requestId"]}
             self.lab.http("PUT", f"/v1/leases/{lease['id']}/files/f", b"x")
         body = {"body": dict(REAL[name]), "media_type": "application/json"} if name in REAL else {}
+        if name == "save_baseline":
+            body["body"]["leaseId"] = self.ids["leases"]
         names = {key: "f" for key in ("id", "name") if f"{{{key}}}" in operation.path}
         self.send(name, operation.Case(path_parameters=names, **body), real=True)
         for n, parts in enumerate(inputs(operation, EXAMPLES * (3 if name in REAL else 1))):
