@@ -12,6 +12,7 @@ from benchmarks.harness import Unavailable, describe_machine
 NAMES = (
     "warm_lease",
     "handover",
+    "next_browser",
     "idle",
     "survival",
     "fleet",

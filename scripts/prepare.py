@@ -75,6 +75,9 @@ def main():
         clients = ROOT / "scripts" / "prepare_browser_clients.py"
         if sys.argv[1] == "test" and not succeeds(PYTHON, clients):
             say("going on without Playwright for Node, Puppeteer and Vite")
+        browserless = ROOT / "scripts" / "prepare_browserless.py"
+        if sys.argv[1] == "bench" and not succeeds(PYTHON, browserless):
+            say("going on without browserless")
 
 
 def say(text):

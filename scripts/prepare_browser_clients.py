@@ -27,26 +27,26 @@ NPM_FLAGS = (
 )
 
 
-def install():
+def npm_install(specs, folder, adjust=lambda folder: None):
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(node()), *os.get_exec_path()])
     if not shutil.which("npm"):
         sys.exit("set-up: There is no npm.")
-    specs = [f"{name}@{version}" for name, version in NPM_VERSIONS.items()]
     say(f"installing {', '.join(specs)} with npm")
     # Moved into place at the end, so that an interrupted install does not pass for a whole one.
-    with tempfile.TemporaryDirectory(prefix=".npm-", dir=NPM_FOLDER.parent) as staging:
+    with tempfile.TemporaryDirectory(prefix=".npm-", dir=folder.parent) as staging:
         new = Path(staging, "new")
         new.mkdir()
         if not succeeds("npm", "install", "--prefix", new, *NPM_FLAGS, *specs):
             sys.exit("set-up: npm failed, for the reason above.")
         # npm writes this lock file in any case. It names the registry that this machine used.
         (new / "node_modules" / ".package-lock.json").unlink(missing_ok=True)
-        shutil.rmtree(NPM_FOLDER, ignore_errors=True)
-        new.rename(NPM_FOLDER)
+        adjust(new)
+        shutil.rmtree(folder, ignore_errors=True)
+        new.rename(folder)
 
 
 if __name__ == "__main__" and missing_npm_packages():
     try:
-        install()
+        npm_install([f"{name}@{version}" for name, version in NPM_VERSIONS.items()], NPM_FOLDER)
     except SimleaseError as error:
         sys.exit(f"set-up: {error.message}")

@@ -192,7 +192,7 @@ def test_a_variable_or_a_file_that_is_ignored_gets_a_notice(daemon):
 @pytest.mark.parametrize(
     "line",
     [
-        *("alerts", "component", "rotate", "seed", "update", "warm", "worker update"),
+        *("alerts", "component", "rotate", "seed", "update", "worker update"),
         *("lease --mode", "lease --except", "lease --allow-download"),
         "nuke --platform",
     ],

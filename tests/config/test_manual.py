@@ -26,6 +26,7 @@ def test_the_manual_gives_the_real_defaults(home, file):
     for key, default in DEFAULTS.items():
         if key.endswith("NAME") or key.startswith(("warmPool.targets", "pools.NAME.devices")):
             continue
+        file.write_text('pools.NAME.devices = ["a"]\n[teams.NAME]')
         real = get(home, key)
         assert real == (None if default == "unset" else set_key(home, key, default.strip("`"))), key
 

@@ -82,7 +82,7 @@ def test_devices_that_boot_at_once_take_no_walk_of_the_queue(looks):
 
 def test_a_request_that_would_not_wait_keeps_no_capacity_from_the_next():
     web, sim = created("web", 2, memory_bytes=1), created("sim", memory_bytes=3)
-    world = World({"capacity": {"memoryBytes": 3}}, web=web, sim=sim)
+    world = World({"capacity": {"memoryBytes": 3}, "warmPool": {"learn": False}}, web=web, sim=sim)
     world.take("web")
     with pytest.raises(SimleaseError, match="No sim device is free"):
         world.ask("sim", no_wait=True)

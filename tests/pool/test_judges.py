@@ -2,12 +2,13 @@
 
 import pytest
 from msgspec.structs import replace
-from support.world import World, created
+from support.world import WITH_SETUPS, World, created
 
 from simlease.contract.driver import Setup
 from simlease.core.outcome import Outcome
 from simlease.core.queue import Queue
-from simlease.worker.pool import leases
+from simlease.worker.pool import leases, lifecycle
+from simlease.worker.pool.fitting import Fits
 from simlease.worker.pool.inventory import Inventory
 from simlease.worker.pool.leases import Leases
 from simlease.worker.pool.lifecycle import Lifecycle
@@ -29,6 +30,9 @@ def history(capacity):
     world.release(second.id)
     world.ask("web", owner="local")
     world.drain()
+    world.release(world.take("web").id)
+    world.settle()
+    world.take("web", owner="local")
 
 
 def grants_from(group):
@@ -96,3 +100,46 @@ def test_a_broken_pool_is_caught(complaint, capacity, fault, monkeypatch):
     monkeypatch.setattr(owner, name, lambda *args, **more: broken(real, *args, **more))
     with pytest.raises(AssertionError, match=complaint):
         history(capacity)
+
+
+def history_of_setups():
+    idle = {"shutdownAfterMs": 1_000}
+    policy = {"idle": idle, "warmPool": {"learn": False}}
+    world = World(policy, web=created("web", spare=1, **WITH_SETUPS))
+    world.save("login")
+    for more in ({"baseline": "login"}, {"options": {"size": "s"}}, {"baseline": "login"}):
+        held = world.take("web", **more)
+        waiter = world.ask("web", **more)
+        world.settle()
+        world.release(held.id)
+        world.release(world.lease(waiter).id)
+        world.settle()
+        world.wait(1_000)
+        world.settle()
+        assert world.states() == ["shutdown"] * 2
+        world.release(world.take("web").id)
+    world.drain()
+
+
+def starts_a_stopped_device_as_it_is(real, device, setup):
+    new = real(device, setup)
+    return replace(new, dirty=device.dirty) if device.state == "shutdown" else new
+
+
+BROKEN_SETUPS = [
+    ("another baseline's state", lifecycle, "with_setup", starts_a_stopped_device_as_it_is),
+    ("other options", Plan, "_ready", ignores_the_setup),
+    ("other options", Fits, "setup_for", lambda real, *args: replace(real(*args), options=())),
+    ("more leases than", Plan, "_has_no_lease_left", lambda *_: False),
+]
+
+
+@pytest.mark.parametrize(("complaint", "owner", "name", "broken"), BROKEN_SETUPS)
+def test_a_pool_that_mixes_up_setups_or_spares_is_caught(
+    complaint, owner, name, broken, monkeypatch
+):
+    history_of_setups()
+    real = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **more: broken(real, *args, **more))
+    with pytest.raises(AssertionError, match=complaint):
+        history_of_setups()

@@ -6,7 +6,7 @@ import os
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
-from support.world import World, created, fixed
+from support.world import WITH_SETUPS, World, created, fixed
 
 from simlease.contract.driver import Offer, Setup
 from simlease.contract.errors import SimleaseError
@@ -20,13 +20,15 @@ WANTS = [
     *[("phone", name) for name in (None, "p1")],
 ]
 OFFERS = [
-    ("web", created("web", 2, memory_bytes=UNIT, reset_ms=500)),
+    ("web", created("web", 2, memory_bytes=UNIT, reset_ms=500, **WITH_SETUPS)),
     ("sim", created("sim", 2, memory_bytes=3 * UNIT, start_ms=5_000, setup=Setup())),
-    ("board", fixed("b1", "b2", memory_bytes=UNIT, check_before_grant=True)),
+    ("board", fixed("b1", "b2", memory_bytes=UNIT, check_before_grant=True, **WITH_SETUPS)),
     ("phone", Offer(kinds=(), max_running=0, max_devices=0)),
     ("web", created("web", 1, memory_bytes=UNIT, max_devices=1)),
     ("web", created("web", 3, memory_bytes=UNIT)),
     ("web", created("web", 2, memory_bytes=UNIT, setup=Setup(by_token=True))),
+    ("web", created("web", 1, memory_bytes=UNIT, spare=1, setup=Setup(), **WITH_SETUPS)),
+    ("web", created("web", 2, memory_bytes=UNIT, spare=2, max_devices=4, **WITH_SETUPS)),
     ("board", fixed("b2", memory_bytes=UNIT)),
     ("board", fixed("b1", "b2", "b3", memory_bytes=UNIT, max_running=2)),
 ]
@@ -40,6 +42,9 @@ ASKS = [
     *[{"shape": AskForHostedLease}] * 2,
     *[{"owner": "local"}] * 2,
     {"no_wait": True},
+    *[{"options": {"size": size}} for size in ("s", "l")],
+    *[{"baseline": "login"}] * 2,
+    {"baseline": "login", "options": {"size": "s"}, "count": 2},
     *[{"count": 2}] * 2,
     {"count": 2, "no_wait": True},
     {"others": (AskForDevices("board", device="b2"),)},
@@ -66,19 +71,27 @@ def refusable():
 class Histories(RuleBasedStateMachine):
     world = None
 
-    @initialize(capacity=st.sampled_from(CAPACITIES), warm=st.sampled_from([None, "web", "sim"]))
-    def start(self, capacity, warm):
+    @initialize(
+        capacity=st.sampled_from(CAPACITIES),
+        warm=st.sampled_from([None, "web", "sim"]),
+        learn=st.booleans(),
+        web=st.sampled_from([OFFERS[0], *OFFERS[7:9]]),
+    )
+    def start(self, capacity, warm, learn, web):
         policy = {
             "capacity": capacity,
             "lease": {"defaultTtlMs": 200_000, "maxWaiting": 8, "maxRequestRecords": 6},
             "idle": {"shutdownAfterMs": 20_000, "deleteAfterMs": 50_000},
             "health": {"maxRecoveryAttempts": 2},
             "warmPool": {
+                "learn": learn,
+                "baselineLearnAfter": 2,
                 "targets": [{"platform": warm}] if warm else [],
                 "quarantine": {"maxRetries": 1, "maxRetryBackoffMs": 10_000},
             },
         }
-        self.world = World(policy, **dict(OFFERS[:4]))
+        self.world = World(policy, **dict([*OFFERS[:4], web]))
+        self.world.save("login")
         self.world.enrol("p1")
 
     @rule(asks=st.lists(st.tuples(st.sampled_from(WANTS), st.sampled_from(ASKS)), max_size=4))
@@ -87,10 +100,22 @@ class Histories(RuleBasedStateMachine):
             with refusable():
                 self.world.ask(platform, device=model, **more)
 
-    @rule(want=st.sampled_from(WANTS))
-    def take(self, want):
+    @rule(
+        want=st.sampled_from(WANTS),
+        more=st.sampled_from([{}, {}, {"baseline": "login"}, {"options": {"size": "s"}}]),
+    )
+    def take(self, want, more):
         with refusable():
-            self.world.take(want[0], device=want[1])
+            self.world.take(want[0], device=want[1], **more)
+
+    @rule(platform=st.sampled_from(["web", "web", "board", None]))
+    def change_the_baseline(self, platform):
+        with refusable():
+            self.world.save("login", platform) if platform else self.world.remove_baseline("login")
+
+    @rule(available_percent=st.sampled_from([50, 50, 15, 5]))
+    def read_memory(self, available_percent):
+        self.world.memory(available_percent)
 
     @precondition(lambda self: self.world.waiting)
     @rule(n=index, action=st.sampled_from(["poll", "hang up", "cancel"]))

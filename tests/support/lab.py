@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -144,6 +145,12 @@ class Lab:
             toml += "\n[ios]\nenabled = false\n"
         if "[android]" not in toml:
             toml += "\n[android]\nenabled = false\n"
+        if "PYTEST_CURRENT_TEST" in os.environ:
+            # No test may depend on this machine's free memory, or pay for devices it never uses.
+            if "memoryPressure" not in toml:
+                toml += "\n[memoryPressure]\nenabled = false\n"
+            if not re.search(r"(?m)^(\[warmPool\]|warmPool\b)", toml):
+                toml += "\n[warmPool]\nlearn = false\n"
         (self.home / "config.toml").write_text(toml)
 
     def _skip_without_a_browser(self):

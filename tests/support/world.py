@@ -12,14 +12,16 @@ import msgspec
 
 from simlease.contract.driver import Handle, Health, Kind, Offer, Setup
 from simlease.contract.errors import SimleaseError, id_was_used
+from simlease.contract.fleet import BaselineCopy
 from simlease.contract.hosting import DAEMON_BYTES
-from simlease.contract.messages import AskForLease
+from simlease.contract.messages import AskForLease, ForgetLearned, NewBaseline
 from simlease.contract.policy import Policy
-from simlease.contract.records import Caller, Spec
+from simlease.contract.records import Caller, OptionSpec, Spec
 from simlease.core.outcome import Moment
-from simlease.core.state import DriverKey, StoredRequest
+from simlease.core.state import DriverKey, StoredBaseline, StoredRequest
 from simlease.worker.pool import state
 from simlease.worker.pool.pool import Pool
+from simlease.worker.pool.pressure import MemoryReading
 
 SHAPES = {
     "device": state.StoredDevice,
@@ -28,8 +30,14 @@ SHAPES = {
     "group": StoredRequest,
     "ended": state.EndedLease,
     "counter": int,
+    "baseline": StoredBaseline,
+    "baseline-copy": state.StoredCopy,
+    "learned-kind": state.LearnedKind,
 }
 LEAVING = ("stop", "destroy")
+STARTING = ("start", "verify", "restart", "reset", "repair")
+WITH_SETUPS = {"abilities": ("baselines", "portable-baselines"), "options": (OptionSpec("size"),)}
+"""For an offer whose devices take baselines and options."""
 
 
 def caller(owner, team=None):
@@ -62,6 +70,8 @@ class Device:
     fence: int = 0
     setup: Setup | None = None
     """What it was last started with."""
+    wiped_with: Setup | None = None
+    """The setup of its last reset or restore, whose baseline and options outlast a stop."""
 
 
 class World:
@@ -72,7 +82,7 @@ class World:
         self.store = {name: {} for name in SHAPES}
         self.devices, self.steps = {}, {}
         self.probes, self.late, self.events = [], [], []
-        self.exposed_again = []
+        self.exposed_again, self.payloads = [], []
         self.held, self.deadlines, self.given_up = {}, {}, set()
         self.hold_ends = {}
         self.connected = set()
@@ -159,6 +169,25 @@ class World:
         self.poll(request_id)
         return self.lease(request_id)
 
+    def save(self, name, platform="web"):
+        """A portable baseline that every caller may use."""
+        spec = self.offers[platform].kinds[0].spec
+        copy = BaselineCopy(id=self.new_id("bsl"), spec=spec, size_bytes=1, sha256="0")
+        with self.transaction() as now:
+            self.pool.add_copy(state.StoredCopy(copy, ""))
+            self.pool.baselines.save(caller("saver"), NewBaseline(name, shared=True), copy, now)
+
+    def remove_baseline(self, name):
+        with self.transaction() as now:
+            self.pool.baselines.remove(caller("saver"), name, now)
+
+    def memory(self, available_percent):
+        with self.transaction() as now:
+            self.pool.memory_read(MemoryReading(available_percent), now)
+
+    def kept(self, role="operator"):
+        return self.pool.views.warm_pool(Caller("reader", "reader", role, "token")).targets
+
     def poll(self, request_id, hang_up=False):
         with self.transaction() as now:
             self.pool.watch(request_id, now)
@@ -191,6 +220,7 @@ class World:
             self.given_up |= self.held.keys()
             self.pool.cancel_all(now)
             self.pool.end_all_leases(now)
+            self.pool.forget_learned(ForgetLearned())
             if delete_devices:
                 self.pool.delete_idle(now)
 
@@ -201,11 +231,14 @@ class World:
 
     def finish(self, device_id):
         ran, device = self.steps.pop(device_id), self.devices[device_id]
-        if ran.step == "reset" or (ran.step == "repair" and ran.dirty is not None):
+        # As worker/steps.py does it.
+        setup, is_sound = ran.handle.setup, ran.step == "verify" and not device.dead
+        restores = setup.baseline and not ran.lease_id and ran.step in STARTING and not is_sound
+        if restores or ran.step == "reset" or (ran.step == "repair" and ran.dirty is not None):
             assert device.used_by not in self.connected, "reset before the cut-off"
-            device.used_by = None
+            device.used_by, device.wiped_with = None, setup
         if ran.step in ("start", "restart", "reset", "repair"):
-            device.setup = ran.handle.setup
+            device.setup, device.wiped_with = setup, device.wiped_with or setup
         device.dead = False
         device.up = device.up and ran.step not in LEAVING
         if ran.step == "destroy" and not ran.fixed:
@@ -254,9 +287,13 @@ class World:
         self.seen = dict.fromkeys(self.seen, self.ms)
         self.pool = Pool(self.policy, self.new_id)
         tables = self.load("device"), self.load("lease"), self.requests()
-        records = (list(table.values()) for table in tables)
+        records = [list(table.values()) for table in tables]
+        records.append(self.find("counter", "fence") or 0)
+        records += [
+            list(self.load(n).values()) for n in ("baseline-copy", "baseline", "learned-kind")
+        ]
         with self.transaction() as now:
-            self.pool.restore(state.Stored(*records, self.find("counter", "fence") or 0), now)
+            self.pool.restore(state.Stored(*records), now)
 
     def offer_again(self):
         for platform in sorted(self.offers.keys() - self.known):
@@ -264,6 +301,7 @@ class World:
 
     def _commit(self, outcome):
         self.events += [event[0] for event in outcome.events]
+        self.payloads += outcome.events
         for name, key, value, _ in outcome.changes.values():
             if value is None:
                 self.store[name].pop(key, None)
@@ -271,6 +309,8 @@ class World:
                 self.store[name][key] = msgspec.json.encode(value)
         leases, devices, requests = self.load("lease"), self.load("device"), self.requests()
         self._judge_endings(leases)
+        # A waiter gets the latest version of its baseline.
+        self.waiting = {key: requests.get(key, each) for key, each in self.waiting.items()}
         granted = [lease for lease in leases.values() if lease.id not in self.held]
         begun = {e.device.id for e in outcome.effects if isinstance(e, state.RunStep)}
         for lease in granted:
@@ -304,6 +344,8 @@ class World:
                     for_setup = self.offers[want.platform].setup is not None and (
                         (self.waiting[older].owner == "local") != (lease.owner == "local")
                     )
+                    got = devices[lease.device_id].handle.setup
+                    for_setup |= (want.options, want.baseline) != (got.options, got.baseline)
                     if not (for_memory or for_setup):
                         self._judge_fairness(want, self.devices[lease.device_id])
         assert devices == self.pool.devices, "the store differs"
@@ -343,6 +385,13 @@ class World:
         if self.offers[device.spec.platform].setup is not None:
             by_token = lease.owner != "local"
             assert device.setup.by_token == by_token, "started for another kind of holder"
+        for setup in filter(None, [device.setup, device.wiped_with]):
+            assert setup.options == want.options, "granted with other options"
+            assert setup.baseline == want.baseline, "granted with another baseline's state"
+        offer = self.offers[want.platform]
+        if offer.fixed is None and not want.physical:
+            held = [self.devices[x.device_id].spec.platform for x in self.held.values()]
+            assert held.count(want.platform) < offer.max_running, "more leases than maxRunning"
         device.fence = device.used_by = lease.fence
         self.connected.add(lease.fence)
         self.held[lease.id] = lease
@@ -373,6 +422,8 @@ class World:
             self.connected.discard(effect.fence)
         elif isinstance(effect, state.ExposeAgain):
             self.exposed_again.append(effect.lease_id)
+        elif isinstance(effect, state.DeleteCopy):
+            assert effect.baseline_id not in self.store["baseline-copy"]
         elif isinstance(effect, state.Probe):
             self.probes.append(effect.device)
         else:
@@ -396,7 +447,9 @@ class World:
             return
         offer, shared = self.offers[spec.platform], self.policy.capacity
         own = [d for d in self.devices.values() if d.spec.platform == spec.platform]
-        assert sum(d.up for d in own) <= offer.max_running, "over the platform's capacity"
+        assert sum(d.up for d in own) <= offer.max_running + offer.spare, (
+            "over the platform's capacity"
+        )
         assert step != "create" or len(own) <= offer.max_devices, "over the platform's devices"
         sizes = [self.offers[d.spec.platform].memory_bytes for d in self.devices.values() if d.up]
         sizes = [size for size in sizes if size]
@@ -420,6 +473,7 @@ class World:
         """Faults stop and holders release: every waiter is served or told, and nothing stays."""
         self.offer_again()
         for _ in range(len(self.waiting) + 12):
+            self.memory(100)
             self.settle()
             for key in list(self.held):
                 if key in self.held:
@@ -433,7 +487,7 @@ class World:
                 break
             self.wait(self.policy.lease.abandon_after_ms - 1)
         assert not self.waiting, "a waiter starved"
-        for _ in range(4):
+        for _ in range(5):
             self.settle()
             self.answer_probes()
             self.wait(86_400_000)
@@ -443,6 +497,7 @@ class World:
         warm = sum(target.count for target in self.policy.warm_pool.targets)
         assert len(left) <= warm, "devices are left over"
         assert not any((self.store["lease"], self.requests(), self.connected)), "left over"
+        assert not self.store["learned-kind"], "a learned kind is left over"
 
 
 def _suits(want, device):

@@ -1,6 +1,8 @@
+import sys
+
 import pytest
 
-from simlease.system.machine import cores, memory_bytes
+from simlease.system.machine import cores, memory_bytes, memory_reading
 
 VERSION_2 = {
     "proc/self/cgroup": "0::/jobs/one\n",
@@ -24,3 +26,23 @@ def test_the_tightest_cgroup_limit_counts(tmp_path, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert (cores(root=tmp_path), memory_bytes(root=tmp_path)) == (1, 1 << 20)
+
+
+MEMINFO = {"proc/meminfo": "MemTotal: 1000 kB\nMemFree: 10 kB\nMemAvailable: 400 kB\n"}
+NEARLY_FULL_CGROUP = {
+    "proc/self/cgroup": "0::/job\n",
+    "sys/fs/cgroup/job/memory.max": "1000\n",
+    "sys/fs/cgroup/job/memory.current": "990\n",
+    "sys/fs/cgroup/job/memory.stat": "anon 750\nactive_file 40\ninactive_file 200\n",
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS gives a level instead.")
+@pytest.mark.parametrize(
+    ("files", "percent"), [({}, None), (MEMINFO, 40), (MEMINFO | NEARLY_FULL_CGROUP, 25)]
+)
+def test_available_memory_is_the_least_of_the_machine_and_its_cgroups(tmp_path, files, percent):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert memory_reading(root=tmp_path) == (percent, "normal")

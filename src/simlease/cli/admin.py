@@ -101,7 +101,7 @@ def cleanup(call: Invocation) -> None:
     body = {"dryRun": args.dry_run} | ({"rule": args.rule} if args.rule else {})
     reply = call.client.call_once("POST", "/cleanup", body, policy=SLOW_WORK)
     call.show(reply["actions"], lambda actions: views.cleanup(actions, args.dry_run))
-    _raise_worker_errors(reply)
+    raise_worker_errors(reply)
 
 
 def nuke(call: Invocation) -> None:
@@ -113,10 +113,10 @@ def nuke(call: Invocation) -> None:
     body = {"deleteDevices": args.delete_devices}
     reply = call.client.call_once("POST", "/nuke", body, policy=SLOW_WORK)
     report_sweep(reply)
-    _raise_worker_errors(reply)
+    raise_worker_errors(reply)
 
 
-def _raise_worker_errors(reply: Json) -> None:
+def raise_worker_errors(reply: Json) -> None:
     if errors := reply.get("errors"):
         causes = " ".join(error["message"] for error in errors[:10])
         raise SimleaseError(

@@ -73,6 +73,7 @@ COMMANDS = {
     "config check": ("config", "check", "Report settings that are invalid or have no effect"),
     "doctor": ("admin", "doctor", "Look for problems and say how to fix them"),
     "cleanup": ("admin", "cleanup", "Shut down and delete idle devices now"),
+    "warm forget": ("warm", "forget", "Stop keeping a learned kind of device ready"),
     "nuke": ("admin", "nuke", "End every lease, and optionally delete every device"),
     "daemon start": ("daemon", "start", "Start the daemon in the background"),
     "daemon run": ("daemon", "run", "Run the daemon in the foreground"),
@@ -88,7 +89,7 @@ COMMANDS = {
 # Commands that simlock has and simlease does not.
 _NOT_BUILT = (
     *("alerts", "component"),
-    *("rotate", "seed", "update", "warm"),
+    *("rotate", "seed", "update"),
 )
 _SEE_HELP = "`simlease --help` lists the commands."
 _SIGINT, _SIGPIPE = 128 + 2, 128 + 13

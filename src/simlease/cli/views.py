@@ -26,6 +26,18 @@ _STYLES = {
     "connecting": "yellow",
     "disconnected": "red",
 }
+_SHORTAGES = {
+    "capacity": "no room for another device",
+    "memory": "the memory budget is used up",
+    "memory-pressure": "memory pressure",
+    "boot-failed": "a start failed; it is tried again later",
+    "unavailable": "no such device is lent",
+    "paused": "cleaned up, until its next lease",
+}
+_UNDER_PRESSURE = {
+    "warn": "Idle devices are being stopped.",
+    "critical": "Idle devices are being stopped, and no further one is started.",
+}
 _TOTALS = ("global", "ramBudget")
 # A status carries no error code, so a tool that is not installed is known by these words in the
 # reason. Any other reason is shown, since it may mean that a driver is broken.
@@ -46,6 +58,7 @@ def status(state: Json) -> None:
         why = f" ({uplink['reason']})" if "reason" in uplink else ""
         line("Gateway: ", _state("connected" if uplink["connected"] else "disconnected"), why)
     _capacity(state["capacity"])
+    _kept_ready(state.get("warmPool", {}))
     for name, rows, view in (
         *([("Workers", state["workers"], workers)] if "workers" in state else []),
         ("Devices", state["devices"], lambda rows: devices(rows, state)),
@@ -301,6 +314,33 @@ def _capacity(capacity: Json) -> None:
         table(("PLATFORM", "RUNNING", "WARM", "DEVICES"), rows)
     if (ram := capacity.get("ramBudget")) and ram["usedBytes"]:
         line(f"Memory: {ram['usedBytes'] / 2**30:.1f} of {ram['limitBytes'] / 2**30:.1f} GiB")
+
+
+def _kept_ready(pool: Json) -> None:
+    if level := pool.get("memoryPressure"):
+        line(Styled(f"Memory pressure: {level}", "yellow"), f". {_UNDER_PRESSURE.get(level, '')}")
+    rows: list[tuple[Cell, ...]] = [
+        (
+            _kind(kind),
+            kind["origin"],
+            f"{kind['ready']} of {kind['wanted']}",
+            str(kind["booting"] or ""),
+            _SHORTAGES.get(kind.get("short"), kind.get("short", "")),
+        )
+        for kind in pool.get("targets", ())
+    ]
+    if rows:
+        line()
+        line(Styled("Kept ready", "bold"))
+        table(("KIND", "WHY", "READY", "STARTING", NOTE), rows, no_wrap=(1, 2), essential=3)
+
+
+def _kind(kind: Json) -> str:
+    spec = kind["spec"]
+    words = [f"{spec['platform']} {_model(spec)}".strip()]
+    words += [f"baseline {spec['baseline']['name']}"] if "baseline" in spec else []
+    words += [f"{option['name']}={option['value']}" for option in spec.get("options", ())]
+    return ", ".join(words + (["for tokens"] if kind.get("byToken") else []))
 
 
 def _list(

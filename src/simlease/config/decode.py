@@ -39,6 +39,8 @@ def check(tables: dict[str, Any]) -> Checked:
     lease = clean.get("lease", {})
     if "maxTtlMs" in lease:
         lease.setdefault("defaultTtlMs", min(lease["maxTtlMs"], LeasePolicy().default_ttl_ms))
+    if clean.get("idle"):  # Whoever has said when idle devices stop does not expect them kept.
+        clean.setdefault("warmPool", {}).setdefault("learn", False)
     try:
         settings = msgspec.convert(clean, Settings)
     except msgspec.ValidationError as error:  # A constraint that the reader does not know.

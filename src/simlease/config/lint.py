@@ -31,7 +31,18 @@ _BUILT_IN = ("web", "ios", "android")
 _MAX_EMULATORS = 49
 _JOINING_KEYS = ("token", "pin", "plainHttp")
 _ONLY_ON_A_WORKER = (
-    *("pools", "drivers", "warmPool", "capacity", "idle", "health", "exec", "tags", *_BUILT_IN),
+    *(
+        "pools",
+        "drivers",
+        "warmPool",
+        "memoryPressure",
+        "capacity",
+        "idle",
+        "health",
+        "exec",
+        "tags",
+        *_BUILT_IN,
+    ),
     *(f"gateway.{name}" for name in ("url", "label", *_JOINING_KEYS)),
     *("agentDevice.node", "agentDevice.packages"),
 )
@@ -181,6 +192,10 @@ def _limits(settings: Settings, tables: dict[str, Any]) -> Iterator[Problem]:
         if running and devices and running > devices:
             fault = f"is {running}, but {name}.maxDevices allows only {devices}"
             yield Problem((name, "maxRunning"), fault, "Lower it, or raise maxDevices.")
+    web = settings.web
+    if web.spare and web.max_devices and (web.max_running or 1) + web.spare > web.max_devices:
+        fault = f"is {web.spare}, but web.maxDevices leaves no room for that many"
+        yield Problem(("web", "spare"), fault, "Raise maxDevices, or leave it out.")
     if (settings.android.max_running or 0) > _MAX_EMULATORS:
         fault = f"is more than the {_MAX_EMULATORS} emulators that have ports"
         yield Problem(("android", "maxRunning"), fault, "Lower it.")

@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from simlease.contract.policy import (
     MINUTE,
     AdmissionPolicy,
+    Count,
     Duration,
     FleetPolicy,
     Period,
@@ -84,6 +85,8 @@ class Web(Platform, frozen=True):
     executable: str | None = None
     args: tuple[str, ...] = ()
     confine: bool = True
+    spare: Count | None = None
+    """If unset, 1 where `max_running` is unset too, and else 0."""
     start_timeout_ms: Period = MINUTE
 
 

@@ -39,11 +39,11 @@ _LACKING = {
     r"devices\.autoEnroll|android\.networkDevices": "`simlease device add` enrols a phone on USB.",
     r"mode": "A gateway is started with `simlease --gateway daemon start`.",
     r"lease\.(?:endWaitMs|identity)|health\.maxConcurrentRecoveries": _LEAVE,
-    r"warmPool\.(?:reserveRunning|maxConcurrentBoots|learn|baselineLearnAfter)": _LEAVE,
+    r"warmPool\.(?:reserveRunning|maxConcurrentBoots)": _LEAVE,
     r"warmPool\.targets\[\d+\]\.mode|ios\.(?:defaultMode|modes|slim|simulator)": _LEAVE,
     r"gateway\.(?:routing|alerts|headers)|http\.proxyAuth|android\.slim": _LEAVE,
     r"drivers\.(?:android\.(?:deviceRoot|backend)|ios\.(?:deviceSet|adbServerPort))": _LEAVE,
-    r"downloads|diskPressure|memoryPressure|capabilities|update": _LEAVE,
+    r"downloads|diskPressure|capabilities|update": _LEAVE,
 }
 
 

@@ -82,6 +82,9 @@ class Offer(Record, frozen=True, kw_only=True):
     """Used when a request names neither a model nor a class."""
     max_running: int
     max_devices: int
+    spare: int = 0
+    """Clean devices that may run beyond `max_running`, so that a release hands over at once.
+    They are among `max_devices`, and there are never more leases than `max_running`."""
     memory_bytes: int = 0
     """What one running device uses."""
     create_ms: int = 0

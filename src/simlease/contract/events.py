@@ -19,6 +19,8 @@ EventName = Literal[
     "baseline.stale",
     "queue.changed",
     "capacity.changed",
+    "warm-pool.target-missed",
+    "memory.pressure-changed",
     "config.changed",
     "request.dispatched",
     "request.granted",

@@ -85,6 +85,8 @@ class Room(Record, frozen=True):
     """How many more requests the driver could start on now, evicting idle devices if need be."""
     crowded: bool = False
     """It has no slots only because other platforms use the capacity that they share."""
+    pressed: bool = False
+    """The machine is under memory pressure, so a gateway tries other workers first."""
 
 
 class LeaseReport(Record, frozen=True):

@@ -243,6 +243,15 @@ class CleanUp(Params, frozen=True):
     rule: Literal["idle-shutdown", "idle-destroy"] | None = None
 
 
+class ForgetLearned(Params, frozen=True):
+    """Whatever is left out matches every kind."""
+
+    platform: Name | None = None
+    model: Name | None = None
+    os: Name | None = None
+    image_tag: Name | None = None
+
+
 class Nuke(Params, frozen=True):
     delete_devices: bool = False
 
@@ -423,6 +432,13 @@ class Findings(Record, frozen=True):
 
 class CleanedUp(Record, frozen=True):
     actions: list[CleanupAction]
+    errors: list[Finding] = []
+    """On a gateway: one for each worker that did not do its part."""
+
+
+class Forgotten(Record, frozen=True):
+    forgotten: int
+    """How many learned kinds."""
     errors: list[Finding] = []
     """On a gateway: one for each worker that did not do its part."""
 

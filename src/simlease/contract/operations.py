@@ -164,6 +164,7 @@ _OF_ALL_WORKERS = _with_scope(
     _listing("list_workers", "GET /workers", "inspect", m.Params, m.Workers, errors=[501]),
     _slow("doctor", "POST /doctor", "operate", m.Diagnose, m.Findings),
     _slow("cleanup", "POST /cleanup", "operate", m.CleanUp, m.CleanedUp),
+    _slow("forget_learned", "DELETE /warm-pool/learned", "operate", m.ForgetLearned, m.Forgotten),
 )
 
 SERVICE_OPERATIONS = (*_OF_THE_DAEMON, *_OF_ONE_LEASE, *_OF_ALL_WORKERS)

@@ -1,6 +1,6 @@
 """The tables of config.toml that steer a pool's decisions."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -13,6 +13,7 @@ Duration = Annotated[int, Meta(ge=0, le=DURATION_MS)]
 Period = Annotated[int, Meta(ge=MIN_TTL_MS, le=DURATION_MS)]
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
+Percent = Annotated[int, Meta(ge=0, le=100)]
 Priority = Annotated[int, Meta(ge=-PRIORITY, le=PRIORITY)]
 PlainName = Annotated[str, Meta(pattern=PLAIN_NAME_PATTERN + r"(?!\n)")]
 
@@ -93,8 +94,29 @@ class WarmTarget(Table, frozen=True):
 
 class WarmPolicy(Table, frozen=True):
     enabled: bool = True
+    learn: bool = True
+    """In a file that sets a key of `idle`, the default is false."""
+    baseline_learn_after: Positive = 3
+    """The leases after which a kind with a baseline or options is kept ready."""
     targets: tuple[WarmTarget, ...] = ()
     quarantine: QuarantinePolicy = QuarantinePolicy()
+
+
+class PauseWarming(Table, frozen=True):
+    level: Literal["warn", "critical"] = "warn"
+    min_available_percent: Percent = 20
+
+
+class PauseNewDevices(Table, frozen=True):
+    level: Literal["warn", "critical"] = "critical"
+    min_available_percent: Percent = 10
+
+
+class MemoryPressurePolicy(Table, frozen=True):
+    enabled: bool = True
+    pause_warming: PauseWarming = PauseWarming()
+    pause_new_devices: PauseNewDevices = PauseNewDevices()
+    clear_after_ms: Duration = MINUTE
 
 
 class Policy(Table, frozen=True):
@@ -103,6 +125,7 @@ class Policy(Table, frozen=True):
     idle: IdlePolicy = IdlePolicy()
     health: HealthPolicy = HealthPolicy()
     warm_pool: WarmPolicy = WarmPolicy()
+    memory_pressure: MemoryPressurePolicy = MemoryPressurePolicy()
     baselines: BaselinePolicy = BaselinePolicy()
     teams: dict[PlainName, TeamPolicy] = {}
     tags: tuple[PlainName, ...] = ()

@@ -22,6 +22,10 @@ WaitCause = Literal[
     "busy", "memory", "team-limit", "group", "drained", "away", "out-of-service", "starting"
 ]
 """Why a request waits. docs/teams.md explains each."""
+WarmOrigin = Literal["target", "learned", "spare"]
+Shortage = Literal["capacity", "memory", "memory-pressure", "boot-failed", "unavailable", "paused"]
+"""Why fewer devices are kept ready than are wanted. docs/warm.md explains each."""
+Pressure = Literal["normal", "warn", "critical"]
 
 Port = Annotated[int, Meta(ge=1, le=65535)]
 
@@ -361,12 +365,16 @@ class WarmKind(Record, frozen=True):
     wanted: int
     ready: int
     booting: int
-    origin: Literal["target"]
+    origin: WarmOrigin
+    short: Shortage | None = None
+    by_token: bool = False
+    """The devices are started for a holder with a token."""
 
 
 class WarmPool(Record, frozen=True):
     enabled: bool
     targets: list[WarmKind]
+    memory_pressure: Pressure = "normal"
 
 
 class Status(Record, frozen=True, kw_only=True):

@@ -18,7 +18,7 @@ from simlease.drivers.loading import changed_drivers
 from simlease.runtime.admission_command import AdmissionCommand
 from simlease.storage.sqlite_journal import SqliteJournal
 from simlease.system.ledger import Ledger
-from simlease.system.machine import host_name, memory_bytes
+from simlease.system.machine import host_name, memory_bytes, memory_reading
 from simlease.system.tasks import Tasks
 from simlease.uplink.dial import Dialler
 from simlease.worker.hosted import LocalHostLink
@@ -73,6 +73,7 @@ async def running_worker(
 
     try:
         await runtime.start()
+        tasks.start(runtime.watch_memory(memory_reading))
         tasks.start(host.sweep(runtime.end_resources))
         admission = AdmissionCommand(settings.gateway.admission, ledger, home)
         worker = Worker(runtime, report, settings.exec.timeout_ms, admission)

@@ -68,6 +68,17 @@ class FleetAdmin:
         ]
         return m.CleanedUp(actions, _errors(results))
 
+    async def forget_learned(self, caller: Caller, params: m.ForgetLearned) -> m.Forgotten:
+        learning = [w for w in self._workers() if not (w.profile and w.profile.version == "0.1.0")]
+
+        async def ask(worker: KnownWorker) -> m.Forgotten:
+            remote = self._uplinks.remote(worker)
+            return await remote.ask("forget_learned", caller, params, m.Forgotten)
+
+        results = await _each(learning, ask)
+        counts = (each.forgotten for _, each in results if not isinstance(each, SimleaseError))
+        return m.Forgotten(sum(counts), _errors(results))
+
     async def delete_idle_devices(self) -> tuple[list[str], list[Finding]]:
         results = await self._ask_all("delete_idle_devices", GATEWAY, m.Params(), m.Nuked)
         answers = [result for _, result in results if not isinstance(result, SimleaseError)]

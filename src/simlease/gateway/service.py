@@ -53,6 +53,7 @@ class Gateway(RequestService):
         self._admin = admin = FleetAdmin(fleet, uplinks, journal)
         self.add_device, self.remove_device = admin.add_device, admin.remove_device
         self.cleanup = admin.cleanup
+        self.forget_learned = admin.forget_learned
         forwarder = Forwarder(fleet, uplinks, journal)
         for operation in SERVICE_OPERATIONS:
             if operation.scope == "lease":
@@ -120,6 +121,7 @@ class Gateway(RequestService):
                 self._fleet.baselines.remove_all(now)
         admin = self._admin
         released = await self.release_all(caller, m.Params())
+        await admin.forget_learned(caller, m.ForgetLearned())
         deleted, errors = await admin.delete_idle_devices() if params.delete_devices else ([], [])
         return m.Nuked(released.lease_ids, deleted, released.unreachable, errors)
 

@@ -16,7 +16,7 @@ from simlease.core.state import DriverKey
 from simlease.worker.disk_use import largest_use
 from simlease.worker.driver_results import as_failure
 from simlease.worker.pool.state import StoredDevice
-from simlease.worker.pool.warm import warm_want
+from simlease.worker.pool.wishes import warm_want
 from simlease.worker.runtime import WorkerRuntime
 
 _LOW_DISK_BYTES = 2 << 30

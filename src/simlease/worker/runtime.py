@@ -12,7 +12,7 @@ from simlease.contract.driver import Driver, ExposingDriver
 from simlease.contract.errors import SimleaseError, lease_ended, lease_of_another, unknown_lease
 from simlease.contract.journal import Change, Journal
 from simlease.contract.policy import Policy
-from simlease.contract.records import LOCAL, Caller, ExposedPort, Uplink
+from simlease.contract.records import LOCAL, Caller, ExposedPort, Pressure, Uplink
 from simlease.contract.reload import DriverChange
 from simlease.core.matching import cannot_expose
 from simlease.core.state import StoredBaseline, load_requests
@@ -25,12 +25,14 @@ from simlease.worker.baseline_files import BaselineFiles
 from simlease.worker.driver_results import as_failure
 from simlease.worker.drivers import Drivers
 from simlease.worker.pool.pool import Pool
+from simlease.worker.pool.pressure import MemoryReading
 from simlease.worker.pool.state import (
     DeleteCopy,
     Effect,
     EndedLease,
     EndResources,
     ExposeAgain,
+    LearnedKind,
     Probe,
     RunStep,
     Stored,
@@ -48,6 +50,7 @@ LoadDrivers = Callable[[Callable[[str], None]], Sequence[Driver]]
 
 CLEANUP_SECONDS = 25
 _WIND_DOWN_SECONDS = 3
+_MEMORY_SECONDS = 5
 
 
 class WorkerRuntime:
@@ -86,6 +89,7 @@ class WorkerRuntime:
             self.journal.find("counter", "fence", int) or 0,
             self.journal.load("baseline-copy", StoredCopy),
             self.journal.load("baseline", StoredBaseline),
+            self.journal.load("learned-kind", LearnedKind),
         )
         if problem := _inconsistency(stored):
             raise self.journal.damaged(problem)
@@ -115,6 +119,15 @@ class WorkerRuntime:
         async with self.drivers.replacing(changes) as replace, self.engine.transaction() as now:
             self.policy = policy
             self.pool.reconfigure(policy, now, replace)
+
+    async def watch_memory(self, read: Callable[[], tuple[float | None, Pressure]]) -> None:
+        while True:
+            reading = (
+                MemoryReading(*read()) if self.policy.memory_pressure.enabled else MemoryReading()
+            )
+            with self.engine.deferred() as now:
+                self.pool.memory_read(reading, now)
+            await asyncio.sleep(_MEMORY_SECONDS)
 
     def alert(self, device_id: str) -> None:
         with self.engine.deferred() as now:

@@ -83,7 +83,7 @@ class Worker(RequestService):
                 leases=leases,
                 queue_depth=self._pool.requests.queue_depth,
                 physical_queue_depth=self._pool.requests.physical_queue_depth,
-                warm_pool=self._views.warm_pool(),
+                warm_pool=self._views.warm_pool(caller),
                 waiting=self._pool.requests.waiting(caller, now),
                 capabilities=self._drivers.capabilities(),
                 uplink=self._runtime.uplink,
@@ -288,10 +288,15 @@ class Worker(RequestService):
         await self._runtime.until_at_rest([a.target for a in actions], CLEANUP_SECONDS)
         return m.CleanedUp(actions)
 
+    async def forget_learned(self, caller: Caller, params: m.ForgetLearned) -> m.Forgotten:
+        async with self._engine.transaction():
+            return m.Forgotten(self._pool.forget_learned(params))
+
     async def nuke(self, caller: Caller, params: m.Nuke) -> m.Nuked:
         async with self._engine.transaction() as now:
             self._pool.cancel_all(now)
             released = self._pool.end_all_leases(now)
+            self._pool.forget_learned(m.ForgetLearned())
             if params.delete_devices:
                 self._pool.baselines.remove_all(now)
             destroying = self._pool.delete_idle(now) if params.delete_devices else []

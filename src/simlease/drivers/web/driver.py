@@ -100,13 +100,16 @@ class WebDriver:
         memory = self._settings.memory_bytes or _MEMORY_BYTES
         derived = max(2, min(machine.cores(), machine.memory_bytes() // 2 // memory))
         running = self._settings.max_running or derived
-        devices = self._settings.max_devices or running
+        spare = self._settings.spare
+        spare = int(self._settings.max_running is None) if spare is None else spare
+        devices = self._settings.max_devices or running + spare
         aliases = tuple(name for name in _NAMES if name != spec.model.lower())
         return Offer(
             kinds=(Kind(spec, "desktop", aliases),),
             default_class="desktop",
             max_running=min(running, devices),
             max_devices=devices,
+            spare=max(min(spare, devices - running), 0),
             memory_bytes=memory,
             start_ms=500,
             reset_ms=500,

@@ -23,7 +23,12 @@ from simlease.gateway.fleet.state import (
 )
 from simlease.gateway.fleet.workers import KnownWorker, Tier
 
-_REASONS: dict[Tier, str] = {"warm": "warm-hit", "free": "free-capacity", "soon": "no-wait"}
+_REASONS: dict[Tier, str] = {
+    "warm": "warm-hit",
+    "free": "free-capacity",
+    "pressed": "free-capacity",
+    "soon": "no-wait",
+}
 
 
 class Choice(NamedTuple):

@@ -28,7 +28,7 @@ def as_it_is(worker: KnownWorker, *, soon: bool = False) -> Machine:
     slots: dict[DriverKey, int] = {}
     devices: dict[DriverKey, list[Handle]] = {}
     for driver, offer in worker.offers.items():
-        resetting = by_state.get((driver, "reclaiming"), []) if soon else []
+        resetting = by_state.get((driver, "reclaiming"), []) if soon and not offer.spare else []
         free = [d for state in ("ready", "shutdown") for d in by_state.get((driver, state), ())]
         devices[driver] = free + resetting
         room = worker.rooms[driver].slots + len(resetting) if driver in worker.rooms else 0
@@ -38,6 +38,8 @@ def as_it_is(worker: KnownWorker, *, soon: bool = False) -> Machine:
         slots[driver] = 0 if refusing else room - sent[driver]
         if offer.memory_bytes:
             in_use = sum(len(by_state.get((driver, state), ())) for state in _BUSY)
+            if offer.spare:  # It gives up a spare that is starting, if a request needs the room.
+                in_use = min(in_use, offer.max_running - room)
             in_use += sent[driver] - len(resetting)
             running = None if running is None else running - in_use
             memory = None if memory is None else memory - in_use * offer.memory_bytes

@@ -26,7 +26,7 @@ from simlease.gateway.fleet.workers import KnownWorker, Tier
 
 _FULL_MS = 2_000
 _COOLDOWN_MS = 30_000
-_WITH_ROOM: tuple[Tier, ...] = ("warm", "free")
+_WITH_ROOM: tuple[Tier, ...] = ("warm", "free", "pressed")
 
 
 class _Gathered(NamedTuple):
@@ -213,7 +213,7 @@ class WorkerPlacement:
         if request.others and not self._prospects.fits_in_service(request.wants):
             return self._prospects.why_out_of_service(request.wants)
         tiers = [self._candidates.of(want).tiers for want in request.wants]
-        with_room = [each["warm"].keys() | each["free"].keys() for each in tiers]
+        with_room = [set().union(*(each[tier] for tier in _WITH_ROOM)) for each in tiers]
         member = min(range(request.size), key=lambda member: len(with_room[member]))
         wait = self._prospects.why_waiting(request.wants[member])
         if with_room[member] & self._partly_set_aside.keys():

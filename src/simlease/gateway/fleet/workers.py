@@ -22,11 +22,12 @@ MAX_DEVICES = 50_000
 _DRIFT_MS = 250
 _OFFERS_SHARED = 256
 
-Tier = Literal["warm", "free", "soon", "crowded", "broken"]
+Tier = Literal["warm", "free", "pressed", "soon", "crowded", "broken"]
 """What a worker can do for a request.
 
 - warm: it has a ready device.
 - free: it has room to start one.
+- pressed: it has either, but is under memory pressure.
 - soon: a device is booting or being reset.
 - crowded: other platforms use the capacity that it would need.
 - broken: every device that fits is quarantined and out of retries.
@@ -135,11 +136,12 @@ class KnownWorker:
         creates = self.offers[driver].fixed is None
         if room.slots > taken:
             if states["ready"] > taken:
-                return "warm"
+                return "pressed" if room.pressed else "warm"
             if creates or states["ready"] + states["shutdown"] > taken:
-                return "free"
+                return "pressed" if room.pressed else "free"
         if room.crowded:
             return "crowded"
-        if states["reclaiming"] + states["provisioning"] > taken:
+        # With spares, `slots` already counts every device that a request could wait for.
+        if states["reclaiming"] + states["provisioning"] > taken and not self.offers[driver].spare:
             return "soon"
         return "broken" if fitting and all(device.stranded for device in fitting) else None

@@ -37,7 +37,7 @@ class LocalCopies:
         self._outcome.store("baseline-copy", copy.copy.id, copy)
 
     def drop(self, baseline_id: str, now: Moment) -> None:
-        del self._inventory.copies[baseline_id]
+        self._inventory.drop_copy(baseline_id)
         self._outcome.store("baseline-copy", baseline_id, None)
         self._outcome.effects.append(DeleteCopy(baseline_id))
         for request in self._requests.in_order():

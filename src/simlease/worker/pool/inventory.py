@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from simlease.contract.driver import Handle, Offer
+from simlease.contract.driver import Handle, Kind, Offer
 from simlease.contract.hosting import DAEMON_BYTES
 from simlease.contract.policy import CapacityPolicy
+from simlease.contract.records import Pressure, Spec, WarmOrigin
 from simlease.core.matching import by_name
 from simlease.core.outcome import Outcome
 from simlease.core.placement import ChangeLog
@@ -53,6 +54,8 @@ class DriverInventory:
     )
     named: dict[str, Handle] = field(default_factory=dict)
     """The offer's fixed devices, by name."""
+    kinds: dict[Spec, Kind] = field(default_factory=dict)
+    """What the offer can create."""
 
     def devices(self) -> list[StoredDevice]:
         return [device for group in self.groups.values() for device in group.values()]
@@ -83,6 +86,9 @@ class Inventory:
         """Ready devices whose latest health check has had no answer. They may be frozen."""
         self.copies: dict[str, StoredCopy] = {}
         """The baselines whose files are on this machine, by id."""
+        self.kept: dict[str, WarmOrigin] = {}
+        """The devices that are kept ready, and why. They are not stopped for idling."""
+        self.pressure: Pressure = "normal"
         self.hosted_bytes = 0
         self.revision = 0
         """The highest of any device, so that one that is dropped and comes back repeats none."""
@@ -101,6 +107,7 @@ class Inventory:
     def set_offer(self, key: DriverKey, offer: Offer | None) -> None:
         driver = self.of(key)
         driver.offer, driver.named = offer, by_name(offer) if offer else {}
+        driver.kinds = {k.spec: k for k in offer.kinds} if offer and offer.fixed is None else {}
         self._changes.append(key)
         if offer is not None and offer.memory_bytes != driver.memory_bytes:
             for device in driver.devices():
@@ -116,23 +123,39 @@ class Inventory:
         if how is not None:
             self.unanswered[device_id] = how
 
+    def drop_copy(self, baseline_id: str) -> None:
+        del self.copies[baseline_id]
+        self._changes.append(baseline_id)
+
+    def set_pressure(self, level: Pressure) -> None:
+        self.pressure = level
+        self._changes.append(level)
+
+    def usefulness(self, idle: StoredDevice) -> tuple[int, int]:
+        """The least useful device is given up first."""
+        return ("spare", None, "learned", "target").index(self.kept.get(idle.id)), idle.since
+
     def limit(self, resource: Resource) -> int | None:
         if resource.driver is None:
             return self.policy.memory_bytes if resource == MEMORY else self.policy.max_running
         offer = self.drivers[resource.driver].offer
         if offer is None:
             return 0
-        return offer.max_running if resource.name == "running" else offer.max_devices
+        return offer.max_running + offer.spare if resource.name == "running" else offer.max_devices
 
     def lacking(self, need: Usage, usage: Usage) -> list[Resource]:
         """The limits that `need` would exceed. One device may always run, whatever its memory."""
         return [
             resource
             for resource, amount in need.items()
-            if (limit := self.limit(resource)) is not None
+            if (limit := self.limit_now(resource)) is not None
             and usage[resource] + amount > limit
             and (resource != MEMORY or usage[resource] > 0)
         ]
+
+    def limit_now(self, resource: Resource) -> int | None:
+        """Under critical pressure there is no memory for another device."""
+        return 0 if self.pressure == "critical" and resource == MEMORY else self.limit(resource)
 
     def count_daemons(self, more: int) -> None:
         """Count the memory of that many more agent-device daemons, or fewer."""

@@ -1,6 +1,6 @@
 """A device's life outside a lease: its steps, their results, quarantine and idling."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -36,7 +36,6 @@ class Lifecycle:
         self._inventory = inventory
         self._outcome = outcome
         self._timers = timers
-        self._kept_warm: set[str] = set()
         self._step_began: dict[str, int] = {}
 
     def reconfigure(self, policy: Policy, now: Moment) -> None:
@@ -74,6 +73,17 @@ class Lifecycle:
             step = "verify"  # simlease does not restart phones.
         origin = {"create": "provisioned", "verify": "warm"}.get(step, "booted")
         self.begin(device, "provisioning", step, now, origin=origin)
+
+    def prepare(self, device: StoredDevice, step: Step, setup: Setup, now: Moment) -> None:
+        """Make a device ready with `setup`."""
+        device = with_setup(device, setup)
+        if device.state == "reclaiming" and device.step:
+            # Its reset may have been asked for in this very decision, and then never runs.
+            effects = self._outcome.effects
+            effects[:] = [e for e in effects if not (type(e) is RunStep and e[0].id == device.id)]
+            self.begin(device, "reclaiming", device.step, now)
+        else:
+            self.boot(replace(device, dirty=None) if step == "create" else device, step, now)
 
     def observed(self, device: StoredDevice, health: Health, now: Moment) -> None:
         """The result of a health check of a device that nobody holds."""
@@ -227,13 +237,6 @@ class Lifecycle:
         if self.policy.health.enabled or device.state == "absent":
             self.probe_at(device.id, now.ms + self.policy.health.probe_interval_ms)
 
-    def keep_warm(self, device_ids: Iterable[str]) -> None:
-        """Exempt exactly these devices from being stopped for idling."""
-        self._kept_warm = set(device_ids)
-
-    def is_kept_warm(self, device_id: str) -> bool:
-        return device_id in self._kept_warm
-
     def evict(self, device: StoredDevice, now: Moment, *, destroy: bool) -> None:
         (self.destroy if destroy else self.stop)(device, now)
 
@@ -290,7 +293,7 @@ class Lifecycle:
 
     def _idle(self, device_id: str, now: Moment) -> None:
         device = self._inventory.by_id[device_id]
-        if device_id in self._kept_warm:
+        if device_id in self._inventory.kept:
             again = now.ms + max(self.policy.idle.shutdown_after_ms, 1_000)
             self._timers.set(self._idle, device_id, again)
         else:

@@ -5,24 +5,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from simlease.contract.driver import Setup
-from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import DAEMON_BYTES
-from simlease.contract.policy import WarmPolicy
-from simlease.contract.records import LOCAL, RequestState, Want
-from simlease.core.groups import too_large
-from simlease.core.matching import Fit, resolve
+from simlease.contract.records import Want
+from simlease.core.matching import Fit
 from simlease.core.outcome import Moment, Outcome
 from simlease.core.placement import BEHIND_GROUP, Blocked, Progress, Refusal, Scope, Wait
 from simlease.core.requests import Requests
 from simlease.core.state import Demand, DriverKey, StoredRequest
 from simlease.worker.pool import waits
+from simlease.worker.pool.fitting import Fits
 from simlease.worker.pool.groups import Gather, gather, slots_when_idle
-from simlease.worker.pool.inventory import DeviceChanged, Inventory
+from simlease.worker.pool.inventory import DeviceChanged, DriverInventory, Inventory
 from simlease.worker.pool.leases import Leases
-from simlease.worker.pool.lifecycle import Lifecycle, with_setup
+from simlease.worker.pool.lifecycle import Lifecycle
 from simlease.worker.pool.plan import Grant, Need, Plan, Prepare
 from simlease.worker.pool.state import Effect, StoredDevice
 from simlease.worker.pool.warm import Warming
@@ -30,8 +26,6 @@ from simlease.worker.pool.warm import Warming
 Action = Grant | Prepare | Gather
 
 _RECENT_CHECK_MS = 1_000
-_FITS_CACHED = 1_000
-_NO_SETUP = Setup()
 
 
 class _Pending(NamedTuple):
@@ -45,7 +39,8 @@ class _Pending(NamedTuple):
 class DevicePlacement:
     def __init__(
         self,
-        policy: WarmPolicy,
+        fits: Fits,
+        warming: Warming,
         inventory: Inventory,
         lifecycle: Lifecycle,
         leases: Leases,
@@ -53,14 +48,14 @@ class DevicePlacement:
         outcome: Outcome[Effect],
         new_id: Callable[[str], str],
     ) -> None:
-        self.warming = Warming(policy, inventory, self._fit_or_none)
+        self._fits = fits
+        self._warming = warming
         self._inventory = inventory
         self._lifecycle = lifecycle
         self._leases = leases
         self._requests = requests
         self._outcome = outcome
         self._new_id = new_id
-        self._fits: dict[Want, Fit] = {}
         self._plan = Plan(inventory, new_id)
         self._pending: dict[str, _Pending] = {}
         """By request, in the queue's order."""
@@ -73,35 +68,18 @@ class DevicePlacement:
         self._set_aside: dict[DriverKey, list[StoredDevice | None]] = {}
         self._out_of_service: set[Demand] = set()
         self._checks_began: dict[str, int] = {}
+        self._next_up: dict[DriverKey, list[tuple[Fit, Setup]]] = {}
+        """What the first requests need that wait for a lease to end, one for each spare."""
+        self._has_planned = False
         self._stopping = False
 
-    def fit(self, want: Want) -> Fit | None:
-        """None until the driver's offer is known. Raises if it can never serve `want`."""
-        driver = self._inventory.drivers.get(DriverKey.of(want))
-        if driver is None or driver.offer is None:
-            return None
-        if want not in self._fits:
-            # The cache grows with the queue, or each plan would work them all out again.
-            if len(self._fits) >= _FITS_CACHED + len(self._requests.queue):
-                self._fits.clear()
-            self._fits[want] = resolve(want, driver.offer, driver.named)
-        return self._fits[want]
-
     def unsatisfiable(self, request: StoredRequest, now: Moment) -> Refusal | None:
-        try:
-            fits = [self.fit(want) for want in request.wants]
-        except SimleaseError as error:
-            return Refusal("unresolvable-spec", error)
-        if request.others and all(fits):
-            slots = slots_when_idle(request.wants, self._known_fit, self._inventory)
-            if not all(slots):
-                return Refusal("group-too-large", too_large(request.wants, slots, "this machine"))
-        return None
+        return self._fits.unsatisfiable(request)
 
     def offer_changed(self, now: Moment) -> dict[Demand, Refusal]:
         """Returns what is being waited for and can no longer be served."""
-        self._fits.clear()
-        parked = self._requests.queue.park_only(self._names_a_leased_device)
+        self._fits.offer_changed()
+        parked = self._requests.queue.park_only(self._fits.names_a_leased_device)
         waiting = map(self._requests.by_id.__getitem__, self._requests.waiting)
         one_of_each = {request.demand: request for request in waiting}
         return {
@@ -110,9 +88,14 @@ class DevicePlacement:
             if (refusal := self.unsatisfiable(one_of_each[demand], now))
         }
 
-    def stop_warming(self) -> None:
-        self.warming.off_through = self._requests.last_arrival
-        self._lifecycle.keep_warm(())
+    def keep_warm(self, now: Moment) -> None:
+        """Call it after planning. If it changes a device, plan again."""
+        if self._has_planned and not self._stopping:
+            self._has_planned = False
+            self._warming.run(self._plan, self._next_up, now)
+
+    def shed_one(self, now: Moment) -> None:
+        self._warming.shed_one(self._plan, now)
 
     def stop_granting(self) -> None:
         """From the next plan on, idle devices are shut down instead."""
@@ -126,6 +109,9 @@ class DevicePlacement:
         """For how many requests idle devices are being evicted."""
         return self._making_room[driver]
 
+    def promised(self, driver: DriverInventory) -> int:
+        return self._plan.promised(driver)
+
     def begin_plan(self, changes: Sequence[object], now: Moment) -> None:
         for change in changes:
             if isinstance(change, DeviceChanged) and change.before:
@@ -134,20 +120,25 @@ class DevicePlacement:
         self._pending_before, self._pending, self._awaited_by = self._pending, {}, {}
         self._pending_counts, self._making_room = Counter(), Counter()
         self._gathered, self._set_aside, self._out_of_service = {}, {}, set()
+        self._next_up, self._has_planned = {}, True
 
     def plan(self, request: StoredRequest, now: Moment) -> Action | Blocked | Refusal:
         if request.others:
             return self._plan_group(request, now)
         want, key = request.want, DriverKey.of(request.want)
-        if self._names_a_leased_device(want):
+        if self._fits.names_a_leased_device(want):
             return Blocked(want, park=True)
-        if self._stopping or (fit := self.fit(want)) is None:
+        if self._stopping or (fit := self._fits.of(want)) is None:
             return Blocked(key)
         driver = self._inventory.drivers[key]
         checked_after = max(request.asked, now.ms - _RECENT_CHECK_MS)
-        need = Need(fit, checked_after, want.hosted * DAEMON_BYTES, self._setup_for(request, want))
+        need = Need(
+            fit, checked_after, want.hosted * DAEMON_BYTES, self._fits.setup_for(request, want)
+        )
         if action := self._plan.serve(driver, need, now.ms):
             return action
+        if self._note_next_up(request, driver, need):
+            return Blocked(want)
         if not any(map(self._lifecycle.stranded, driver.groups["quarantined"].values())):
             return Blocked(key if self._plan.is_exhausted(driver) else want)
         # Later requests are still visited, since they may have to fail.
@@ -164,7 +155,7 @@ class DevicePlacement:
             return [self._grant(request, g.device, placed, now) for g in actions if g and g.device]
         for want, each in zip(request.wants, actions, strict=True):
             if isinstance(each, Prepare):
-                self._prepare(each, self._setup_for(request, want), now)
+                self._prepare(each, self._fits.setup_for(request, want), now)
             if each is not None:
                 self._awaited_by[each.device.id if each.device else None] = request.id
         if None in actions:
@@ -186,10 +177,6 @@ class DevicePlacement:
             for driver in self._inventory.drivers.values():
                 for device in [] if driver.key.physical else list(driver.groups["ready"].values()):
                     self._lifecycle.stop(device, now)
-            return
-        for driver, action in self.warming.actions(self._plan, self._requests.last_arrival, now):
-            self._prepare(action, (driver.offer and driver.offer.setup) or _NO_SETUP, now)
-        self._lifecycle.keep_warm(itertools.chain.from_iterable(self.warming.kept.values()))
 
     def continue_plan(
         self, changes: Sequence[object], blocked: set[Scope]
@@ -200,8 +187,8 @@ class DevicePlacement:
         A is granted device 2, and B waits for device 1.
         """
         booted = _booted(changes)
-        # Warm targets claim whatever a plan leaves over.
-        if booted is None or self.warming.policy.targets or self._stopping:
+        self._has_planned = True
+        if booted is None or self._stopping:
             return None
         if not all(device.id in self._awaited_by for device in booted):
             return None
@@ -219,7 +206,7 @@ class DevicePlacement:
         if displaced and not blocked <= {*wants, *map(DriverKey.of, wants)}:
             return None  # A blocked request for something else might use what the earliest leave.
         for request, device in zip(earliest, booted, strict=True):
-            if device.handle.setup != self._setup_for(request, request.want):
+            if device.handle.setup != self._fits.setup_for(request, request.want):
                 return None
         left = [self._pending[each.id].device_id for each in earliest if each not in expecting]
         inherited = [Prepare(self._inventory.by_id.get(device_id or "")) for device_id in left]
@@ -241,18 +228,7 @@ class DevicePlacement:
         if pending is None or offer is None:
             ahead = self._requests.queue.ahead_of(request) - self._pending_counts[key]
             return Progress("queued", position=max(ahead, 0) + 1)
-        state: RequestState = "provisioning"
-        left_ms = offer.create_ms + offer.start_ms
-        if device := self._inventory.by_id.get(pending.device_id or ""):
-            if device.state == "reclaiming":
-                state, left_ms = "reclaiming", offer.reset_ms
-            elif device.step != "create":
-                state, left_ms = (
-                    "booting",
-                    left_ms if device.origin == "provisioned" else offer.start_ms,
-                )
-            left_ms = max(left_ms - (now.ms - device.since), 0)
-        return Progress(state, eta_seconds=round(left_ms / 1000, 1))
+        return waits.progress(offer, self._inventory.by_id.get(pending.device_id or ""), now.ms)
 
     def why_waiting(self, request: StoredRequest) -> Wait:
         inventory = self._inventory
@@ -266,9 +242,9 @@ class DevicePlacement:
             drivers = [inventory.drivers[DriverKey.of(w)] for w in dict.fromkeys(request.wants)]
             parts = dict.fromkeys(part for d in drivers for part in waits.out_of_service(d))
             return Wait("out-of-service", ", ".join(parts))
-        if (fit := self._fit_or_none(want)) is None:  # It fails once its caller is back.
+        if (fit := self._fits.or_none(want)) is None:  # It fails once its caller is back.
             return Wait("out-of-service", "no such device is lent any more")
-        wait = waits.for_room(inventory.drivers[key], fit, self._plan.lacking_shared())
+        wait = waits.for_room(inventory, inventory.drivers[key], fit, self._plan.lacking_shared())
         if found:
             has = f"{found} of its {request.size} devices are set aside"
             return wait._replace(reason=f"{has}; {wait.reason}")
@@ -278,7 +254,7 @@ class DevicePlacement:
         return wait
 
     def leases_in_the_way(self, want: Want) -> Iterable[str | None]:
-        if (fit := self._fit_or_none(want)) is None:
+        if (fit := self._fits.or_none(want)) is None:
             return [None]
         driver = self._inventory.drivers[DriverKey.of(want)]
         return waits.leases_in_the_way(self._inventory, driver, fit, self._plan.lacking_shared())
@@ -286,16 +262,19 @@ class DevicePlacement:
     def _plan_group(self, group: StoredRequest, now: Moment) -> Gather | Blocked | Refusal:
         """What is free is set aside for it, so that later requests cannot starve it."""
         wants = group.wants
-        if self._stopping or not all(map(self.fit, wants)):
+        if self._stopping or not all(map(self._fits.of, wants)):
             return Blocked(wants)
-        if not all(slots_when_idle(wants, self._known_fit, self._inventory, in_service=True)):
+        if not all(slots_when_idle(wants, self._fits.known, self._inventory, in_service=True)):
             # Nothing is set aside, since that would keep devices idle until one is mended.
             self._out_of_service.add(wants)
             return next(filter(None, map(self._if_only_stranded, wants)), Blocked(wants))
-        needs = [Need(self._known_fit(w), -1, 0, self._setup_for(group, w)) for w in wants]
+        needs = [Need(self._fits.known(w), -1, 0, self._fits.setup_for(group, w)) for w in wants]
         found = gather(self._plan, self._inventory, wants, needs, now.ms)
         if found.found == group.size:
             return self._checked(group, found, now)
+        for want, need, action in zip(wants, needs, found.actions, strict=True):
+            if action is None:
+                self._note_next_up(group, self._inventory.drivers[DriverKey.of(want)], need)
         missing = wants[found.actions.index(None)]
         self._gathered[group.id] = 0 if group.no_wait else found.found, missing
         if group.no_wait or not found.found:
@@ -324,69 +303,29 @@ class DevicePlacement:
         self._awaited_by.pop(device.id, None)
         lease_id = request.chosen_id or self._new_id("lse")
         self._leases.grant(lease_id, request, device, placed, now)
+        self._warming.granted(device, now)
         return lease_id
 
-    def _fit_or_none(self, want: Want) -> Fit | None:
-        try:
-            return self.fit(want)
-        except SimleaseError:
-            return None
-
-    def _known_fit(self, want: Want) -> Fit:
-        fit = self.fit(want)
-        assert fit is not None
-        return fit
+    def _note_next_up(self, request: StoredRequest, driver: DriverInventory, need: Need) -> bool:
+        """Have a spare started for a request that must wait. True if there is one for the next."""
+        spare = driver.offer.spare if driver.offer and self._plan.is_full(driver) else 0
+        next_up = self._next_up.setdefault(driver.key, [])
+        if len(next_up) < spare and not request.no_wait:
+            next_up.append((need.fit, need.setup))
+        return len(next_up) < spare
 
     def _count(self, pending: _Pending, more: int) -> None:
         self._pending_counts[pending.driver] += more
         self._making_room[pending.driver] += more if pending.device_id is None else 0
 
-    def _setup_for(self, request: StoredRequest, want: Want) -> Setup:
-        offer, ports = self._inventory.offer(DriverKey.of(want)), want.expose
-        by_token = request.owner != LOCAL.principal
-        if offer is None or offer.setup is None:
-            by_token, ports = False, ()
-        elif not by_token:
-            ports = tuple(each for each in ports if each.port != each.to)
-        elif not offer.exposes_at_start:
-            ports = ()
-        return Setup(by_token, ports, want.options, want.baseline)
-
     def _prepare(self, action: Prepare, setup: Setup, now: Moment) -> None:
         for device, destroy in action.evictions:
             self._lifecycle.evict(device, now, destroy=destroy)
         if action.device and action.begin:
-            device = with_setup(action.device, setup)
-            if action.begin == "create":
-                device = replace(device, dirty=None)
-            self._lifecycle.boot(device, action.begin, now)
-
-    def _names_a_leased_device(self, want: Want) -> bool:
-        """Such a request is sure to fit that device, and has nothing else to wait for."""
-        if not want.model or want.os_version or want.image_tag:
-            return False
-        driver = self._inventory.drivers.get(DriverKey.of(want))
-        if driver is None or driver.offer is None or want.model not in driver.named:
-            return False
-        names_are_unique = len(driver.named) == len(driver.offer.fixed or ())
-        return names_are_unique and driver.named[want.model].id in driver.groups["leased"]
+            self._lifecycle.prepare(action.device, action.begin, setup, now)
 
     def _if_only_stranded(self, want: Want) -> Refusal | None:
-        """The refusal, if every device that `want` could get is out of retries."""
-        driver, fit = self._inventory.drivers[DriverKey.of(want)], self._known_fit(want)
-        assert driver.offer is not None
-        devices = []
-        for device in itertools.chain.from_iterable(map(dict.values, driver.groups.values())):
-            if not device.fixed or fit.admits(device.kind.spec, device.handle.name):
-                if not self._lifecycle.stranded(device):
-                    return None
-                devices.append(device)
-        room = min(driver.offer.max_running, driver.offer.max_devices) > len(devices)
-        if not devices or (room and driver.offer.fixed is None):
-            return None
-        message = f"Every device that would do is quarantined. {devices[0].cause}"
-        hint = "Mend it, then run `simlease doctor --fix`."
-        return Refusal("provision-failed", SimleaseError("PROVISION_FAILED", message, hint=hint))
+        return self._fits.if_only_stranded(want, self._lifecycle.stranded)
 
 
 def _booted(changes: Sequence[object]) -> list[StoredDevice] | None:

@@ -5,19 +5,31 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from simlease.contract.driver import Handle, Health, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.fleet import Dispatch
+from simlease.contract.messages import ForgetLearned
 from simlease.contract.policy import Policy
-from simlease.contract.records import CleanupAction, EndReason, ExposedPort, Want
+from simlease.contract.records import (
+    CleanupAction,
+    EndReason,
+    ExposedPort,
+    Spec,
+    Want,
+)
+from simlease.contract.text import fold_name
 from simlease.core.matching import lacks_required
 from simlease.core.outcome import Moment
 from simlease.core.placement import Refusal
 from simlease.core.scheduler import Scheduler
 from simlease.core.state import DriverKey, StoredRequest
 from simlease.core.teams import Use
+from simlease.worker.pool.cleanup import due_actions
 from simlease.worker.pool.copies import LocalCopies, no_copy
+from simlease.worker.pool.fitting import Fits
 from simlease.worker.pool.inventory import Inventory
+from simlease.worker.pool.learned import Learned
 from simlease.worker.pool.leases import Leases
 from simlease.worker.pool.lifecycle import Lifecycle
 from simlease.worker.pool.placement import DevicePlacement
+from simlease.worker.pool.pressure import MemoryReading, PressureWatch
 from simlease.worker.pool.state import (
     Effect,
     EndedLease,
@@ -28,6 +40,7 @@ from simlease.worker.pool.state import (
 )
 from simlease.worker.pool.supply import Supply
 from simlease.worker.pool.views import PoolViews
+from simlease.worker.pool.warm import Warming
 
 
 class Pool(Scheduler[Effect, StoredLease]):
@@ -47,12 +60,24 @@ class Pool(Scheduler[Effect, StoredLease]):
             self._baselines, inventory, lifecycle, self._requests, outcome, self._fail
         )
         self._supply = Supply(inventory, lifecycle, outcome)
+        self._pressure = PressureWatch(inventory, outcome)
+        self._fits = fits = Fits(inventory, lambda: len(self._requests.queue))
+        self._warming = warming = Warming(
+            policy.warm_pool,
+            Learned(inventory, self._baselines, outcome),
+            inventory,
+            lifecycle,
+            fits,
+            outcome,
+            timers,
+            self._changes,
+        )
         self._placement = DevicePlacement(
-            policy.warm_pool, inventory, lifecycle, self._leases, self._requests, outcome, new_id
+            fits, warming, inventory, lifecycle, self._leases, self._requests, outcome, new_id
         )
         self._alerted: dict[str, int] = {}
         """The revision of each device at the time that its driver raised an alert."""
-        self.views = PoolViews(inventory, lifecycle, self._placement, self._index.by_id)
+        self.views = PoolViews(inventory, lifecycle, self._placement, warming, self._index.by_id)
         self._gauges.add("capacity.changed", self.views.capacity_event)
 
     @property
@@ -76,7 +101,7 @@ class Pool(Scheduler[Effect, StoredLease]):
 
     def can_serve(self, want: Want) -> bool:
         """False until the driver's offer is known. Raises if that can never serve `want`."""
-        return self._placement.fit(want) is not None
+        return self._fits.of(want) is not None
 
     def just_ended(self, lease_id: str) -> EndedLease | None:
         """A lease whose ending the database does not have yet."""
@@ -91,6 +116,7 @@ class Pool(Scheduler[Effect, StoredLease]):
         self._inventory.restore(stored.devices)
         self._inventory.copies.update({each.copy.id: each for each in stored.copies})
         self._baselines.restore(stored.baselines)
+        self._warming.learned.restore(stored.learned)
         self._leases.restore(stored.leases, stored.fence)
         self._restore_requests(stored.requests, now)
         held = []
@@ -115,9 +141,8 @@ class Pool(Scheduler[Effect, StoredLease]):
             self._tags_removed(removed, policy.tags, now)
         self._policy = self._leases.policy = policy
         self._inventory.policy = policy.capacity
-        if policy.warm_pool != self._placement.warming.policy:
-            self._placement.warming.policy = policy.warm_pool
-            self._placement.warming.off_through = -1
+        if policy.warm_pool != self._warming.policy:
+            self._warming.policy, self._warming.is_off = policy.warm_pool, False
         self._lifecycle.reconfigure(policy, now)
         self._set_limits(policy.lease, policy.teams)
         new_offers(now)
@@ -204,6 +229,8 @@ class Pool(Scheduler[Effect, StoredLease]):
             if device.lease_id is not None:
                 self._leases.recovered(self.leases[device.lease_id], handle, now)
             else:
+                if device.step not in ("create", "stop", "destroy"):
+                    self._warming.booted(device)
                 self._lifecycle.finished(device, handle, now)
 
     def failed(
@@ -216,7 +243,10 @@ class Pool(Scheduler[Effect, StoredLease]):
         elif absent:
             self._lifecycle.went_absent(device, error.message, now)
         else:
-            if device.state == "provisioning" and not device.fixed:
+            setup = device.handle.setup
+            if device.state == "reclaiming" and (setup.baseline or setup.options):
+                self._warming.boot_failed(device, now)
+            elif device.state == "provisioning" and not device.fixed:
                 self._start_failed(device, error, now)
             self._lifecycle.failed(device, error.message, now)
 
@@ -248,6 +278,23 @@ class Pool(Scheduler[Effect, StoredLease]):
         """Leases that started from it go on."""
         self._copies.drop(baseline_id, now)
 
+    def memory_read(self, reading: MemoryReading, now: Moment) -> None:
+        if self._pressure.read(reading, self._policy.memory_pressure, now):
+            self._plan(now)
+            self._placement.shed_one(now)
+
+    def forget_learned(self, which: ForgetLearned) -> int:
+        """Their devices are then stopped like any that are idle."""
+        asked = which.platform, which.model, which.os, which.image_tag
+
+        def matches(spec: Spec) -> bool:
+            parts = spec.platform, spec.model, spec.os_version, spec.image_tag or ""
+            pairs = zip(asked, parts, strict=True)
+            return all(name is None or fold_name(name) == fold_name(part) for name, part in pairs)
+
+        self._changes.append(which)
+        return self._warming.learned.forget(matches)
+
     def retire(self, device_id: str, now: Moment) -> None:
         """It was started with settings that have changed. A lease on it goes on until it ends."""
         self._supply.retire(self.devices[device_id], now)
@@ -256,27 +303,21 @@ class Pool(Scheduler[Effect, StoredLease]):
         self._lifecycle.retry(device_id, now)
 
     def clean_up(self, rule: str | None, now: Moment, *, dry_run: bool) -> list[CleanupAction]:
-        """Do at once what idling would do later."""
-        actions = []
-        for device in list(self.devices.values()):
-            idle = self._lifecycle.idle_deadline(device) is not None
-            if not idle or self._lifecycle.is_kept_warm(device.id):
-                continue
-            if device.state == "ready":
-                action = CleanupAction("idle-shutdown", "shutdown", device.id, "running and idle")
-            else:
-                action = CleanupAction("idle-destroy", "destroy", device.id, "shut down and idle")
-            if rule in (None, action.rule):
-                actions.append(action)
-                if not dry_run:
-                    self._lifecycle.evict(device, now, destroy=action.action == "destroy")
+        actions = due_actions(self._inventory, self._lifecycle, rule)
+        if not dry_run and rule != "idle-destroy":
+            self._warming.learned.pause()  # Or they would be started again at once.
+            self._changes.append("cleanup")
         if actions and not dry_run:
+            for action in actions:
+                device = self.devices[action.target]
+                self._lifecycle.evict(device, now, destroy=action.action == "destroy")
             self._outcome.emit("cleanup.executed", actions=actions)
         return actions
 
     def delete_idle(self, now: Moment) -> list[str]:
         """Destroy every created device that nobody holds or is waiting for."""
-        self._placement.stop_warming()  # Or warm targets would bring them straight back.
+        self._warming.is_off = True  # Or warm targets would bring them straight back.
+        self.forget_learned(ForgetLearned())
         self._plan(now)
         idle = [
             device
@@ -294,8 +335,18 @@ class Pool(Scheduler[Effect, StoredLease]):
         self._changes.append("stopping")
         self._leases.end_hosted(now)
 
-    def _has_work(self) -> bool:
-        return super()._has_work() or bool(self._policy.warm_pool.targets)
+    def _admit(
+        self, new: StoredRequest, id_taken: SimleaseError | None, now: Moment
+    ) -> StoredRequest:
+        self._warming.is_off = False
+        return super()._admit(new, id_taken, now)
+
+    def _plan(self, now: Moment) -> None:
+        super()._plan(now)
+        self._placement.keep_warm(now)
+        while self._changes:
+            super()._plan(now)
+            self._placement.keep_warm(now)
 
     def _take_back(self, request: StoredRequest, now: Moment) -> None:
         for lease in map(self.leases.get, request.lease_ids):
@@ -320,7 +371,7 @@ class Pool(Scheduler[Effect, StoredLease]):
 
     def _start_failed(self, device: StoredDevice, error: SimleaseError, now: Moment) -> None:
         """A new device did not come up. Its request gets one more try for each of its devices."""
-        self._placement.warming.pause(device.driver, now)
+        self._warming.boot_failed(device, now)
         if (request := self._placement.awaiting(device.id)) is None:
             return
         if error.category == "unavailable":  # The machine lacks something, so a retry is no use.

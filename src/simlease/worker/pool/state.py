@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import field
 
-from simlease.contract.driver import Handle, Kind
+from simlease.contract.driver import Handle, Kind, Setup
 from simlease.contract.fleet import BaselineCopy
 from simlease.contract.records import (
     BaselineVersion,
@@ -18,6 +18,7 @@ from simlease.contract.records import (
     ExposedPort,
     Notice,
     Record,
+    Spec,
 )
 from simlease.core.state import DriverKey, StoredBaseline, StoredRequest
 
@@ -107,6 +108,21 @@ class StoredCopy(Record, frozen=True):
     """That of the gateway whose baseline it is. Empty for this worker's own."""
 
 
+class LearnedKind(Record, frozen=True):
+    """A kind of device, with its setup, that was leased in the last day."""
+
+    key: str
+    spec: Spec
+    setup: Setup
+    owner_prefix: str = ""
+    """That of its baseline's copy."""
+    peaks: tuple[tuple[int, int], ...] = ()
+    """Hours since 1970, each with the most leases that there were at once."""
+    leases: int = 0
+    paused: bool = False
+    """By a cleanup, until its next lease."""
+
+
 class EndedLease(Record, frozen=True):
     id: str
     owner: str
@@ -123,6 +139,7 @@ class Stored(NamedTuple):
     fence: int
     copies: Sequence[StoredCopy] = ()
     baselines: Sequence[StoredBaseline] = ()
+    learned: Sequence[LearnedKind] = ()
 
 
 class RunStep(NamedTuple):

@@ -8,6 +8,7 @@ from simlease.contract.driver import Handle, Offer
 from simlease.contract.errors import lease_ended
 from simlease.contract.fleet import LeaseReport, Offered, Room
 from simlease.contract.records import (
+    Caller,
     Device,
     Lease,
     LeaseRequest,
@@ -23,7 +24,7 @@ from simlease.worker.pool.inventory import MEMORY, DriverInventory, Inventory, R
 from simlease.worker.pool.lifecycle import Lifecycle
 from simlease.worker.pool.placement import DevicePlacement
 from simlease.worker.pool.state import EndedLease, StoredDevice, StoredLease
-from simlease.worker.pool.warm import warm_want
+from simlease.worker.pool.warm import Warming
 
 
 class PoolViews:
@@ -32,11 +33,13 @@ class PoolViews:
         inventory: Inventory,
         lifecycle: Lifecycle,
         placement: DevicePlacement,
+        warming: Warming,
         leases: Mapping[str, StoredLease],
     ) -> None:
         self._inventory = inventory
         self._lifecycle = lifecycle
         self._placement = placement
+        self._warming = warming
         self._leases = leases
 
     def device(self, device: StoredDevice, now: Moment) -> Device:
@@ -101,16 +104,16 @@ class PoolViews:
             timing = Timing(offer.create_ms, offer.start_ms, offer.reset_ms, ready_ms)
         return LeaseReport(self.lease(lease, now), timing, device.handle.environment)
 
-    def warm_pool(self) -> WarmPool:
-        warming, kinds = self._placement.warming, []
-        for target in warming.policy.targets if warming.policy.enabled else ():
-            kept = filter(None, map(self._inventory.by_id.get, warming.kept.get(target, ())))
-            states = [device.state for device in kept]
-            ready = states.count("ready")
-            kinds.append(
-                WarmKind(warm_want(target), target.count, ready, len(states) - ready, "target")
-            )
-        return WarmPool(warming.policy.enabled, kinds)
+    def warm_pool(self, caller: Caller) -> WarmPool:
+        """An agent is not shown baselines and options, which may be another team's."""
+        kinds = []
+        for wish in self._warming.wishes:
+            if caller.role == "agent" and (wish.want.baseline or wish.want.options):
+                continue
+            states = [d.state for d in map(self._inventory.by_id.get, wish.kept) if d]
+            counts = wish.count, states.count("ready"), len(states) - states.count("ready")
+            kinds.append(WarmKind(wish.want, *counts, wish.origin, wish.short, wish.setup.by_token))
+        return WarmPool(self._warming.policy.enabled, kinds, self._inventory.pressure)
 
     def grant(
         self, request: LeaseRequest, lease_id: str, ended: EndedLease | None, now: Moment
@@ -137,7 +140,9 @@ class PoolViews:
             }
             for driver, offer in offers
             if not driver.key.physical
-            for running in [inventory.usage[Resource("running", driver.key)]]
+            for up in [inventory.usage[Resource("running", driver.key)]]
+            # Spares are beyond `maxRunning`, so they do not count as running.
+            for running in [max(up - offer.spare, min(up, offer.max_running))]
         }
         total = {key: sum(row[key] for row in platforms.values()) for key in CAPACITY_KEYS}
         if (shared := inventory.limit(Resource("running"))) is not None:
@@ -182,14 +187,23 @@ class PoolViews:
                     slots = min(
                         slots, max((limit - memory) // driver.memory_bytes, int(not memory))
                     )
-            rooms.append(Room(*key, max(slots, 0), crowded=own > 0 >= slots))
+                if inventory.pressure == "critical":
+                    slots = min(slots, max(len(driver.groups["ready"]), int(not memory)))
+            pressed = bool(driver.memory_bytes) and inventory.pressure != "normal"
+            rooms.append(Room(*key, max(slots, 0), crowded=own > 0 >= slots, pressed=pressed))
         return rooms
 
     def _busy_slots(self, driver: DriverInventory) -> int:
         """The running slots that no eviction would free."""
         groups = driver.groups
         stuck = sum(d.up and (d.fixed or d.retired) for d in groups["quarantined"].values())
+        if driver.offer and driver.offer.spare:
+            # A device that is starting for nobody takes no lease's place.
+            beyond_spares = max(stuck - driver.offer.spare, 0)
+            return len(groups["leased"]) + self._placement.promised(driver) + beyond_spares
         in_use = len(groups["leased"]) + len(groups["booting"]) + len(groups["resetting"])
+        kept = self._inventory.kept
+        in_use -= sum(why == "learned" and key in groups["booting"] for key, why in kept.items())
         return in_use + stuck + self._placement.making_room(driver.key)
 
 
