@@ -22,11 +22,11 @@ def test_the_manual_lists_exactly_the_keys_that_exist():
 
 
 def test_the_manual_gives_the_real_defaults(home, file):
-    file.write_text('pools.NAME.devices = ["a"]\npools.NAME.options.NAME = {}\n[teams.NAME]')
+    empty = 'pools.NAME.devices = ["a"]\npools.NAME.options.NAME = {}\n[teams.NAME]'
     for key, default in DEFAULTS.items():
         if key.endswith("NAME") or key.startswith(("warmPool.targets", "pools.NAME.devices")):
             continue
-        file.write_text('pools.NAME.devices = ["a"]\n[teams.NAME]')
+        file.write_text(empty)  # One key's default may depend on another key.
         real = get(home, key)
         assert real == (None if default == "unset" else set_key(home, key, default.strip("`"))), key
 

@@ -255,7 +255,7 @@ def test_the_stored_records_are_format_version_1():
     request = {"id": "req_2", "ticket": 1, "want": {"platform": "board"}, "createdAt": 0, **who}
     request |= {"asked": 0, "chosenId": "x", "key": "k", "state": "granted", "settled": 0}
     assert stored == {
-        **{name: [] for name in ("group", "baseline", "baseline-copy", "learned-kind")},
+        **{name: [] for name in ("request.v2", "baseline", "baseline-copy", "learned-kind")},
         "device": [device],
         "lease": [],
         "request": [{**request, "leaseId": "x"}],

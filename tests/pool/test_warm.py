@@ -282,3 +282,27 @@ def test_one_device_runs_whatever_the_pressure():
     world.memory(1)
     assert world.pool.views.rooms()[0].slots == 1
     assert world.take("web")
+
+
+@pytest.mark.parametrize("more", [LOGIN, SMALL], ids=str)
+def test_a_baseline_or_option_that_fails_costs_its_request_and_not_the_device(more):
+    world = World(board=fixed("b1", **WITH_SETUPS))
+    world.save("login", "board")
+    bad, plain = world.ask("board", **more), world.ask("board")
+    for _ in range(2):
+        world.fail("b1")
+        assert (world.running(), world.steps["b1"].handle.setup) == (["repair"], Setup())
+        world.finish("b1")
+    assert "It broke." in world.view(bad).error["message"]
+    assert world.lease(plain)
+    assert "device.quarantined" not in world.events
+
+
+def test_a_request_that_the_first_release_would_misread_is_stored_apart():
+    world = World(web=web())
+    world.save("login")
+    world.ask("web")
+    apart = {world.ask("web", **more) for more in (LOGIN, SMALL, {"requires": ("gpu",)})}
+    assert world.store["request.v2"].keys() == apart
+    world.crash()
+    assert apart < world.waiting.keys()

@@ -517,7 +517,7 @@ class FleetWorld:
         members = Counter((dispatch.request_id, dispatch.member) for dispatch in live)
         assert max(members.values(), default=0) <= 1, "with two workers at once"
         placed = {dispatch.request_id for dispatch in live}
-        singles, groups = load("request", StoredRequest), load("group", StoredRequest)
+        singles, groups = load("request", StoredRequest), load("request.v2", StoredRequest)
         if self.policy.teams or any(each.priority for each in singles + groups):
             return
         [request] = (each for each in singles + groups if each.id == state.request_of(sent.id))

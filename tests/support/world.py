@@ -27,7 +27,7 @@ SHAPES = {
     "device": state.StoredDevice,
     "lease": state.StoredLease,
     "request": StoredRequest,
-    "group": StoredRequest,
+    "request.v2": StoredRequest,
     "ended": state.EndedLease,
     "counter": int,
     "baseline": StoredBaseline,
@@ -103,7 +103,7 @@ class World:
         return text and msgspec.json.decode(text, type=SHAPES[name])
 
     def requests(self):
-        return self.load("request") | self.load("group")
+        return self.load("request") | self.load("request.v2")
 
     def states(self):
         return sorted(device.state for device in self.load("device").values())

@@ -86,8 +86,11 @@ class StoredRequest(Record, frozen=True, kw_only=True):
 
     @property
     def kind(self) -> str:
-        """Groups are stored apart, or a 0.1.0 gateway that took over would grant one member."""
-        return "group" if self.others else "request"
+        """What 0.1.0 cannot serve is stored apart, or a 0.1.0 gateway that took over would grant
+        one member of a group, or a device without what was asked for."""
+        want = self.want
+        is_newer = self.others or want.requires or want.options or want.baseline
+        return "request.v2" if is_newer else "request"
 
     def wait_times(self, placed: int | None, granted: int) -> dict[str, Any]:
         """For the event of its grant. `placed` is when a device was first set aside for it."""
@@ -112,4 +115,4 @@ class StoredBaseline(Record, frozen=True, kw_only=True):
 
 
 def load_requests(journal: Journal) -> list[StoredRequest]:
-    return journal.load("request", StoredRequest) + journal.load("group", StoredRequest)
+    return journal.load("request", StoredRequest) + journal.load("request.v2", StoredRequest)

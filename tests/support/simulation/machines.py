@@ -229,7 +229,8 @@ class Api:
         self.uplink = self.front_rpc = None
 
     def add(self, route):
-        self.uplink = route.handler
+        if route.path.endswith("/uplink"):
+            self.uplink = route.handler
 
     def add_post(self, path, handler):
         self.front_rpc = handler

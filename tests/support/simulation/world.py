@@ -116,6 +116,7 @@ class World:
             "idle": {"shutdownAfterMs": rng.choice([1_000, 600_000]), "deleteAfterMs": 600_000},
             "health": {"probeIntervalMs": 1_500, "recoveryBackoffMs": 300},
             "warmPool": {
+                "learn": not self.faults_over,  # A scripted history says which devices are warm.
                 "quarantine": {"retryBackoffMs": 300, "maxRetryBackoffMs": 2_000},
                 "targets": [{"platform": CREATED}] * (rng.random() < 0.2),
             },

@@ -191,6 +191,17 @@ class Lifecycle:
             self._outcome.emit("device.quarantine-stranded", deviceId=device.id, cause=cause)
         self.move(device, "quarantined", now, retry_at=now.ms + backoff)
 
+    def may_blame_setup(self, failed: StoredDevice) -> bool:
+        """A holder's baseline or options may be the cause, and must not cost others the device."""
+        setup = failed.handle.setup
+        is_worth_keeping = (failed.fixed or failed.dirty is not None) and not failed.retired
+        was_starting = failed.step not in ("create", "stop", "destroy")
+        return bool(setup.baseline or setup.options) and was_starting and is_worth_keeping
+
+    def repair_plain(self, device: StoredDevice, now: Moment) -> None:
+        plain = replace(device.handle.setup, baseline=None, options=())
+        self.boot(with_setup(device, plain), "restart", now)
+
     def stranded(self, device: StoredDevice) -> bool:
         """Quarantined, and out of retries."""
         retries = self.policy.warm_pool.quarantine.max_retries

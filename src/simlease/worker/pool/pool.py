@@ -242,11 +242,11 @@ class Pool(Scheduler[Effect, StoredLease]):
             self._leases.recovery_failed(self.leases[device.lease_id], error.message, now)
         elif absent:
             self._lifecycle.went_absent(device, error.message, now)
+        elif self._lifecycle.may_blame_setup(device):
+            self._start_failed(device, error, now)
+            self._lifecycle.repair_plain(device, now)
         else:
-            setup = device.handle.setup
-            if device.state == "reclaiming" and (setup.baseline or setup.options):
-                self._warming.boot_failed(device, now)
-            elif device.state == "provisioning" and not device.fixed:
+            if device.state == "provisioning" and not device.fixed:
                 self._start_failed(device, error, now)
             self._lifecycle.failed(device, error.message, now)
 
@@ -370,10 +370,15 @@ class Pool(Scheduler[Effect, StoredLease]):
                 self._fail(request, Refusal("unresolvable-spec", error), now)
 
     def _start_failed(self, device: StoredDevice, error: SimleaseError, now: Moment) -> None:
-        """A new device did not come up. Its request gets one more try for each of its devices."""
+        """A device did not come up. Its request gets one more try for each of its devices."""
         self._warming.boot_failed(device, now)
         if (request := self._placement.awaiting(device.id)) is None:
             return
+        setup = device.handle.setup
+        if not any(
+            (w.baseline, w.options) == (setup.baseline, setup.options) for w in request.wants
+        ):
+            return  # It failed with what another request had asked for.
         if error.category == "unavailable":  # The machine lacks something, so a retry is no use.
             self._fail(request, Refusal("unresolvable-spec", error), now)
         elif request.failures >= request.size:
