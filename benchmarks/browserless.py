@@ -38,8 +38,8 @@ def serving(lab):
     _link_chromium(env)
     with log.open("wb") as output:
         process = subprocess.Popen(
-            [node(), "build/index.js"],
-            cwd=FOLDER / PACKAGE,
+            [node(), PACKAGE / "build/index.js"],
+            cwd=FOLDER,
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -64,7 +64,7 @@ def serving(lab):
 def _link_chromium(env):
     """It runs whatever is at the path of Playwright's own Chromium."""
     script = "require('playwright-core').chromium.executablePath()"
-    printed = subprocess.check_output([node(), "-p", script], cwd=FOLDER / PACKAGE, env=env)
+    printed = subprocess.check_output([node(), "-p", script], cwd=FOLDER, env=env)
     link = Path(printed.decode().strip())
     link.parent.mkdir(parents=True)
     link.symlink_to(find_browser(None, None))

@@ -12,7 +12,15 @@ from simlease.contract.operations import (
 )
 
 OPERATIONS = SERVICE_OPERATIONS + DAEMON_OPERATIONS + AGENT_DEVICE_OPERATIONS
-OPERATOR_ONLY = {"release_all", "add_device", "remove_device", "doctor", "cleanup", "nuke"}
+OPERATOR_ONLY = {
+    "release_all",
+    "add_device",
+    "remove_device",
+    "doctor",
+    "cleanup",
+    "nuke",
+    "forget_learned",
+}
 OPERATOR_ONLY |= {"create_token", "list_tokens", "revoke_token", "attach_process"}
 OPERATOR_ONLY |= {"drain", "undrain", "remove_worker"}
 FLEET_READS = {"list_workers", "list_requests", "list_devices", "read_events", "follow_events"}
