@@ -14,6 +14,9 @@ from pathlib import Path
 
 from stand_ins.android_tools.world import VARIABLE, World, blank_disk, read, write
 
+from simlease.drivers import Handle, Spec
+
+SPEC = Spec("android", "Pixel 8", "35", False, "google_apis")
 STAND_INS = Path(__file__).parents[1] / "stand_ins"
 ABI = "arm64-v8a" if platform.machine() in ("arm64", "aarch64") else "x86_64"
 PROGRAMS = (
@@ -42,6 +45,10 @@ def install(folder):
     sdk.add_image("35", "google_apis")
     sdk.add_image("35", "google_apis_playstore")
     return {"ANDROID_HOME": str(sdk.root)}
+
+
+async def boot(driver, name="dev_1", spec=SPEC):
+    return await driver.start(await driver.create(Handle(id=name, spec=spec)))
 
 
 def free_port():

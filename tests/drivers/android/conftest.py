@@ -3,6 +3,9 @@ from pathlib import Path
 import pytest
 from support import android_sdk
 
+from simlease.config.settings import Android
+from simlease.drivers.android.driver import EmulatorDriver
+
 # The recorded outputs are not part of the project.
 if not (Path(__file__).parents[4] / "shared" / "tool-outputs").is_dir():
     collect_ignore = ["test_android_samples.py"]
@@ -19,3 +22,26 @@ def sdk(tmp_path, monkeypatch):
     sdk = android_sdk.Sdk(tmp_path / "android")
     yield sdk
     sdk.close()
+
+
+@pytest.fixture
+async def make(sdk, host):
+    drivers = []
+
+    def make(**settings):
+        drivers.append(EmulatorDriver(Android(**settings), host))
+        return drivers[-1]
+
+    yield make
+    for driver in drivers:
+        await driver.close()
+
+
+@pytest.fixture
+def adb(host, make):
+    async def adb(device, *args):
+        command = make().command(device, "adb", args, confine_to=None)
+        scope = host.ledger.scope("holder")
+        return await scope.run(command.argv, timeout_ms=30_000, env=command.env)
+
+    return adb

@@ -7,41 +7,11 @@ import socket
 import psutil
 import pytest
 from stand_ins.android_tools.guest import PNG
+from support.android_sdk import SPEC, boot
 from support.waiting import eventually
 
-from simlease.config.settings import Android
 from simlease.drivers import Handle, SimleaseError, Spec
 from simlease.drivers.android import ports
-from simlease.drivers.android.driver import EmulatorDriver
-
-SPEC = Spec("android", "Pixel 8", "35", False, "google_apis")
-
-
-@pytest.fixture
-async def make(sdk, host):
-    drivers = []
-
-    def make(**settings):
-        drivers.append(EmulatorDriver(Android(**settings), host))
-        return drivers[-1]
-
-    yield make
-    for driver in drivers:
-        await driver.close()
-
-
-@pytest.fixture
-def adb(host, make):
-    async def adb(device, *args):
-        command = make().command(device, "adb", args, confine_to=None)
-        scope = host.ledger.scope("holder")
-        return await scope.run(command.argv, timeout_ms=30_000, env=command.env)
-
-    return adb
-
-
-async def boot(driver, name="dev_1", spec=SPEC):
-    return await driver.start(await driver.create(Handle(id=name, spec=spec)))
 
 
 async def soil(adb, device):

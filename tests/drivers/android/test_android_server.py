@@ -1,6 +1,5 @@
 """The adb servers and the console, against the real adb."""
 
-import asyncio
 import shutil
 import signal
 import socket
@@ -80,23 +79,6 @@ async def test_a_port_that_someone_else_holds_is_never_used(host, adb):
         with pytest.raises(SimleaseError, match="did not start"):
             await server(host, port).ensure(adb)
         assert await server(host).ensure(adb) != port
-
-
-async def test_a_console_refusal_is_a_failure_although_adb_exits_0(host, adb):
-    replies = [b"/some/where.avd\r\nOK\r\n", b"KO: no such snapshot\r\n"]
-
-    async def console(reader, writer):
-        writer.write(b"Android Console: Authentication required\r\nOK\r\n")
-        await reader.readuntil(b"quit\n")
-        writer.write(b"Android Console: type 'help'\r\nOK\r\n" + replies.pop(0))
-        writer.close()
-
-    async with await asyncio.start_server(console, "127.0.0.1", 0) as listener:
-        serial = f"emulator-{listener.sockets[0].getsockname()[1]}"
-        client = Adb(adb, await server(host).ensure(adb), host.ledger.scope("t"), 30_000, serial)
-        assert await client.console("avd", "path") == ["/some/where.avd"]
-        with pytest.raises(SimleaseError, match="exited 0 but said: KO"):
-            await client.console("avd", "snapshot", "load", "x")
 
 
 async def test_the_phones_server_is_started_outside_the_ledger(host, adb, monkeypatch):

@@ -5,7 +5,7 @@ import sys
 import time
 
 from . import server as servers
-from .emulator import BOOT_S, console, drop
+from .emulator import BOOT_S, drop
 from .guest import Guest
 from .world import World, fail
 
@@ -27,7 +27,9 @@ def main(args):
     if args == ["nodaemon", "server"]:
         return servers.serve(world, port)
     if args[:1] == ["emu"]:
-        return _emu(world, serial, " ".join(args[1:]).split())
+        from .console import adb_emu  # Only here, since sockets are slow to import.
+
+        return adb_emu(serial, args[1:])
     if not world.runs(f"server-{port}"):
         if options["-H"] != "localhost":
             return fail("* cannot start server on remote host\nadb: cannot connect to daemon")
@@ -38,21 +40,6 @@ def main(args):
     with world as state:
         outcome = _call(world, state["servers"][port], serial, args)
     return outcome() if callable(outcome) else outcome
-
-
-def _emu(world, serial, words):
-    """`adb emu` connects to the console directly, even if the server lists no such device."""
-    with world as state:
-        if not world.runs(serial):
-            return fail(f"error: could not connect to TCP port {serial[9:]}: Connection refused")
-        hangs = words[:3] == ["avd", "snapshot", "load"] and world.fault("load-hangs")
-        lines = [] if hangs else console(world, state["emulators"][serial], words)
-    if hangs:
-        return world.hang()
-    if lines is None:
-        return world.unknown("adb", "emu", *words)
-    sys.stdout.write("".join(f"{line}\r\n" for line in lines))
-    return 0
 
 
 def _devices(world, server):
@@ -95,6 +82,8 @@ def _call(world, server, serial, args):
     record, state = devices[serial]
     if args == ["reconnect"]:
         drop(server, serial)
+        if record.get("allowed-once"):
+            record["state"] = "unauthorized"
         print(f"reconnecting {serial} [{state}]")
         return 0
     if state != "device":

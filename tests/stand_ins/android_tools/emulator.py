@@ -1,12 +1,11 @@
 """The emulator: a process that holds two ports, and the console that `adb emu` talks to."""
 
 import os
-import signal
 import time
 
 from .world import World, blank_disk, fail, listen, read, write
 
-VALUES = ("-avd", "-port", "-gpu", "-snapshot", "-crash-report-mode")
+VALUES = ("-avd", "-port", "-gpu", "-feature", "-snapshot", "-crash-report-mode")
 SWITCHES = (
     *("-no-snapshot-save", "-no-snapshot-load", "-wipe-data"),
     *("-no-window", "-no-audio", "-no-boot-anim", "-no-metrics"),
@@ -35,7 +34,7 @@ def main(args):
         if flag not in known:
             return fail(f"unknown option: {flag}\nplease use -help for a list of valid options")
         options[flag] = next(words) if flag in VALUES else True
-    avd = f"{os.environ['ANDROID_AVD_HOME']}/{options['-avd']}.avd"
+    avd = _read_ini(f"{os.environ['ANDROID_AVD_HOME']}/{options['-avd']}.ini").get("path")
     if not os.path.exists(f"{avd}/config.ini"):
         return fail(f"ERROR   | Unknown AVD name [{options['-avd']}], use -list-avds.")
     if no_kvm:
@@ -48,9 +47,27 @@ def main(args):
     except OSError:
         return fail("ERROR   | It seems too many emulator instances are running on this machine.")
     write(f"{avd}/multiinstance.lock", os.getpid())
+    if options.get("-crash-report-mode") == "never":
+        _delete_crash_dumps(world)
+    from .console import serve  # Only here, since adb imports this file and sockets are slow.
+
+    serve(held[0], f"emulator-{port}", console)
     _boot(world, avd, port, options)
-    world.hang()
-    return len(held)
+    return world.hang()
+
+
+def _read_ini(path):
+    if not os.path.exists(path):
+        return {}
+    with open(path) as file:
+        return dict(line.rstrip("\n").split("=", 1) for line in file)
+
+
+def _delete_crash_dumps(world):
+    """By default all the emulators of a user share one database, whatever TMPDIR is."""
+    database = os.environ.get("ANDROID_EMU_CRASH_REPORTING_DATABASE", f"{world.folder}/crashes")
+    for name in os.listdir(database) if os.path.isdir(database) else ():
+        os.unlink(f"{database}/{name}")
 
 
 def _boot(world, avd, port, options):
@@ -59,6 +76,13 @@ def _boot(world, avd, port, options):
         if "-wipe-data" in options or not os.path.exists(f"{avd}/userdata"):
             write(f"{avd}/userdata", blank_disk())
         guest = {"avd": avd, "pid": os.getpid(), "props": {}, "up_at": time.time() + BOOT_S}
+        config = _read_ini(f"{avd}/config.ini")
+        has_gpu = config["hw.gpu.enabled"] == "yes" or "-gpu" in options
+        if not has_gpu and "android-36" in config["image.sysdir.1"]:
+            guest["props"]["sys.boot_completed"] = ""
+        # Android's own apps use Vulkan where they find it.
+        guest["vulkan"] = options.get("-gpu") == "host" and options.get("-feature") != "-Vulkan"
+        guest["props"]["stand_in.work_after_boot"] = "running"
         # A snapshot that does not load at launch gives a cold boot of the disk as it is.
         if "-snapshot" in options and not world.fault("launch-ignores-snapshot"):
             _load(guest, options["-snapshot"])
@@ -96,7 +120,7 @@ def console(world, guest, words):
         case ["avd", "name"]:
             return [os.path.basename(avd)[:-4], "OK"]
         case ["avd", "snapshot", "save", tag]:
-            if world.fault("save-ko"):
+            if world.fault("save-ko") or guest["vulkan"]:
                 return ["KO: Snapshot save is skipped. Reason: UNSUPPORTED_VK_APP"]
             os.makedirs(f"{avd}/snapshots/{tag}", exist_ok=True)
             write(f"{avd}/snapshots/{tag}/ram.bin", (guest["props"], read(f"{avd}/userdata")))
@@ -119,8 +143,10 @@ def console(world, guest, words):
             return ["OK"]
         case ["kill"]:
             os.unlink(f"{avd}/multiinstance.lock")
-            os.kill(guest["pid"], signal.SIGTERM)
             return ["OK: killing emulator, bye bye", "OK"]
-        case ["geo", "fix", _, _] | ["rotate"]:
+        case ["geo", "fix", *place]:
+            guest["place"] = place
+            return ["OK"]
+        case ["rotate"]:
             return ["OK"]
     return None

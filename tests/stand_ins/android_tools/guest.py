@@ -57,6 +57,11 @@ class Guest:
                 return 0, "Success\n"
             case ["am", "get-current-user"]:
                 return 0, f"{self._record.get('user', 0)}\n"
+            case ["am", "wait-for-broadcast-idle"]:
+                if fault("never-idle"):
+                    return 255, "Unknown command: wait-for-broadcast-idle\n"
+                self._record["props"]["stand_in.work_after_boot"] = "done"
+                return 0, "All broadcast queues are idle!\n"
             case ["screencap", "-p"]:
                 return 0, b"Capturing failed.\n" if fault("screencap") else DISPLAYS + PNG
             case ["echo", *text, ">", path]:

@@ -24,6 +24,8 @@ def avdmanager(args):
     world.log("avdmanager", *args)
     with world:
         no_java, does_nothing = world.fault("no-java"), world.fault("create-does-nothing")
+        if world.fault("no-java-on-path"):
+            no_java = not os.path.exists(f"{os.environ.get('JAVA_HOME')}/bin/java")
     if no_java:
         return fail(
             "ERROR: JAVA_HOME is not set and no 'java' command could be found in your PATH."
@@ -70,6 +72,7 @@ def _create(world, name, package, profile):
     os.mkdir(f"{home}/{name}.avd")
     with open(f"{home}/{name}.avd/config.ini", "w") as file:
         file.write(f"hw.device.name={profile}\nhw.ramSize=2048\nimage.sysdir.1={image}/\n")
+        file.write("hw.gpu.enabled=no\nhw.gpu.mode=auto\n")
     with open(f"{home}/{name}.ini", "w") as file:
         target = "android-0" if "." in platform else platform
         file.write(f"avd.ini.encoding=UTF-8\npath={home}/{name}.avd\ntarget={target}\n")

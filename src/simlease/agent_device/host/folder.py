@@ -11,6 +11,7 @@ from simlease.agent_device.host.confinement import Confinement
 from simlease.config.agent_device import AGENT_BROWSER_VERSION
 
 _LOG_TAIL_BYTES = 600
+_CONSOLE_TOKEN = ".emulator_console_auth_token"
 
 
 class DaemonFolder:
@@ -28,6 +29,11 @@ class DaemonFolder:
         tools = self._state / "tools/agent-browser" / AGENT_BROWSER_VERSION
         for folder in (home, claims, tools, self._tmp):
             folder.mkdir(parents=True)
+        if confinement.selectors.get("serial", "").startswith("emulator-"):
+            # `adb emu` looks for it in HOME. Without it the console refuses, and adb exits 0.
+            # It is copied, because adb does not follow a link.
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copy(Path.home() / _CONSOLE_TOKEN, home)
         # What `agent-device web setup` would leave, without its download of a browser.
         (tools / "package").symlink_to(packages)
         (tools / "manifest.json").write_text("{}")

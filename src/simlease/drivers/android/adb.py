@@ -61,13 +61,6 @@ class Adb:
     async def shell(self, command: str) -> str:
         return "\n".join(output.lines((await self.run("shell", command)).stdout))
 
-    async def console(self, *words: str, timeout_ms: int | None = None) -> list[str]:
-        """The reply of an emulator's console. adb exits 0 when the console refuses."""
-        done = await self.run("emu", *words, timeout_ms=timeout_ms)
-        if (reply := output.console_reply(done.stdout)) is None:
-            raise self.unexpected(done, "emu", *words)
-        return reply
-
     async def devices(self) -> dict[str, Attached]:
         done = await self.run("devices", "-l")
         if (found := output.attached(done.stdout)) is None:

@@ -1,6 +1,7 @@
 """One emulator's files: the folder `devices/android/<id>`, which is also its AVD home."""
 
 import hashlib
+import os
 import re
 from pathlib import Path
 
@@ -9,11 +10,13 @@ from msgspec.structs import replace
 from simlease.config.settings import Android
 from simlease.contract.errors import SimleaseError
 from simlease.drivers.android.catalog import Pair
+from simlease.drivers.android.graphics import gpu_flags
 from simlease.drivers.android.json_files import JsonFile, load, store
 from simlease.drivers.android.sdk import Sdk, read_properties
 from simlease.drivers.files import remove_tree
 from simlease.drivers.running import describe_failure, tail
 from simlease.system.ledger import Scope
+from simlease.system.private_files import write_private
 from simlease.system.tools import MESSAGE_BYTES
 
 _LOG_TAIL_BYTES = 64 << 10
@@ -29,7 +32,7 @@ class Baseline(JsonFile, frozen=True):
 class State(JsonFile, frozen=True):
     package: str
     port: int | None = None
-    """JsonFile before a launch."""
+    """None before a launch."""
     blank: bool = True
     """No holder has data on it, so the next boot wipes it."""
     baseline: Baseline | None = None
@@ -88,7 +91,7 @@ class Avd:
     def inputs(self, sdk: Sdk, settings: Android) -> str:
         image = sdk.image(self.state.package)
         hardware = sorted(p for p in read_properties(self._config).items() if p[0][:3] == "hw.")
-        options = (settings.gpu, settings.headless, settings.args)
+        options = (gpu_flags(settings), settings.headless, settings.args)
         inputs = (sdk.emulator_version(), image and image.revision, options, hardware)
         return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
@@ -105,6 +108,8 @@ class Avd:
                 lock.unlink()
         if wipe:
             remove_tree(self.content / "snapshots")
+            # Here, so that an AVD which an earlier release made gets it too.
+            _set_key(self._config, "hw.gpu.enabled", "yes")
 
     def log_errors(self) -> str:
         """The emulator's errors, or else the end of its log."""
@@ -115,3 +120,9 @@ class Avd:
         except OSError:
             return ""
         return tail(b" ".join(re.findall(rb"(?m)^(?:ERROR|FATAL|PANIC).*", said)) or said)
+
+
+def _set_key(ini: Path, key: str, value: str) -> None:
+    name = key.encode()
+    kept = [line for line in ini.read_bytes().splitlines() if line.split(b"=")[0].strip() != name]
+    write_private(ini, b"\n".join([*kept, name + b"=" + os.fsencode(value), b""]))

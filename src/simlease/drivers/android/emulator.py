@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from simlease.config.settings import Android
 from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError
-from simlease.drivers.android import output, ports
+from simlease.drivers.android import console, output, ports
 from simlease.drivers.android.adb import PROBE_TIMEOUT_MS, Adb, announce, attempts
 from simlease.drivers.android.avd import Avd, Baseline
 from simlease.drivers.android.private_server import PrivateServer
@@ -31,6 +31,7 @@ _SNAPSHOT = "simlease_clean"
 _MARK = "debug.simlease.baseline"
 _EXIT_TIMEOUT_S = 20
 _STOP_GRACE_MS = 5_000
+_SETTLE_TIMEOUT_MS = 60_000
 _HINTS = {
     "hardware acceleration": "On Linux, give this user access to /dev/kvm. "
     "`emulator -accel-check` says what is wrong.",
@@ -91,7 +92,8 @@ class Emulator:
                 await self._require_own(adb)
                 with contextlib.suppress(SimleaseError):
                     await adb.run("shell", "sync", timeout_ms=PROBE_TIMEOUT_MS)
-                await adb.run("emu", "kill", timeout_ms=PROBE_TIMEOUT_MS)
+                with contextlib.suppress(SimleaseError):  # It may exit before it has answered.
+                    await self._console("kill")
                 await asyncio.wait_for(exited(process), _EXIT_TIMEOUT_S)
         await self.scope.end(grace_ms=_STOP_GRACE_MS)
 
@@ -103,7 +105,7 @@ class Emulator:
             await self._require_own(adb)
             # Before the load, so that the last holder's streams cannot write to the clean device.
             await adb.drop_connections()
-            await self._snapshot(adb, "load")
+            await self._snapshot("load")
             # After it too, because the guest has forgotten any connection made meanwhile.
             await adb.drop_connections()
             adb = await self._await_ready(self.settings.snapshot_timeout_ms)
@@ -116,24 +118,39 @@ class Emulator:
     async def _rebuild(self, flags: Sequence[str], avoid: Collection[int]) -> None:
         self.avd.update(blank=True, baseline=None)
         adb = await self._boot([*flags, "-wipe-data", "-no-snapshot-load"], avoid)
+        self.avd.update(blank=False, baseline=await self._save_snapshot(adb))
+
+    async def _save_snapshot(self, adb: Adb) -> Baseline | None:
+        await self._settle(adb)
         mark, baseline = secrets.token_hex(8), None
         try:
             await _set_mark(adb, mark)
-            await self._snapshot(adb, "save")
-            if _SNAPSHOT not in output.snapshots(await adb.console("avd", "snapshot", "list")):
+            await self._snapshot("save")
+            if _SNAPSHOT not in output.snapshots(await self._console("avd", "snapshot", "list")):
                 raise SimleaseError("TOOL_FAILED", "The emulator does not list the snapshot.")
             baseline = Baseline(mark, self.avd.inputs(self.sdk, self.settings))
         except SimleaseError as error:
-            # The device is clean all the same. Its next reset is just the slow one.
+            # The device is usable all the same. Its next reset is just the slow one.
             _log.warning("%s has no snapshot: %s", self.avd.name, error)
         adb = await self._await_ready(self.settings.boot_timeout_ms)
         if baseline:
             await _set_mark(adb, "used")
-        self.avd.update(blank=False, baseline=baseline)
+        return baseline
 
-    async def _snapshot(self, adb: Adb, verb: str) -> None:
+    async def _settle(self, adb: Adb) -> None:
+        """Apps go on working after a boot, and would do that work again after every load."""
+        timeout_ms = min(_SETTLE_TIMEOUT_MS, self.settings.snapshot_timeout_ms)
+        try:
+            await adb.run("shell", "am wait-for-broadcast-idle", timeout_ms=timeout_ms)
+        except SimleaseError as error:  # Old images lack the command, and some are never idle.
+            _log.info("%s did not settle: %s", self.avd.name, error)
+
+    async def _snapshot(self, verb: str) -> None:
         timeout_ms = self.settings.snapshot_timeout_ms
-        await adb.console("avd", "snapshot", verb, _SNAPSHOT, timeout_ms=timeout_ms)
+        await self._console("avd", "snapshot", verb, _SNAPSHOT, timeout_ms=timeout_ms)
+
+    async def _console(self, *words: str, timeout_ms: int = PROBE_TIMEOUT_MS) -> list[str]:
+        return await console.ask(self.avd.state.port or 0, *words, timeout_ms=timeout_ms)
 
     async def _boot(self, flags: Sequence[str], avoid: Collection[int]) -> Adb:
         await self.scope.end(grace_ms=0)
@@ -143,6 +160,8 @@ class Emulator:
         # Emulators find their radio daemon, netsimd, through these folders. A shared one would
         # end with the scope of the emulator that started it, and take the others down.
         env |= dict.fromkeys(("XDG_RUNTIME_DIR", "TMPDIR"), str(self.avd.runtime))
+        # In the user's own database it would find their crash dumps, and ask about sending them.
+        env["ANDROID_EMU_CRASH_REPORTING_DATABASE"] = str(self.avd.runtime / "crashes")
         with ports.reserved_for_emulator(self.avd.state.port, avoid) as port:
             self.avd.update(port=port)
             argv = [str(self.sdk.emulator), "-avd", self.avd.name, "-port", str(port)]
@@ -178,13 +197,13 @@ class Emulator:
         )
 
     async def _require_own(self, adb: Adb) -> None:
-        """`adb emu` commands whichever emulator has the port, so check that it is this one."""
-        done = await adb.run("emu", "avd", "path", timeout_ms=PROBE_TIMEOUT_MS)
-        if reply := output.console_reply(done.stdout):
-            own = os.path.realpath(reply[-1]) == os.path.realpath(self.avd.content)
-        else:
+        """The console is that of whichever emulator has the port, so check that it is this one."""
+        try:
+            paths = await self._console("avd", "path")
+            own = os.path.realpath(self.avd.content) in map(os.path.realpath, paths)
+        except SimleaseError:
             # Older emulators know only their name.
-            own = (await adb.console("avd", "name"))[-1:] == [self.avd.name]
+            own = (await self._console("avd", "name"))[-1:] == [self.avd.name]
         if not own:
             raise SimleaseError("TOOL_FAILED", f"{adb.serial} is somebody else's emulator.")
 

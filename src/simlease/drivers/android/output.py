@@ -84,7 +84,7 @@ def packages(output: bytes) -> set[str] | None:
 
 
 def console_reply(output: bytes) -> list[str] | None:
-    """The lines of an `adb emu` reply before its OK, or None if the console said anything else."""
+    """The lines of a console's reply before its OK, or None if it said anything else."""
     said = lines(output)
     if not said or not said[-1].startswith("OK") or any(line.startswith("KO") for line in said):
         return None

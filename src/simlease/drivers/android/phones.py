@@ -29,7 +29,7 @@ _CLASSES: dict[str, DeviceClass] = {
     "automotive": "auto",
 }
 _FIXES = {
-    "unauthorized": "Unlock it and accept the USB debugging prompt.",
+    "unauthorized": "Unlock it and accept the USB debugging prompt, with 'Always allow' ticked.",
     "no permissions": "Install Android's udev rules, join the plugdev group, and plug it in again.",
     "offline": "If that lasts, plug it in again.",
     "authorizing": "Wait a moment.",
@@ -74,6 +74,7 @@ class AndroidPhoneDriver(Phones):
         traits = (await adb.shell("getprop ro.build.characteristics")).split(",")
         user = await _number(adb, "am get-current-user")
         packages = " ".join(sorted(await _packages(adb, user)))
+        await self._require_lasting_permission(adb)
         spec = Spec(self.platform, model or name, api, True)
         handle = Handle(
             id=device_id,
@@ -152,6 +153,24 @@ class AndroidPhoneDriver(Phones):
 
     async def close(self) -> None:
         """It has no tasks."""
+
+    async def _require_lasting_permission(self, adb: Adb) -> None:
+        """Reconnect as a reset does, so that a prompt shows while somebody is at the phone."""
+        await adb.drop_connections()
+        fault = None
+        async for _ in attempts(self._settings.phone_wait_ms):
+            attached = (await self._server.devices(self._adb())).get(adb.serial)
+            if attached and attached.state == "unauthorized":
+                raise SimleaseError(
+                    "DEVICE_NOT_ENROLLABLE",
+                    f"{adb.serial} asks to allow USB debugging each time that it is reconnected, "
+                    "as it is after every lease.",
+                    hint="Tick 'Always allow from this computer', accept, and add it again.",
+                )
+            if not (fault := _fault(adb.serial, attached)):
+                return
+        message = f"{adb.serial} did not come back after `adb reconnect`: {fault}"
+        raise SimleaseError("DEVICE_NOT_ENROLLABLE", message)
 
     def _adb(self, serial: str = "", scope: str = "android-phones") -> Adb:
         settings = self._settings

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from simlease.contract.errors import SimleaseError
 from simlease.contract.versions import version_key
 from simlease.drivers.android import output
+from simlease.drivers.android.java import java_variables
 from simlease.drivers.running import inherited_environment
 
 _ADB = "platform-tools/adb"
@@ -47,7 +48,7 @@ class Sdk(NamedTuple):
     def environment(self, avd_home: Path) -> dict[str, str]:
         root = str(self.root)
         own = {"ANDROID_HOME": root, "ANDROID_SDK_ROOT": root, "ANDROID_AVD_HOME": str(avd_home)}
-        return tool_environment() | own
+        return tool_environment() | java_variables() | own
 
     def emulator_version(self) -> str:
         known = read_properties(self.emulator.with_name("source.properties"))
@@ -88,7 +89,11 @@ def find_sdk(configured: str | None, home: Path) -> Sdk:
             key=lambda path: (path.parts[-3] == "latest", version_key(path.parts[-3])),
         )
         if not managers:
-            hint = f"Unpack the Android SDK Command-line Tools into {root}/cmdline-tools/latest."
+            hint = (
+                "Android Studio does not install them by itself: in its SDK Manager, under SDK "
+                'Tools, tick "Android SDK Command-line Tools (latest)". Without Studio, unpack '
+                f"them into {root}/cmdline-tools/latest."
+            )
             faults.append((f"The Android SDK at {root} has no cmdline-tools.", hint))
             continue
         sdk = Sdk(root, root / _ADB, root / "emulator/emulator", managers[-1])

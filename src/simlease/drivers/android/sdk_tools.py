@@ -10,6 +10,7 @@ from simlease.config.settings import Android
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Spec
 from simlease.drivers.android import catalog, output
+from simlease.drivers.android.graphics import gpu_flags
 from simlease.drivers.android.json_files import JsonFile, load, store
 from simlease.drivers.android.output import Profile
 from simlease.drivers.android.sdk import Image, Sdk
@@ -17,9 +18,10 @@ from simlease.drivers.running import describe_failure, failing_as, tail
 from simlease.system.ledger import Completed, Scope
 from simlease.system.tools import LISTING_BYTES
 
-# Each avoids a prompt. An emulator exits at a flag that it does not know, so they are checked.
-_OPTIONAL_FLAGS = (("-no-metrics",), ("-crash-report-mode", "never"))
-_JAVA_HINT = "avdmanager needs Java 17 or newer: install a JDK, or set JAVA_HOME."
+_JAVA_HINT = (
+    "avdmanager needs Java 17 or newer. Install Android Studio, whose Java is found by itself, or "
+    "install a JDK. After changing JAVA_HOME or PATH, run `simlease daemon restart`."
+)
 
 
 class _Profiles(JsonFile, frozen=True):
@@ -51,12 +53,11 @@ class SdkTools:
             if "-avd" not in known:
                 raise self._failure("`emulator -help`", done)
             self._known_flags = (key, known)
-        flags = [
-            word for flag in _OPTIONAL_FLAGS if flag[0] in self._known_flags[1] for word in flag
-        ]
+        # It avoids a prompt, but an emulator exits at a flag that it does not know.
+        flags = ["-no-metrics"] if "-no-metrics" in self._known_flags[1] else []
         flags += ["-no-boot-anim"]
         flags += ["-no-window", "-no-audio"] if self._settings.headless else []
-        return flags + (["-gpu", self._settings.gpu] if self._settings.gpu else [])
+        return flags + gpu_flags(self._settings)
 
     async def run(
         self, sdk: Sdk, argv: Sequence[str | Path], avd_home: Path | None = None
