@@ -73,6 +73,9 @@ def _series(side, count):
 async def _use(session, side):
     began = time.perf_counter()
     with side() as address:
+        if address.startswith("http"):  # As Playwright finds the WebSocket.
+            async with session.get(f"{address}/json/version") as reply:
+                address = (await reply.json())["webSocketDebuggerUrl"]
         async with asyncio.timeout(60), session.ws_connect(address) as browser:
             await browser.send_json({"id": 1, "method": "Storage.getCookies"})
             cookies = (await browser.receive_json())["result"]["cookies"]
