@@ -193,7 +193,7 @@ def test_a_variable_or_a_file_that_is_ignored_gets_a_notice(daemon):
     "line",
     [
         *("alerts", "component", "rotate", "seed", "update", "worker update"),
-        *("lease --mode", "lease --except", "lease --allow-download"),
+        *("lease --allow-download"),
         "nuke --platform",
     ],
 )

@@ -172,7 +172,7 @@ def test_something_that_is_not_a_file_is_not_taken_for_an_empty_one(home, file, 
         ('downloads.policy = "never"', "downloads.policy is a key of simlock's"),
         ("capacity.strategy = 'fixed'", "Use capacity.maxRunning"),
         ("eventLog.retention = 'long'", 'eventLog.retention cannot be "long"'),
-        ("ios.slim.include = []", "ios.slim.include is a key of simlock's"),
+        ("ios.simulator.audio = true", "ios.simulator.audio is a key of simlock's"),
     ],
 )
 def test_an_unknown_key_outside_a_pool_is_ignored_with_a_warning(load, content, words):

@@ -68,7 +68,7 @@ async def test_an_agent_waits_for_a_device_uses_it_and_gives_it_back(lab):
         assert (await refusal(agent, "screenshot"))["code"] == "NO_LEASE"
         assert (await refusal(agent, "run_on_device", tool="sh"))["code"] == "NO_LEASE"
         for bad, words in [
-            ({"mode": "slim"}, "does not support mode"),
+            ({"except": ["siri"]}, "only for slim iOS"),
             ({"allowDownload": True}, "does not support allowDownload"),
             ({"device": "b1"}, "unknown field `device`"),
             ({"ttlMs": "1m"}, "ttlMs"),

@@ -6,7 +6,7 @@ import os
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
-from support.world import WITH_SETUPS, World, created, fixed
+from support.world import WITH_SETUPS, World, created, fixed, simulators
 
 from simlease.contract.driver import Offer, Setup
 from simlease.contract.errors import SimleaseError
@@ -15,7 +15,7 @@ from simlease.contract.messages import AskForDevices
 
 UNIT = DAEMON_BYTES
 WANTS = [
-    *[(platform, model) for platform in ("web", "sim") for model in (None, "a", "b")],
+    *[(platform, model) for platform in ("web", "sim", "ios") for model in (None, "a", "b")],
     *[("board", name) for name in (None, "b1", "b2")],
     *[("phone", name) for name in (None, "p1")],
 ]
@@ -42,6 +42,9 @@ ASKS = [
     *[{"shape": AskForHostedLease}] * 2,
     *[{"owner": "local"}] * 2,
     {"no_wait": True},
+    *[{"platform": "ios", "mode": "slim"}] * 3,
+    {"platform": "ios", "mode": "slim", "count": 3},
+    {"platform": "ios", "mode": "slim", "slim_except": ("siri",)},
     *[{"options": {"size": size}} for size in ("s", "l")],
     *[{"baseline": "login"}] * 2,
     {"baseline": "login", "options": {"size": "s"}, "count": 2},
@@ -90,7 +93,7 @@ class Histories(RuleBasedStateMachine):
                 "quarantine": {"maxRetries": 1, "maxRetryBackoffMs": 10_000},
             },
         }
-        self.world = World(policy, **dict([*OFFERS[:4], web]))
+        self.world = World(policy, **dict([*OFFERS[:4], web]), ios=simulators(4, 3 * UNIT, UNIT))
         self.world.save("login")
         self.world.enrol("p1")
 
@@ -98,7 +101,7 @@ class Histories(RuleBasedStateMachine):
     def ask(self, asks):
         for (platform, model), more in asks:
             with refusable():
-                self.world.ask(platform, device=model, **more)
+                self.world.ask(**{"platform": platform, "device": model, **more})
 
     @rule(
         want=st.sampled_from(WANTS),
@@ -141,9 +144,9 @@ class Histories(RuleBasedStateMachine):
         self.world.wait(ms)
 
     @precondition(lambda self: self.world.steps)
-    @rule(n=index)
-    def finish(self, n):
-        self.world.finish(pick(self.world.steps, n))
+    @rule(n=index, full=st.booleans())
+    def finish(self, n, full):
+        self.world.finish(pick(self.world.steps, n), full)
 
     @precondition(lambda self: self.world.steps)
     @rule(n=index, absent=st.booleans(), code=st.sampled_from(["TOOL_FAILED", "NO_DRIVER"]))
@@ -182,7 +185,7 @@ class Histories(RuleBasedStateMachine):
         with self.world.transaction() as now:
             self.world.pool.clean_up(None, now, dry_run=False)
 
-    @rule(order=st.permutations(["web", "sim", "board", "phone"]), slow=st.integers(0, 2))
+    @rule(order=st.permutations(["web", "sim", "ios", "board", "phone"]), slow=st.integers(0, 2))
     def crash(self, order, slow):
         self.world.crash()
         for platform in order[slow:]:

@@ -53,6 +53,13 @@ def created(platform, most=1, **more):
     return Offer(**{"kinds": kinds, "max_running": most, "max_devices": most + 1, **more})
 
 
+def simulators(most, full, slim, **more):
+    """Model `a` can be slim, and `b` cannot."""
+    kinds = (msgspec.structs.replace(kind("ios", "a"), can_be_slim=True), kind("ios", "b"))
+    modes = {"modes": ("full", "slim"), "memory_bytes": full, "slim_memory_bytes": slim}
+    return created("ios", most, **{"kinds": kinds, **modes, **more})
+
+
 def fixed(*names, **more):
     board = kind("board", "board")
     handles = tuple(Handle(id=name, name=name, spec=board.spec) for name in names)
@@ -72,6 +79,8 @@ class Device:
     """What it was last started with."""
     wiped_with: Setup | None = None
     """The setup of its last reset or restore, whose baseline and options outlast a stop."""
+    came_up_full: bool = False
+    """It is meant to be slim, and its last boot was not."""
 
 
 class World:
@@ -229,7 +238,8 @@ class World:
         with self.transaction():
             pass
 
-    def finish(self, device_id):
+    def finish(self, device_id, full=False):
+        """With `full`, a slim device that boots in this step comes up full."""
         ran, device = self.steps.pop(device_id), self.devices[device_id]
         # As worker/steps.py does it.
         setup, is_sound = ran.handle.setup, ran.step == "verify" and not device.dead
@@ -239,12 +249,18 @@ class World:
             device.used_by, device.wiped_with = None, setup
         if ran.step in ("start", "restart", "reset", "repair"):
             device.setup, device.wiped_with = setup, device.wiped_with or setup
+        handle, was_full = ran.handle, device.came_up_full
+        if device.spec.mode and ran.step not in ("create", *LEAVING) and not is_sound:
+            device.came_up_full = full
+            handle = msgspec.structs.replace(handle, not_slim="It is full." if full else None)
         device.dead = False
         device.up = device.up and ran.step not in LEAVING
         if ran.step == "destroy" and not ran.fixed:
             del self.devices[device_id]
         with self.transaction() as now:
-            self.pool.finished(ran, ran.handle, now)
+            self.pool.finished(ran, handle, now)
+        if device.came_up_full and not was_full:
+            self._judge_growth(device_id, held=ran.lease_id is not None)
 
     def fail(self, device_id, absent=False, code="TOOL_FAILED"):
         ran = self.steps.pop(device_id)
@@ -458,13 +474,30 @@ class World:
         if offer.memory_bytes:
             self._judge_memory()
 
-    def _judge_memory(self):
+    def _judge_growth(self, device_id, held):
+        """Only a lease, which is never ended for it, may keep the memory over the budget."""
+        staying = {
+            k for k in self.devices if k not in self.steps or self.steps[k].step not in LEAVING
+        }
+        if held:
+            ready = [d for d in self.pool.devices.values() if d.state == "ready" and d.memory_bytes]
+            if ready:
+                self._judge_memory(staying)
+        elif device_id in staying:
+            self._judge_memory(staying)
+
+    def _size(self, device):
+        offer = self.offers[device.spec.platform]
+        is_slim = device.spec.mode and not device.came_up_full
+        return offer.slim_memory_bytes if is_slim else offer.memory_bytes
+
+    def _judge_memory(self, among=None):
         """One device, with its daemon, may run however little memory there is."""
         hosted = {lease.device_id for lease in self.held.values() if lease.hosted}
         sizes = [
-            self.offers[device.spec.platform].memory_bytes + (key in hosted) * DAEMON_BYTES
+            self._size(device) + (key in hosted) * DAEMON_BYTES
             for key, device in self.devices.items()
-            if device.up
+            if device.up and (among is None or key in among)
         ]
         budget = self.policy.capacity.memory_bytes or sum(sizes)
         assert sum(map(bool, sizes)) <= 1 or sum(sizes) <= budget, "over the memory budget"
@@ -502,4 +535,7 @@ class World:
 
 def _suits(want, device):
     named = want.model in (None, device.spec.model, device.name)
-    return named and want.platform == device.spec.platform
+    is_slim = (want.platform, want.mode) == ("ios", "slim")
+    mode = "slim" if is_slim and device.spec.model == "a" else None
+    is_best = not (is_slim and want.model is None and device.spec.model == "b")
+    return named and is_best and (want.platform, mode) == (device.spec.platform, device.spec.mode)

@@ -9,7 +9,7 @@ from simlease.contract import limits
 from simlease.contract.errors import SimleaseError, bad_request
 from simlease.contract.messages import NO_NUL, AskForLease, Params
 
-_SIMLOCK_ONLY = ("mode", "allowDownload", "except")
+_SIMLOCK_ONLY = ("allowDownload",)
 # As in "Expected `str` - at `$.and[0].os`" and "Expected `str` - at `key` in `$.metadata`".
 _LOCATED = re.compile(r"(.*) - at (?:`key` in )?`\$\.([\w.\[\]]+)`", re.DOTALL)
 _PATTERNS = {

@@ -71,6 +71,10 @@ def wait_for_grant(session: LeaseSession, owner_is_gone: Callable[[], bool]) -> 
     finally:
         output.erase_live_line()
     check_owner()
+    for member in session.members:
+        if reason := member.grant.device.get("modeReason"):
+            name = member.grant.device["driverDeviceId"]
+            output.notice(f"{name} is full, not slim: {reason.rstrip('.')}.")
 
 
 def connect_devices(session: LeaseSession, *steps: Callable[[], None]) -> bool:

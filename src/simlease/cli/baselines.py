@@ -155,7 +155,7 @@ def _show_table(reply: Json) -> None:
         (
             each["name"],
             str(each["version"]),
-            each["platform"],
+            each["platform"] + (" slim" if each.get("mode") == "slim" else ""),
             each["team"] + (", shared" if each["shared"] else ""),
             decimal(each["sizeBytes"]),
             time.strftime("%Y-%m-%d %H:%M", time.localtime(each["savedAt"] / 1000)),

@@ -19,6 +19,8 @@ _KIND_KEYS = (
     "os",
     "image-tag",
     "physical",
+    "mode",
+    "except",
     "count",
     "baseline",
     "option",
@@ -47,6 +49,10 @@ def add_request_flags(call: Invocation) -> None:
     )
     call.add("--os", metavar="RANGE", help="18.1, '>=18 <26' or '18 - 26' (default: the newest)")
     call.add("--image-tag", metavar="TAG", help="an Android system image's tag")
+    call.add("--mode", metavar="MODE", help="slim or full: a slim iOS simulator takes less memory")
+    repeatable(
+        "--except", "CATEGORY,...", "services that a slim simulator keeps", dest="slim_except"
+    )
     call.switch("--physical", "ask for an enrolled phone")
     call.add(
         "--baseline",
@@ -81,7 +87,7 @@ def add_request_flags(call: Invocation) -> None:
         "--expose", "PORT[:MINE]", "let the device reach this machine's port MINE as localhost:PORT"
     )
     call.add("--bind-pid", type=int, metavar="PID", help="release the lease when this process ends")
-    call.refuse("--mode", "--allow-download", "--except")
+    call.refuse("--allow-download")
 
 
 def request_body(args: Namespace, default_requester: str) -> Json:
@@ -96,6 +102,8 @@ def request_body(args: Namespace, default_requester: str) -> Json:
         "os": args.os,
         "imageTag": args.image_tag,
         "physical": args.physical or None,
+        "mode": args.mode,
+        "except": args.slim_except,
         "baseline": args.baseline,
         "options": _read_pairs("--option", args.option),
         "count": args.count,
@@ -137,6 +145,9 @@ def _read_kind(text: str) -> Json:
         if not has_value and field == "device" and key.lower() not in _KIND_FIELDS:
             kind[field] += f",{part.rstrip()}"  # A model's name may have a comma: iPhone14,2.
             continue
+        if not has_value and field == "except" and key.lower() not in _KIND_FIELDS:
+            kind[field] += f",{key}"
+            continue
         if field == "option" and key.lower() not in _KIND_FIELDS:
             if has_value:  # The key is not repeated, since it may be the end of a password.
                 raise refuse("each option needs its own option=, as in option=locale=de")
@@ -144,6 +155,8 @@ def _read_kind(text: str) -> Json:
             continue
         if not (field := _KIND_FIELDS.get(key.lower(), "")):
             raise refuse(f"{without_password(key)[:30]!r} is not a key")
+        if field == "except" and field in kind:
+            value = f"{kind.pop(field)},{value}"
         if field in kind:
             raise refuse(f"{key} is given twice")
         if not value and (has_value or field != "physical"):

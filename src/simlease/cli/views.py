@@ -107,12 +107,15 @@ def devices(rows: list[Json], state: Json) -> None:
             (
                 d["driverDeviceId"] or d["id"],
                 d["spec"]["platform"],
-                _model(d["spec"]),
+                _model(d["spec"] | {"mode": d.get("mode") if "mode" in d["spec"] else None}),
                 _state(d["state"]),
                 holders.get(d.get("leaseId"), ""),
                 labels.get(d.get("workerId")) or d.get("workerId", ""),
                 d.get("leaseId", ""),
-                d.get("quarantineCause") or d.get("absentReason") or _step(d),
+                d.get("quarantineCause")
+                or d.get("absentReason")
+                or _step(d)
+                or d.get("modeReason", ""),
             )
             for d in rows
         ],
@@ -195,7 +198,7 @@ def catalog(reply: Json) -> None:
                 ", ".join(filter(None, p["modelRuntimes"].get(model, ()))),
                 ", ".join(sorted({image["tag"] for image in p.get("images", ())})),
                 ", ".join(p.get("tools", ())),
-                ", ".join(p.get("abilities", ())),
+                ", ".join(p.get("abilities", []) + (["slim"] if p.get("slimRuntimes") else [])),
             )
             for p in reply["platforms"]
             for model in p["models"]
@@ -361,7 +364,7 @@ def _state(state: str) -> Styled:
 
 
 def _model(spec: Json) -> str:
-    words = (spec.get(key) for key in ("model", "class", "osVersion", "imageTag"))
+    words = (spec.get(key) for key in ("model", "class", "osVersion", "imageTag", "mode"))
     return " ".join(word for word in words if word and word != spec["platform"])
 
 

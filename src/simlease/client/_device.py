@@ -52,6 +52,12 @@ class _DeviceInfo:
         return str(self._member.grant.lease["os"])
 
     @property
+    def mode(self) -> str | None:
+        """`slim` or `full`, as it was granted. A physical device has none."""
+        lease = self._member.grant.lease
+        return None if self._member.grant.device["physical"] else str(lease.get("mode", "full"))
+
+    @property
     def lost(self) -> str | None:
         """Why this lease or one of its group was lost, or None. Unlike `check`, it can lag."""
         return self._session.lost.reason if self._session.lost else None

@@ -24,6 +24,8 @@ _KIND_KEYS = (
     "physical",
     "baseline",
     "options",
+    "mode",
+    "slim_except",
     "count",
 )
 
@@ -38,6 +40,8 @@ def lease(
     physical: bool = False,
     baseline: str | None = None,
     options: Mapping[str, str] | None = None,
+    mode: str | None = None,
+    slim_except: str | Sequence[str] | None = None,
     ttl: float | timedelta | str | None = None,
     timeout: float | timedelta | str | None = None,
     wait: bool = True,
@@ -60,12 +64,17 @@ def lease(
     `baseline` names a saved state to start from. `options` are the driver's settings, as in
     `{"viewport": "390x844"}`.
 
+    `mode="slim"` asks for an iOS simulator with fewer services, which takes less memory, and
+    `slim_except` names the categories of services that it keeps.
+
     With `expose=3000`, the device reaches this machine's port 3000 as `localhost:3000`. With
     `expose="3000:5173"`, that address leads to port 5173. A list names several ports.
     """
     _check_texts(label=label, url=url, token=token, pin=pin)
     body = {
         **_kind(platform, model, device_class, os, image_tag, physical, baseline, options),
+        "mode": mode,
+        "except": slim_except,
         "ttlMs": _milliseconds("ttl", ttl),
         "timeoutMs": _milliseconds("timeout", timeout),
         "noWait": not wait or None,
@@ -89,6 +98,8 @@ class _LeaseKeywords(TypedDict, total=False):
     physical: bool
     baseline: str | None
     options: Mapping[str, str] | None
+    mode: str | None
+    slim_except: str | Sequence[str] | None
     ttl: float | timedelta | str | None
     timeout: float | timedelta | str | None
     wait: bool
@@ -129,8 +140,9 @@ def _other_kind(given: Mapping[str, object]) -> Json:
     if "platform" not in given:
         raise _usage("others: each needs a platform.")
     kind = dict(given)
-    count = kind.pop("count", None)
-    return without_unset({**_kind(**kind), "count": count})
+    rest = {"count": kind.pop("count", None), "mode": kind.pop("mode", None)}
+    rest["except"] = kind.pop("slim_except", None)
+    return without_unset({**_kind(**kind), **rest})
 
 
 def _kind(

@@ -25,6 +25,8 @@ _NEWER_FIELDS = {
     "runId": "runs (--run, SIMLEASE_RUN or SIMLOCK_RUN)",
     "metadata": "metadata (--meta)",
     "requires": "required tags (--requires)",
+    "mode": "slim and full modes (--mode)",
+    "except": "slim simulators (--except)",
     "options": "options (--option)",
     "baseline": "baselines (--baseline, SIMLEASE_BASELINE or SIMLOCK_BASELINE)",
 }

@@ -6,11 +6,13 @@ The daemon checks them too. Here a mistake is refused at once, and no daemon is 
 import os
 import re
 from collections.abc import Mapping
+from typing import get_args
 
 from simlease.client.calls import Json
 from simlease.client.wording import without_password
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError
+from simlease.contract.modes import SLIM_PLATFORM, Mode, SlimCategory
 
 _PLAIN_NAME = "1 to 128 letters, digits, dots, - or _"
 
@@ -87,11 +89,36 @@ def baseline_variable() -> str | None:
 
 
 def _with_checked_setup(kind: Json) -> Json:
-    """Leaves out an empty baseline or options, which a 0.1.0 daemon would refuse."""
+    """Leaves out an empty baseline, options or except, which a 0.1.0 daemon would refuse."""
     if kind.get("baseline", "") != "":
         _check_baseline(kind["baseline"], "The baseline")
     kind = kind | {"options": _options(kind.get("options", {}))}
-    return {k: v for k, v in kind.items() if v or k not in ("baseline", "options")}
+    kind |= _mode_fields(kind)
+    return {k: v for k, v in kind.items() if v or k not in ("baseline", "options", "except")}
+
+
+def _mode_fields(kind: Json) -> Json:
+    given, fields = kind.get("except", ()), dict[str, object]()
+    items = [given] if isinstance(given, str) else given
+    if not isinstance(items, list | tuple | set | frozenset):
+        raise _usage(f"except must be a list of categories, not {type(given).__name__}.")
+    names = [name for item in items for name in (item.split(",") if _is_text(item) else [item])]
+    fields["except"] = sorted({_choice("A category in except", n, SlimCategory) for n in names})
+    if "mode" in kind:
+        fields["mode"] = _choice("The mode", kind["mode"], Mode)
+    if kind.get("physical") and (names or "mode" in kind):
+        raise _usage("A physical device has no mode.", "Leave out mode and except.")
+    is_ios = str(kind.get("platform")).strip().lower() == SLIM_PLATFORM
+    if names and (fields.get("mode") == "full" or not is_ios):
+        raise _usage("except is only for slim iOS simulators.", "Leave it out, or ask for one.")
+    return fields
+
+
+def _choice(what: str, given: object, literal: object) -> str:
+    choices = get_args(literal)
+    if isinstance(given, str) and (name := given.strip().lower()) in choices:
+        return name
+    raise _usage(f"{what} cannot be {_shown(given)}.", f"Use one of {', '.join(choices)}.")
 
 
 def _check_baseline(given: object, source: str) -> None:

@@ -42,6 +42,7 @@ def check_constraints(settings: Settings) -> Iterator[Problem]:
                 f"cannot be {quote(target.os_version)}",
                 'Write a version or a range, as in "18.1", ">=18 <26" or "18 - 26".',
             )
+    yield from _check_modes(settings)
     yield from _check_http(settings.http)
     yield from _check_uplink(settings.gateway)
     if (command := settings.gateway.admission.command) and not command[0].strip():
@@ -59,6 +60,24 @@ def check_constraints(settings: Settings) -> Iterator[Problem]:
         yield from _check_commands(key, pool)
         yield from _check_baseline_hooks(key, pool)
         yield from _check_options(key, pool)
+
+
+def _check_modes(settings: Settings) -> Iterator[Problem]:
+    ios = settings.ios
+    if not ios.modes:
+        yield Problem(("ios", "modes"), "is empty", 'List "full", "slim" or both.')
+    elif ios.default_mode and ios.default_mode not in ios.modes:
+        fault = f"is {quote(ios.default_mode)}, which ios.modes lacks"
+        yield Problem(("ios", "defaultMode"), fault, "Add it there, or leave this out.")
+    if not ios.slim.launchd_folder.startswith("/") or "\0" in ios.slim.launchd_folder:
+        key = ("ios", "slim", "launchdFolder")
+        yield Problem(key, "is not an absolute path", "Leave it out, or begin it with /.")
+    for place, target in enumerate(settings.warm_pool.targets):
+        mode = target.mode or ios.default_mode or ("full" if "full" in ios.modes else "slim")
+        if target.slim_except and (target.platform.lower() != "ios" or mode == "full"):
+            fix = 'Set platform = "ios" and mode = "slim", or leave it out.'
+            where = ("warmPool", "targets", place, "except")
+            yield Problem(where, "is only for slim iOS simulators", fix)
 
 
 def _check_http(http: Http) -> Iterator[Problem]:

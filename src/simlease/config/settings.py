@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from simlease.contract.modes import Mode, SlimCategory
 from simlease.contract.policy import (
     MINUTE,
     AdmissionPolicy,
@@ -11,6 +12,7 @@ from simlease.contract.policy import (
     Duration,
     FleetPolicy,
     Period,
+    PlainName,
     Policy,
     Positive,
     Table,
@@ -98,8 +100,25 @@ class IosModels(Table, frozen=True):
     vision: Models | None = None
 
 
+class IosSlim(Table, frozen=True):
+    categories: tuple[SlimCategory, ...] | None = None
+    """Those that are turned off. If unset, all."""
+    include: tuple[PlainName, ...] = ()
+    """Labels of services that stay on."""
+    exclude: tuple[PlainName, ...] = ()
+    """Labels of further services to turn off."""
+    boot_timeout_ms: Period = 10 * MINUTE
+    launchd_folder: str = "/private/var/tmp"
+    """Where each simulator's launchd has its folder."""
+
+
 class Ios(Platform, frozen=True):
     default_models: IosModels = IosModels()
+    default_mode: Mode | None = None
+    """If unset, full, unless `modes` lacks that."""
+    modes: tuple[Mode, ...] = ("full", "slim")
+    slim: IosSlim = IosSlim()
+    slim_memory_bytes: Positive | None = None
     device_root: str | None = None
     max_seeds: Annotated[int, Meta(ge=0)] = 3
     start_timeout_ms: Period = 5 * MINUTE

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
+from simlease.contract.modes import Mode
 from simlease.contract.records import (
     BaselineVersion,
     DeviceClass,
@@ -61,6 +62,8 @@ class Handle(Record, frozen=True, kw_only=True):
     `reset` must leave an empty one."""
     unconfined: bool = False
     """A browser that should have been kept from the worker's files, and could not be."""
+    not_slim: str | None = None
+    """Why its last boot left it full, although `spec.mode` is slim."""
 
 
 class Kind(Record, frozen=True):
@@ -69,6 +72,8 @@ class Kind(Record, frozen=True):
     spec: Spec
     device_class: DeviceClass | None = None
     aliases: tuple[str, ...] = ()
+    can_be_slim: bool = False
+    """The driver also takes this spec with `mode` set."""
 
 
 class Offer(Record, frozen=True, kw_only=True):
@@ -87,6 +92,10 @@ class Offer(Record, frozen=True, kw_only=True):
     They are among `max_devices`, and there are never more leases than `max_running`."""
     memory_bytes: int = 0
     """What one running device uses."""
+    slim_memory_bytes: int = 0
+    """What a slim one uses, if that is less."""
+    modes: tuple[Mode, ...] = ()
+    """What requests may ask for, the default first. With none, every request gets a full device."""
     create_ms: int = 0
     start_ms: int = 0
     reset_ms: int = 0

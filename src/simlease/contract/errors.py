@@ -71,6 +71,7 @@ CODES: Mapping[str, tuple[int, Category]] = {
     "NO_DRIVER": (422, "unavailable"),
     "UNKNOWN_MODEL": (422, "unavailable"),
     "RUNTIME_MISSING": (422, "unavailable"),
+    "MODE_UNAVAILABLE": (422, "unavailable"),
     "CAPABILITY_MISSING": (422, "unavailable"),
     "INSUFFICIENT_DISK_SPACE": (422, "unavailable"),
     "DEVICE_NOT_ENROLLABLE": (422, "unavailable"),

@@ -32,6 +32,8 @@ EventName = Literal[
     "worker.drain-ended",
     "device.provisioned",
     "device.ready",
+    "device.slimmed",
+    "device.slim-failed",
     "device.reclaimed",
     "device.shutdown",
     "device.deleted",

@@ -87,6 +87,8 @@ class Room(Record, frozen=True):
     """It has no slots only because other platforms use the capacity that they share."""
     pressed: bool = False
     """The machine is under memory pressure, so a gateway tries other workers first."""
+    slim_slots: int = 0
+    """`slots` for slim devices, if there is room for more of those."""
 
 
 class LeaseReport(Record, frozen=True):

@@ -14,6 +14,8 @@ BASELINE_NAME_PATTERN = r"[a-z0-9][a-z0-9._-]{0,63}"
 BASELINE_NOTE_CHARS = 200
 OPTIONS = 16
 OPTION_VALUE_CHARS = 2_048
+SLIM_EXCEPTIONS = 16
+"""The categories that one request may name in `except`."""
 GROUP_DEVICES = 32
 PRIORITY = 1_000
 REQUIRED_NAMES = 8

@@ -7,6 +7,7 @@ from msgspec import Meta, field
 
 from simlease.contract import limits
 from simlease.contract.events import Event
+from simlease.contract.modes import Mode, SlimCategory
 from simlease.contract.policy import PlainName, Priority
 from simlease.contract.records import (
     Baseline,
@@ -86,6 +87,11 @@ class AskForDevices(Params, frozen=True):
     count: GroupSize = 1
     baseline: AnyBaselineName | None = None
     options: Options = {}
+    mode: Mode | None = None
+    slim_except: Annotated[tuple[SlimCategory, ...], Meta(max_length=limits.SLIM_EXCEPTIONS)] = (
+        field(default=(), name="except")
+    )
+    """The categories of services that a slim simulator keeps."""
 
 
 class AskForLease(AskForDevices, frozen=True):
@@ -250,6 +256,7 @@ class ForgetLearned(Params, frozen=True):
     model: Name | None = None
     os: Name | None = None
     image_tag: Name | None = None
+    mode: Mode | None = None
 
 
 class Nuke(Params, frozen=True):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from simlease.contract.limits import DURATION_MS, MIN_TTL_MS, PLAIN_NAME_PATTERN, PRIORITY
+from simlease.contract.modes import Mode, SlimCategory
 from simlease.contract.records import DeviceClass
 
 MINUTE = 60_000
@@ -90,6 +91,8 @@ class WarmTarget(Table, frozen=True):
     device_class: DeviceClass | None = field(default=None, name="class")
     os_version: str | None = None
     image_tag: str | None = None
+    mode: Mode | None = None
+    slim_except: tuple[SlimCategory, ...] = field(default=(), name="except")
 
 
 class WarmPolicy(Table, frozen=True):

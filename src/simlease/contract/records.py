@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from simlease.contract.modes import Mode
+
 Role = Literal["agent", "operator", "viewer", "worker"]
 DeviceClass = Literal["phone", "tablet", "watch", "tv", "vision", "auto", "desktop"]
 DeviceState = Literal[
@@ -112,6 +114,8 @@ class Spec(Record, frozen=True):
     image_tag: str | None = None
     baseline: BaselineVersion | None = None
     """Only in a grant."""
+    mode: Literal["slim"] | None = None
+    """Set if it is started slim. `Device.mode` says whether that has worked."""
 
 
 class ExposedPort(Record, frozen=True):
@@ -138,6 +142,7 @@ class Want(Record, frozen=True):
     options: tuple[Option, ...] = ()
     """Sorted by name."""
     baseline: BaselineVersion | None = None
+    mode: Mode | None = None
 
     def shown(self) -> "Want":
         return (
@@ -161,6 +166,10 @@ class Device(Record, frozen=True, kw_only=True):
     """Quarantined, and out of retries."""
     worker_id: str | None = None
     absent_reason: str | None = None
+    mode: Mode | None = None
+    """A phone has none."""
+    mode_reason: str | None = None
+    """Why a device that was started slim is full."""
 
     def shown_to(self, caller: Caller, own_leases: Container[str | None] = ()) -> "Device":
         """An address gives access to the device, so only operators and the holder see it."""
@@ -193,6 +202,7 @@ class Lease(Record, frozen=True, kw_only=True):
     device: str
     os: str
     image_tag: str | None = None
+    mode: Mode | None = None
     udid: str
     address: str | None = None
     data_plane: None
@@ -302,6 +312,10 @@ class PlatformCatalog(Record, frozen=True, kw_only=True):
     tools: list[str] = []
     abilities: list[str] = []
     options: list[OptionSpec] = []
+    modes: list[Mode] = []
+    default_mode: Mode | None = None
+    slim_runtimes: list[str] = []
+    slim_categories: list[str] = []
     model_workers: dict[str, list[str]] = {}
     runtime_workers: dict[str, list[str]] = {}
 
@@ -410,6 +424,7 @@ class Baseline(Record, frozen=True, kw_only=True):
     model: str
     os_version: str
     image_tag: str | None = None
+    mode: Mode | None = None
     note: str | None = None
     size_bytes: int
     saved_at: int

@@ -132,6 +132,7 @@ class Baselines:
             model=spec.model,
             os_version=spec.os_version,
             image_tag=spec.image_tag,
+            mode=spec.mode or "full",
             note=baseline.note,
             size_bytes=baseline.copy.size_bytes,
             saved_at=baseline.saved_at,
@@ -168,6 +169,7 @@ def starting_from(want: Want, baseline: StoredBaseline) -> Want:
     if baseline.latest.portable:
         return want
     os_version = spec.os_version or None
+    want = replace(want, mode=spec.mode or "full")
     return replace(want, model=spec.model, os_version=os_version, image_tag=spec.image_tag)
 
 
@@ -192,6 +194,8 @@ def _mismatch(want: Want, baseline: StoredBaseline) -> str | None:
         return f"OS {spec.os_version}"
     if want.image_tag and fold_name(want.image_tag) != fold_name(spec.image_tag or ""):
         return f"the image {spec.image_tag}"
+    if want.mode == "full" and spec.mode:
+        return "a slim device"
     return None
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from simlease.contract.driver import Handle, Offer
 from simlease.contract.errors import SimleaseError
-from simlease.contract.records import Want
+from simlease.contract.records import Spec, Want
 from simlease.core.matching import Fit
+from simlease.core.modes import memory_of
 from simlease.core.state import DriverKey
 
 
@@ -18,6 +19,8 @@ class Slot(NamedTuple):
     driver: DriverKey
     device: Handle | None
     """Which one, if the driver has fixed devices."""
+    spec: Spec
+    """The kind that it is meant for, which says how much memory it takes."""
 
 
 @dataclass(eq=False)
@@ -32,6 +35,8 @@ class Machine:
     running: int | None = None
     """This and `memory` are shared by the drivers whose devices use the machine's memory."""
     memory: int | None = None
+    slim_slots: Mapping[DriverKey, int] = field(default_factory=dict)
+    """In place of `slots` for slim devices, where there is room for more of those."""
     taken: list[Slot] = field(default_factory=list)
 
     @classmethod
@@ -53,21 +58,25 @@ class Machine:
         return cls(name, offers, slots, devices, running, memory)
 
     def find(self, driver: DriverKey, fit: Fit) -> Slot | None:
-        if self.slots_left(driver) <= 0 or self.is_crowded(driver):
+        spec = fit.best.spec
+        if self.slots_left(driver, spec) <= 0 or self.is_crowded(driver, spec):
             return None
         if self.offers[driver].fixed is None:
-            return Slot(self, driver, None)
+            return Slot(self, driver, None, spec)
         used = {slot.device.id for slot in self.taken if slot.device}
         free = (d for d in self.devices[driver] if d.id not in used and fit.admits(d.spec, d.name))
-        return next((Slot(self, driver, device) for device in free), None)
+        return next((Slot(self, driver, device, spec) for device in free), None)
 
-    def slots_left(self, driver: DriverKey) -> int:
-        return self.slots.get(driver, 0) - sum(slot.driver == driver for slot in self.taken)
+    def slots_left(self, driver: DriverKey, spec: Spec) -> int:
+        modes = [slot.spec.mode for slot in self.taken if slot.driver == driver]
+        full = self.slots.get(driver, 0)
+        left = self.slim_slots.get(driver, full) - len(modes)
+        return left if spec.mode else min(left, full - modes.count(None))
 
-    def is_crowded(self, driver: DriverKey) -> bool:
+    def is_crowded(self, driver: DriverKey, spec: Spec) -> bool:
         """What the drivers share is used up. One device may always run, whatever its memory."""
-        sizes = [size for slot in self.taken if (size := self.offers[slot.driver].memory_bytes)]
-        size = self.offers[driver].memory_bytes
+        sizes = [size for s in self.taken if (size := memory_of(self.offers[s.driver], s.spec))]
+        size = memory_of(self.offers[driver], spec)
         if not (size and sizes):
             return False
         too_many = self.running is not None and len(sizes) >= self.running

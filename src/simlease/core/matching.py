@@ -8,9 +8,11 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import AskForHostedLease
 from simlease.contract.limits import EXPOSED_PORTS, GROUP_DEVICES
 from simlease.contract.messages import AskForDevices, AskForLease
+from simlease.contract.modes import EXCEPT_OPTION, SLIM_PLATFORM
 from simlease.contract.records import Capability, ExposedPort, Option, Spec, Want
 from simlease.contract.text import fold_name
 from simlease.contract.versions import parse_os_range, version_key
+from simlease.core.modes import as_slim, except_option, gets_slim
 
 _LISTED = 30
 
@@ -47,7 +49,10 @@ def wants_of(
         _check(each)
         kind = (each.device, each.device_class, each.os, each.image_tag, each.physical)
         options = tuple(Option(*pair) for pair in sorted(each.options.items()))
-        want = Want(each.platform.strip().lower(), *kind, hosted, ports, requires, options)
+        if each.slim_except:
+            options += except_option(each.slim_except)
+        platform = each.platform.strip().lower()
+        want = Want(platform, *kind, hosted, ports, requires, options, mode=each.mode)
         wants += [with_baseline(want, each.baseline) if each.baseline else want] * each.count
     return tuple(wants)
 
@@ -57,6 +62,11 @@ def _check(ask: AskForDevices) -> None:
         raise SimleaseError("BAD_REQUEST", "`device` and `class` exclude each other; give one.")
     if ask.physical and ask.image_tag:
         raise SimleaseError("BAD_REQUEST", "A physical device has no `imageTag`; leave it out.")
+    if ask.physical and (ask.mode or ask.slim_except):
+        message = "A physical device has no `mode` or `except`; leave them out."
+        raise SimleaseError("BAD_REQUEST", message)
+    if ask.slim_except and (ask.mode == "full" or ask.platform.strip().lower() != SLIM_PLATFORM):
+        raise SimleaseError("BAD_REQUEST", "`except` is only for slim iOS simulators.")
     if ask.baseline and (ask.device_class or ask.physical):
         raise SimleaseError("BAD_REQUEST", "`baseline` cannot go with `class` or `physical`.")
     if ask.os is not None:
@@ -148,7 +158,8 @@ def resolve(want: Want, offer: Offer, named: Mapping[str, Handle] | None = None)
     if want.baseline and "baselines" not in offer.abilities:
         raise no_baselines(want.platform)
     for option in want.options:
-        _check_option(want.platform, option, offer)
+        if option.name != EXCEPT_OPTION:
+            _check_option(want.platform, option, offer)
     fitting = [kind for kind in kinds if _has_runtime(want, kind.spec)]
     if not fitting:
         raise _runtime_missing(want, kinds, offer)
@@ -161,6 +172,8 @@ def resolve(want: Want, offer: Offer, named: Mapping[str, Handle] | None = None)
             if kind.spec.image_tag == best.spec.image_tag
             and (want.os_version or kind.spec.os_version == best.spec.os_version)
         ]
+    if gets_slim(want, offer, best):
+        best, fitting = as_slim(best), [as_slim(kind) for kind in fitting if kind.can_be_slim]
     return Fit(frozenset(kind.spec for kind in fitting), best, name)
 
 

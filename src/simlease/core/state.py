@@ -89,7 +89,7 @@ class StoredRequest(Record, frozen=True, kw_only=True):
         """What 0.1.0 cannot serve is stored apart, or a 0.1.0 gateway that took over would grant
         one member of a group, or a device without what was asked for."""
         want = self.want
-        is_newer = self.others or want.requires or want.options or want.baseline
+        is_newer = self.others or want.requires or want.options or want.baseline or want.mode
         return "request.v2" if is_newer else "request"
 
     def wait_times(self, placed: int | None, granted: int) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """Requests and catalogs as callers see them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from simlease.contract.driver import Offer
+from simlease.contract.modes import SlimCategory
 from simlease.contract.records import (
     Caller,
     DeviceClass,
@@ -148,6 +149,8 @@ def catalog_view(platform: str, offer: Offer) -> PlatformCatalog:
         if spec.image_tag:
             images.add((spec.os_version, spec.image_tag))
     every = _in_order(set().union(*runtimes.values()))
+    modes = offer.modes or ("full",)
+    slim = {k.spec.os_version for k in offer.kinds if k.can_be_slim and "slim" in modes}
     return PlatformCatalog(
         platform=platform,
         models=list(runtimes),
@@ -161,6 +164,10 @@ def catalog_view(platform: str, offer: Offer) -> PlatformCatalog:
         tools=list(offer.tools),
         abilities=list(offer.abilities),
         options=list(offer.options),
+        modes=list(modes),
+        default_mode=modes[0],
+        slim_runtimes=_in_order(slim),
+        slim_categories=list(get_args(SlimCategory)) if slim else [],
     )
 
 

@@ -9,9 +9,10 @@ from simlease.client.ports import parse_ports, ports_on_wire
 from simlease.client.request_fields import checked, without_unset
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError, bad_request
+from simlease.contract.modes import Mode, SlimCategory
 from simlease.contract.records import DeviceClass
 
-_UNSUPPORTED = ("mode", "allowDownload", "except")
+_UNSUPPORTED = ("allowDownload",)
 _TEXT = {"type": "string"}  # For clients that want a type beside an enum.
 
 
@@ -50,6 +51,21 @@ class DeviceKind(Input, frozen=True):
         dict[str, str],
         Meta(description='Settings that list_devices shows, such as {"viewport": "390x844"}.'),
     ] = {}
+    mode: (
+        Annotated[
+            Mode,
+            Meta(
+                description="A slim iOS simulator takes less memory, but lacks services such as "
+                "push, StoreKit and photos.",
+                extra_json_schema=_TEXT,
+            ),
+        ]
+        | UnsetType
+    ) = UNSET
+    slim_except: Annotated[
+        list[Annotated[SlimCategory, Meta(extra_json_schema=_TEXT)]],
+        Meta(description="The categories of services that a slim simulator keeps."),
+    ] = field(default_factory=list, name="except")
     count: (
         Annotated[
             int,
@@ -187,6 +203,8 @@ def read(kind: type[_I], arguments: dict[str, Any]) -> _I:
         given["and"] = [without_unset(each) if isinstance(each, dict) else each for each in others]
     if given.get("baseline") is False:  # Release 0.1.0 took this for "none".
         given["baseline"] = ""
+    if kind is LeaseSimulator:  # It took false for these too.
+        given = {k: v for k, v in given.items() if v is not False or k not in ("mode", "except")}
     for name in _UNSUPPORTED if kind is LeaseSimulator else ():
         if given.pop(name, False) is not False:
             raise bad_request(f"simlease does not support {name}.", "Leave it out.")

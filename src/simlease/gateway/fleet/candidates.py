@@ -130,6 +130,9 @@ class CandidateIndex:
             options[option.name] = replace(first, choices=tuple(choices) if listed else ())
         merged = replace(next(iter(offers)), kinds=tuple(kinds), tools=tuple(tools))
         merged = replace(merged, options=tuple(options.values()))
+        if any(offer.modes for offer in offers):
+            modes = (mode for offer in offers for mode in offer.modes or ("full",))
+            merged = replace(merged, modes=tuple(dict.fromkeys(modes)))
         return replace(merged, abilities=tuple(sorted(abilities)))
 
     def drivers(self) -> list[DriverKey]:
@@ -150,6 +153,8 @@ class CandidateIndex:
                 f"No worker that lends such a {want.platform} device can run {CAPABILITY}.",
                 hint="Run `simlease agent-device setup` on one of them.",
             )
+        if offer is not None and (refusal := self._mode_refused(want)):
+            return refusal
         if offer is not None and (want.options or want.baseline):
             message = f"No one worker has such a {want.platform} device with all that is asked."
             hint = "A baseline that is not portable is only on the worker that saved it."
@@ -160,3 +165,14 @@ class CandidateIndex:
             return cannot_expose(want.platform)
         lending = (s for s in self.drivers() if (o := self.merged_offer(s)) and o.kinds)
         return no_driver(want, (driver.platform for driver in lending))
+
+    def _mode_refused(self, want: Want) -> SimleaseError | None:
+        """Some workers lend the mode, but none of those has such a device."""
+        for worker in self._workers.values() if want.mode else ():
+            try:
+                if offer := worker.offers.get(DriverKey.of(want)):
+                    resolve(want, offer)
+            except SimleaseError as error:
+                if error.code == "MODE_UNAVAILABLE":
+                    return error
+        return None

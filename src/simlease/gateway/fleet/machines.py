@@ -4,6 +4,7 @@ from collections import Counter
 
 from simlease.contract.driver import Handle
 from simlease.core.groups import Machine
+from simlease.core.modes import memory_of
 from simlease.core.state import DriverKey
 from simlease.gateway.fleet.workers import KnownWorker
 
@@ -20,12 +21,20 @@ def when_idle(worker: KnownWorker, *, in_service: bool = False) -> Machine:
 def as_it_is(worker: KnownWorker, *, soon: bool = False) -> Machine:
     """What it could start on now. With `soon`, devices that are being reset count too."""
     by_state: dict[tuple[DriverKey, str], list[Handle]] = {}
+    saved = 0
     for device in worker.devices.values():
+        if device.mode == "slim" and device.state in _BUSY:
+            offer = worker.offers.get(DriverKey.of(device.spec))
+            is_given_back = soon and device.state == "reclaiming"
+            if offer and not is_given_back:
+                saved += offer.memory_bytes - memory_of(offer, device.spec)
         handle = Handle(id=device.id, spec=device.spec, name=device.driver_device_id)
         by_state.setdefault((DriverKey.of(device.spec), device.state), []).append(handle)
     sent = Counter(worker.in_flight.values())
     running, memory = _shared_limits(worker)
+    memory = None if memory is None else memory + saved
     slots: dict[DriverKey, int] = {}
+    slim_slots: dict[DriverKey, int] = {}
     devices: dict[DriverKey, list[Handle]] = {}
     for driver, offer in worker.offers.items():
         resetting = by_state.get((driver, "reclaiming"), []) if soon and not offer.spare else []
@@ -36,6 +45,8 @@ def as_it_is(worker: KnownWorker, *, soon: bool = False) -> Machine:
             room = min(room, len(devices[driver]))
         refusing = driver in worker.full or driver in worker.in_cooldown
         slots[driver] = 0 if refusing else room - sent[driver]
+        if not refusing and (reported := worker.rooms.get(driver)) and reported.slim_slots:
+            slim_slots[driver] = slots[driver] + reported.slim_slots - reported.slots
         if offer.memory_bytes:
             in_use = sum(len(by_state.get((driver, state), ())) for state in _BUSY)
             if offer.spare:  # It gives up a spare that is starting, if a request needs the room.
@@ -43,7 +54,7 @@ def as_it_is(worker: KnownWorker, *, soon: bool = False) -> Machine:
             in_use += sent[driver] - len(resetting)
             running = None if running is None else running - in_use
             memory = None if memory is None else memory - in_use * offer.memory_bytes
-    return Machine(worker.id, worker.offers, slots, devices, running, memory)
+    return Machine(worker.id, worker.offers, slots, devices, running, memory, slim_slots)
 
 
 def is_short_of_memory(crowded: KnownWorker) -> bool:

@@ -225,9 +225,10 @@ class WorkerPlacement:
         if crowded := candidates.first("crowded", self._closed):
             self._closed.add(crowded)
         for key, machine in self._partly_set_aside.items():
-            has_slot = key in candidates.able and machine.slots_left(candidates.driver) > 0
-            if has_slot and machine.is_crowded(candidates.driver):
-                self._closed.add(key)
+            if fit := candidates.able.get(key):
+                wanted = candidates.driver, fit.best.spec
+                if machine.slots_left(*wanted) > 0 and machine.is_crowded(*wanted):
+                    self._closed.add(key)
 
     def _barred(self, driver: DriverKey) -> set[str]:
         offers = ((key, self._workers[key].offers.get(driver)) for key in self._closed)

@@ -134,7 +134,7 @@ class KnownWorker:
         states = Counter(device.state for device in fitting)
         taken = sum(other == driver for other in self.in_flight.values())
         creates = self.offers[driver].fixed is None
-        if room.slots > taken:
+        if max(room.slots, room.slim_slots if fit.best.spec.mode else 0) > taken:
             if states["ready"] > taken:
                 return "pressed" if room.pressed else "warm"
             if creates or states["ready"] + states["shutdown"] > taken:

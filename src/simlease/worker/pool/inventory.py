@@ -14,6 +14,7 @@ from simlease.contract.hosting import DAEMON_BYTES
 from simlease.contract.policy import CapacityPolicy
 from simlease.contract.records import Pressure, Spec, WarmOrigin
 from simlease.core.matching import by_name
+from simlease.core.modes import creatable
 from simlease.core.outcome import Outcome
 from simlease.core.placement import ChangeLog
 from simlease.core.state import DriverKey
@@ -31,6 +32,7 @@ class Resource(NamedTuple):
 
 
 MEMORY = Resource("memory")
+_IN_USE: tuple[Group, ...] = ("leased", "booting", "resetting")
 Usage = Counter[Resource]
 
 
@@ -49,6 +51,10 @@ class DriverInventory:
     offer: Offer | None = None
     memory_bytes: int = 0
     """Of one running device. It is kept apart because devices also run while there is no offer."""
+    slim_bytes: int = 0
+    """Of a slim one, if that is less."""
+    slim_in_use: int = 0
+    """How many devices that are leased or being prepared take `slim_bytes`."""
     groups: dict[Group, dict[str, StoredDevice]] = field(
         default_factory=lambda: {group: {} for group in get_args(Group)}
     )
@@ -60,16 +66,24 @@ class DriverInventory:
     def devices(self) -> list[StoredDevice]:
         return [device for group in self.groups.values() for device in group.values()]
 
-    def footprint(self, *, exists: bool, up: bool) -> Usage:
+    def size(self, slim: bool) -> int:
+        return (self.slim_bytes if slim else 0) or self.memory_bytes
+
+    def to_bring_up(self, stopped: StoredDevice | None, spec: Spec) -> Usage:
+        """What it takes to start that device, or with None, to create and start one of `spec`."""
+        size = stopped.memory_bytes if stopped else self.size(spec.mode is not None)
+        return self.footprint(size, exists=stopped is None, up=True)
+
+    def footprint(self, size: int, *, exists: bool, up: bool) -> Usage:
         """What one device takes. Room is made in this order, since destroying also stops."""
         usage: Usage = Counter()
         if exists:
             usage[Resource("devices", self.key)] = 1
         if up:
             usage[Resource("running", self.key)] = 1
-            if self.memory_bytes:
+            if size:
                 usage[Resource("running")] = 1
-                usage[MEMORY] = self.memory_bytes
+                usage[MEMORY] = size
         return usage
 
 
@@ -107,15 +121,14 @@ class Inventory:
     def set_offer(self, key: DriverKey, offer: Offer | None) -> None:
         driver = self.of(key)
         driver.offer, driver.named = offer, by_name(offer) if offer else {}
-        driver.kinds = {k.spec: k for k in offer.kinds} if offer and offer.fixed is None else {}
+        driver.kinds = creatable(offer) if offer and offer.fixed is None else {}
         self._changes.append(key)
-        if offer is not None and offer.memory_bytes != driver.memory_bytes:
+        before = driver.memory_bytes, driver.slim_bytes
+        if offer is not None and (offer.memory_bytes, offer.slim_memory_bytes) != before:
+            driver.memory_bytes, driver.slim_bytes = offer.memory_bytes, offer.slim_memory_bytes
             for device in driver.devices():
-                self._count(device, -1)
-            driver.memory_bytes = offer.memory_bytes
-            for device in driver.devices():
-                self._count(device, 1)
-                self.put(device)
+                if device.memory_bytes != driver.size(device.is_slim):
+                    self.put(device)
 
     def set_unanswered(self, device_id: str, how: Literal["overdue", "failed"] | None) -> None:
         if self.unanswered.pop(device_id, None) != how:
@@ -166,11 +179,15 @@ class Inventory:
         """A start waits for this, so each run of devices that are alike is counted at once."""
         self.by_id.update({d.handle.id: d for d in sorted(devices, key=attrgetter("since"))})
         self.revision = max(map(attrgetter("revision"), self.by_id.values()), default=0)
-        likeness = attrgetter("kind.spec", "state", "step", "fixed", "up", "memory_bytes")
+        likeness = attrgetter(
+            "kind.spec", "state", "step", "fixed", "up", "memory_bytes", "handle.not_slim"
+        )
         runs = [list(run) for _, run in itertools.groupby(self.by_id.values(), likeness)]
         for run in runs:
             driver = self.of(run[0].driver)
             driver.memory_bytes = max(driver.memory_bytes, run[0].memory_bytes)
+            if run[0].is_slim:
+                driver.slim_bytes = run[0].memory_bytes
         for run in runs:
             group = self.drivers[run[0].driver].groups[_group_of(run[0])]
             group.update({device.handle.id: device for device in run})
@@ -178,7 +195,7 @@ class Inventory:
 
     def put(self, device: StoredDevice) -> StoredDevice:
         driver, device_id = self.of(device.driver), device.id
-        device = replace(device, memory_bytes=driver.memory_bytes)
+        device = replace(device, memory_bytes=driver.size(device.is_slim))
         self._changes.append(DeviceChanged(self.by_id.get(device_id), device))
         group = driver.groups[_group_of(device)]
         if device_id in group:
@@ -205,7 +222,10 @@ class Inventory:
 
     def _count(self, device: StoredDevice, times: int) -> None:
         driver = self.drivers[device.driver]
-        for resource, amount in driver.footprint(exists=not device.fixed, up=device.up).items():
+        if device.is_slim and _group_of(device) in _IN_USE:
+            driver.slim_in_use += times
+        footprint = driver.footprint(device.memory_bytes, exists=not device.fixed, up=device.up)
+        for resource, amount in footprint.items():
             self.usage[resource] += times * amount
             if device.step == "destroy" or (device.step == "stop" and resource.name != "devices"):
                 self.freeing[resource] += times * amount

@@ -13,10 +13,10 @@ from simlease.core.outcome import Moment, Outcome
 from simlease.core.placement import BEHIND_GROUP, Blocked, Progress, Refusal, Scope, Wait
 from simlease.core.requests import Requests
 from simlease.core.state import Demand, DriverKey, StoredRequest
-from simlease.worker.pool import waits
+from simlease.worker.pool import slim, waits
 from simlease.worker.pool.fitting import Fits
 from simlease.worker.pool.groups import Gather, gather, slots_when_idle
-from simlease.worker.pool.inventory import DeviceChanged, DriverInventory, Inventory
+from simlease.worker.pool.inventory import MEMORY, DeviceChanged, DriverInventory, Inventory
 from simlease.worker.pool.leases import Leases
 from simlease.worker.pool.lifecycle import Lifecycle
 from simlease.worker.pool.plan import Grant, Need, Plan, Prepare
@@ -272,6 +272,10 @@ class DevicePlacement:
         found = gather(self._plan, self._inventory, wants, needs, now.ms)
         if found.found == group.size:
             return self._checked(group, found, now)
+        is_first = not (self._pending or self._set_aside)
+        is_short = is_first and self._plan.lacking_shared() == MEMORY
+        if is_short and (error := slim.too_large_when_full(self._inventory, group.size)):
+            return Refusal("group-too-large", error)
         for want, need, action in zip(wants, needs, found.actions, strict=True):
             if action is None:
                 self._note_next_up(group, self._inventory.drivers[DriverKey.of(want)], need)

@@ -115,7 +115,8 @@ class Plan:
                     self._claim(eviction.device)
                     self._to_be_freed += self._freed_by(eviction)
                 if action.begin in ("create", "start"):
-                    footprint = driver.footprint(exists=action.begin == "create", up=True)
+                    stopped = action.device if action.begin == "start" else None
+                    footprint = driver.to_bring_up(stopped, need.fit.best.spec)
                     to_be_started += footprint
                     self._reserved += footprint
         # Once the answers are applied, the inventory counts both.
@@ -145,13 +146,14 @@ class Plan:
             return None
         stopped = self._stopped(driver, fit, setup)
         possible = stopped.step is None if stopped else driver.offer.fixed is None
-        if possible and self._fits_now(driver.footprint(exists=stopped is None, up=True)):
+        if possible and self._fits_now(driver.to_bring_up(stopped, fit.best.spec)):
             return self._bring_up(stopped, fit)
         return None
 
-    def lacks_only_memory(self, driver: DriverInventory) -> bool:
+    def lacks_only_memory(self, driver: DriverInventory, fit: Fit) -> bool:
         usage = self._inventory.usage + self._reserved
-        return self._inventory.lacking(driver.footprint(exists=False, up=True), usage) == [MEMORY]
+        need = driver.footprint(driver.size(fit.best.spec.mode is not None), exists=False, up=True)
+        return self._inventory.lacking(need, usage) == [MEMORY]
 
     def is_full(self, driver: DriverInventory) -> bool:
         """A request waits because the driver has all the leases that it may have."""
@@ -185,7 +187,7 @@ class Plan:
     ) -> Grant | Prepare | None:
         fit, checked_after, extra, setup = need
         if ready := self._ready(driver, fit, answering=True, setup=setup):
-            if extra and not self._fits_now(*_beside_running_device(driver, extra)):
+            if extra and not self._fits_now(*_beside_running_device(ready, extra)):
                 return self._wait_for(driver, ready, extra)
             if offer.check_before_grant and ready.since < checked_after:
                 return Prepare(self._claim(ready), "verify")
@@ -194,7 +196,7 @@ class Plan:
             return self._wait_for(driver, booting, extra)
         stopped = self._stopped(driver, fit, setup)
         can_start = stopped is not None or offer.fixed is None
-        footprint = driver.footprint(exists=stopped is None, up=True)
+        footprint = driver.to_bring_up(stopped, fit.best.spec)
         usage = footprint + Counter({MEMORY: extra})
         has_room = can_start and self._fits_now(usage)
         fresh_ms = offer.start_ms + (0 if stopped else offer.create_ms) if has_room else None
@@ -267,7 +269,7 @@ class Plan:
     ) -> Prepare | None:
         """Keep a running device for the request, and make room for its extra memory."""
         self._claim(device)
-        evictions = self._make_room(driver, *_beside_running_device(driver, extra)) if extra else ()
+        evictions = self._make_room(driver, *_beside_running_device(device, extra)) if extra else ()
         return None if evictions is None else Prepare(device, None, evictions)
 
     def _bring_up(self, stopped: StoredDevice | None, fit: Fit) -> Prepare:
@@ -352,7 +354,8 @@ class Plan:
     def _freed_by(self, eviction: Eviction) -> Usage:
         device, destroy = eviction
         up = device.up and device.step != "stop"  # What a stop frees is counted already.
-        return self._inventory.drivers[device.driver].footprint(exists=destroy, up=up)
+        driver = self._inventory.drivers[device.driver]
+        return driver.footprint(device.memory_bytes, exists=destroy, up=up)
 
     def _idle(self, driver: DriverInventory, resource: Resource) -> Iterator[StoredDevice]:
         """Devices whose eviction frees `resource`, the least useful first."""
@@ -388,6 +391,6 @@ def may_redirect(device: StoredDevice, offer: Offer, now: int) -> bool:
     return device.state == "reclaiming" and 2 * (now - device.since) <= offer.reset_ms
 
 
-def _beside_running_device(driver: DriverInventory, extra: int) -> tuple[Usage, Usage]:
+def _beside_running_device(device: StoredDevice, extra: int) -> tuple[Usage, Usage]:
     """The memory of a running device with `extra` added, and the part that is counted already."""
-    return Counter({MEMORY: driver.memory_bytes + extra}), Counter({MEMORY: driver.memory_bytes})
+    return Counter({MEMORY: device.memory_bytes + extra}), Counter({MEMORY: device.memory_bytes})

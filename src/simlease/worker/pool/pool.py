@@ -21,6 +21,7 @@ from simlease.core.placement import Refusal
 from simlease.core.scheduler import Scheduler
 from simlease.core.state import DriverKey, StoredRequest
 from simlease.core.teams import Use
+from simlease.worker.pool import slim
 from simlease.worker.pool.cleanup import due_actions
 from simlease.worker.pool.copies import LocalCopies, no_copy
 from simlease.worker.pool.fitting import Fits
@@ -232,6 +233,8 @@ class Pool(Scheduler[Effect, StoredLease]):
                 if device.step not in ("create", "stop", "destroy"):
                     self._warming.booted(device)
                 self._lifecycle.finished(device, handle, now)
+            if device.kind.spec.mode:
+                self._slim_step_finished(device, now)
 
     def failed(
         self, ran: StoredDevice, error: SimleaseError, now: Moment, *, absent: bool = False
@@ -285,11 +288,11 @@ class Pool(Scheduler[Effect, StoredLease]):
 
     def forget_learned(self, which: ForgetLearned) -> int:
         """Their devices are then stopped like any that are idle."""
-        asked = which.platform, which.model, which.os, which.image_tag
+        asked = which.platform, which.model, which.os, which.image_tag, which.mode
 
         def matches(spec: Spec) -> bool:
             parts = spec.platform, spec.model, spec.os_version, spec.image_tag or ""
-            pairs = zip(asked, parts, strict=True)
+            pairs = zip(asked, (*parts, spec.mode or "full"), strict=True)
             return all(name is None or fold_name(name) == fold_name(part) for name, part in pairs)
 
         self._changes.append(which)
@@ -362,6 +365,16 @@ class Pool(Scheduler[Effect, StoredLease]):
             for request in self._requests.in_order():
                 if request.demand in refusals and not request.away:
                     self._fail(request, refusals[request.demand], now)
+
+    def _slim_step_finished(self, before: StoredDevice, now: Moment) -> None:
+        device = self.devices.get(before.id)
+        if device is None or device.state not in ("ready", "leased"):
+            return
+        if before.step != "verify" or device.is_slim != before.is_slim:
+            slim.report_boot(device, self._outcome)
+        if device.memory_bytes > before.memory_bytes:
+            for each in slim.to_stop_for(device, self._inventory):
+                self._lifecycle.stop(each, now)
 
     def _tags_removed(self, removed: set[str], tags: Sequence[str], now: Moment) -> None:
         for request in self._requests.in_order():

@@ -49,7 +49,7 @@ class StoredDevice(Record, frozen=True, kw_only=True):
     retry_at: int | None = None
     origin: Literal["warm", "booted", "provisioned"] = "warm"
     memory_bytes: int = 0
-    """The memory that it counts for after a restart, until its driver has made an offer again."""
+    """What it takes while it runs. It is stored, since a restart comes before any offer."""
 
     @property
     def id(self) -> str:
@@ -62,6 +62,11 @@ class StoredDevice(Record, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         return self.handle.name or self.handle.id
+
+    @property
+    def is_slim(self) -> bool:
+        """It was started slim, or will be, and is not known to have come up full."""
+        return self.kind.spec.mode is not None and self.handle.not_slim is None
 
     @property
     def at_rest(self) -> bool:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from simlease.contract.driver import Handle, Offer
 from simlease.contract.errors import lease_ended
 from simlease.contract.fleet import LeaseReport, Offered, Room
+from simlease.contract.modes import Mode
 from simlease.contract.records import (
     Caller,
     Device,
@@ -57,6 +58,8 @@ class PoolViews:
             quarantine_cause=device.cause if device.state == "quarantined" else None,
             stranded=self._lifecycle.stranded(device),
             absent_reason=device.cause if device.state == "absent" else None,
+            mode=_mode(device),
+            mode_reason=device.handle.not_slim,
         )
 
     def device_of(self, lease: StoredLease, now: Moment) -> Device:
@@ -82,6 +85,7 @@ class PoolViews:
             device=spec.model,
             os=spec.os_version,
             image_tag=spec.image_tag,
+            mode=_mode(device),
             udid=device.handle.name,
             address=device.handle.address,
             data_plane=None,
@@ -174,24 +178,36 @@ class PoolViews:
         busy = {key: self._busy_slots(driver) for key, driver in inventory.drivers.items()}
         sharing = [driver for driver in inventory.drivers.values() if driver.memory_bytes]
         running = sum(busy[driver.key] for driver in sharing)
-        memory = inventory.hosted_bytes + sum(busy[d.key] * d.memory_bytes for d in sharing)
+        memory = inventory.hosted_bytes
+        for each in sharing:
+            slim = min(each.slim_in_use, busy[each.key])
+            memory += slim * each.size(True) + (busy[each.key] - slim) * each.memory_bytes
         rooms = []
         for key, driver in inventory.drivers.items():
             if driver.offer is None:
                 continue
-            own = slots = min(driver.offer.max_running, driver.offer.max_devices) - busy[key]
-            if driver.memory_bytes:
-                if (limit := inventory.limit(Resource("running"))) is not None:
-                    slots = min(slots, limit - running)
-                if (limit := inventory.limit(MEMORY)) is not None:
-                    slots = min(
-                        slots, max((limit - memory) // driver.memory_bytes, int(not memory))
-                    )
-                if inventory.pressure == "critical":
-                    slots = min(slots, max(len(driver.groups["ready"]), int(not memory)))
+            own = min(driver.offer.max_running, driver.offer.max_devices) - busy[key]
+            full, slim = (
+                self._slots(driver, driver.size(is_slim), own, running, memory)
+                for is_slim in (False, True)
+            )
             pressed = bool(driver.memory_bytes) and inventory.pressure != "normal"
-            rooms.append(Room(*key, max(slots, 0), crowded=own > 0 >= slots, pressed=pressed))
+            rooms.append(Room(*key, full, own > 0 >= full, pressed, slim if slim > full else 0))
         return rooms
+
+    def _slots(
+        self, driver: DriverInventory, size: int, own: int, running: int, memory: int
+    ) -> int:
+        """For how many of its `own` slots the machine has room, with `size` bytes for each."""
+        inventory, slots = self._inventory, own
+        if size:
+            if (limit := inventory.limit(Resource("running"))) is not None:
+                slots = min(slots, limit - running)
+            if (limit := inventory.limit(MEMORY)) is not None:
+                slots = min(slots, max((limit - memory) // size, int(not memory)))
+            if inventory.pressure == "critical":
+                slots = min(slots, max(len(driver.groups["ready"]), int(not memory)))
+        return max(slots, 0)
 
     def _busy_slots(self, driver: DriverInventory) -> int:
         """The running slots that no eviction would free."""
@@ -205,6 +221,10 @@ class PoolViews:
         kept = self._inventory.kept
         in_use -= sum(why == "learned" and key in groups["booting"] for key, why in kept.items())
         return in_use + stuck + self._placement.making_room(driver.key)
+
+
+def _mode(device: StoredDevice) -> Mode | None:
+    return None if device.kind.spec.physical else "slim" if device.is_slim else "full"
 
 
 def _public(offer: Offer) -> Offer:

@@ -149,7 +149,7 @@ class Warming:
         action = plan.start_in_free_room(driver, wish.fit, wish.setup)
         action = action or self._take_over(wish, driver, plan, now)
         if action is None or action.device is None or action.begin is None:
-            return "memory" if plan.lacks_only_memory(driver) else "capacity"
+            return "memory" if plan.lacks_only_memory(driver, wish.fit) else "capacity"
         self._lifecycle.prepare(action.device, action.begin, wish.setup, now)
         wish.kept.append(action.device.id)
         self._kept_for[action.device.id] = [wish]

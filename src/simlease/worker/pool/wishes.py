@@ -9,6 +9,7 @@ from simlease.contract.driver import Setup
 from simlease.contract.policy import WarmTarget
 from simlease.contract.records import Shortage, Spec, Want, WarmOrigin
 from simlease.core.matching import Fit
+from simlease.core.modes import except_option
 from simlease.core.state import DriverKey
 from simlease.worker.pool.fitting import Fits
 from simlease.worker.pool.inventory import DriverInventory, Inventory
@@ -42,22 +43,23 @@ class Wish:
         setup = device.handle.setup
         if self.origin == "target":
             # For either kind of holder, or each lease by the other kind would cost two resets.
-            return not (setup.baseline or setup.options) and self.fits(device)
+            is_as_asked = setup.baseline is None and setup.options == self.setup.options
+            return is_as_asked and self.fits(device)
         is_a_guess = self.origin == "spare" and not self.for_waiter
         return (is_a_guess or setup == self.setup) and self.fits(device)
 
 
 def warm_want(target: WarmTarget) -> Want:
     platform = target.platform.lower()
-    return Want(platform, target.model, target.device_class, target.os_version, target.image_tag)
+    want = Want(platform, target.model, target.device_class, target.os_version, target.image_tag)
+    return replace(want, mode=target.mode, options=except_option(target.slim_except))
 
 
 def for_target(target: WarmTarget, inventory: Inventory, fits: Fits) -> Wish:
     want = warm_want(target)
     offer = inventory.offer(DriverKey.of(want))
-    return Wish(
-        "target", want, fits.or_none(want), (offer and offer.setup) or Setup(), target.count
-    )
+    setup = replace((offer and offer.setup) or Setup(), options=want.options)
+    return Wish("target", want, fits.or_none(want), setup, target.count)
 
 
 def for_learned(kind: LearnedKind, count: int, inventory: Inventory, fits: Fits) -> Wish:
@@ -86,4 +88,4 @@ def for_spares(driver: DriverInventory, next_up: Sequence[tuple[Fit, Setup]]) ->
 
 def _want(spec: Spec, setup: Setup) -> Want:
     kind = Want(spec.platform, spec.model, None, spec.os_version or None, spec.image_tag)
-    return replace(kind, options=setup.options, baseline=setup.baseline)
+    return replace(kind, options=setup.options, baseline=setup.baseline, mode=spec.mode)
