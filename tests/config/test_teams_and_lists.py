@@ -71,9 +71,11 @@ def test_a_value_that_would_be_misread_is_refused_with_the_fix(home, file, key, 
 @pytest.mark.parametrize("theirs", ALIASES, ids=".".join)
 def test_simlocks_name_for_a_key_is_read_and_set_writes_ours(home, file, theirs):
     ours, theirs = ".".join(ALIASES[theirs]), ".".join(theirs)
-    first, second = {"android.headless": (False, True), "ios.deviceRoot": ("/a", "/b")}.get(
-        ours, (2000, 3000)
-    )
+    first, second = {
+        "android.headless": (False, True),
+        "ios.deviceRoot": ("/a", "/b"),
+        "ios.deviceSet": ("default", "private"),
+    }.get(ours, (2000, 3000))
     file.write_text(f"{theirs} = {json.dumps(first)}\n")
     assert (get(home, ours), get(home, theirs), load_settings(home)[1]) == (first, first, [])
     assert set_key(home, theirs, json.dumps(second).strip('"')) == second

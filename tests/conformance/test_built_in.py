@@ -81,7 +81,7 @@ def test_a_fixed_pool_conforms(bench):
 def test_ios_conforms_and_keeps_out_of_the_users_device_set(lab):
     lab.env |= xcode.install(lab.root / "xcode")
     lab.configure(f"[ios]\nmaxRunning = 2\ndeviceRoot = '{lab.root}/mine'")
-    assert not_run(lab, "ios", checks=18) == []
+    assert not_run(lab, "ios") == []
     state = xcode.Xcode(lab.root / "xcode").state
     assert (state["unknown"], (lab.root / "mine").exists()) == ([], False)
     assert [call for call in state["calls"] if xcode.PHONE in call] == []

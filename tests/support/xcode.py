@@ -18,6 +18,7 @@ _MODELS = {
     "iPhone 15": ("iPhone", 17),
     "iPhone 16 Pro": ("iPhone", 18),
     "iPhone 16": ("iPhone", 18),
+    "iPhone Duo": ("iPhone", 27),
     "iPhone X": ("iPhone", 11),
     "iPad Air (5th generation)": ("iPad", 15),
     "Apple TV": ("Apple TV", 9),
@@ -43,6 +44,8 @@ def install(folder):
         "faults": {},
         "installer_lag": 0,
         "first_boots": 0,
+        "first_boot_work_s": 0,
+        "xcode": "26.4.1",
         "hangs": 0,
         "calls": [],
         "unknown": [],
@@ -86,7 +89,7 @@ class Xcode:
         return [call[3:] for call in self.state["calls"] if call[3:4] == [verb]]
 
     def simulators(self, device_set="set"):
-        """By UDID, in the sets of that name: `set` or `seeds`."""
+        """By UDID, in the sets of that name: `set`, `src` (its seeds) or `Devices` (Xcode's)."""
         sets = [
             found for path, found in self.state["sets"].items() if Path(path).name == device_set
         ]
@@ -95,6 +98,10 @@ class Xcode:
     def simulator(self, udid, **changes):
         with self.edit() as state:
             next(found[udid] for found in state["sets"].values() if udid in found).update(changes)
+
+    def add_runtime(self, version, build, models):
+        with self.edit() as state:
+            state["runtimes"].append(_runtime("iOS", version, build, models))
 
     def phone(self, udid=PHONE, **changes):
         """Plug a phone in, or change it: `transport=None` unplugs it."""

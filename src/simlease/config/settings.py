@@ -1,6 +1,6 @@
 """Every key of config.toml, with its default. docs/configuration.md explains them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
@@ -120,7 +120,9 @@ class Ios(Platform, frozen=True):
     slim: IosSlim = IosSlim()
     slim_memory_bytes: Positive | None = None
     device_root: str | None = None
+    device_set: Literal["auto", "private", "default"] = "auto"
     max_seeds: Annotated[int, Meta(ge=0)] = 3
+    settle_timeout_ms: Duration = MINUTE
     start_timeout_ms: Period = 5 * MINUTE
     timeout_ms: Period = MINUTE
 

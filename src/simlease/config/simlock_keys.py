@@ -20,6 +20,7 @@ _OURS_BY_THEIRS = {
     "capacity.config.ramBudget.iosSlimBytesPerDevice": "ios.slimMemoryBytes",
     "eventLog.retention": "eventLog.retentionMs",
     "drivers.ios.deviceRoot": "ios.deviceRoot",
+    "drivers.ios.deviceSet": "ios.deviceSet",
     "drivers.android.adbServerPort": "android.adbServerPort",
     "android.emulator.headless": "android.headless",
 }
@@ -43,7 +44,7 @@ _LACKING = {
     r"warmPool\.(?:reserveRunning|maxConcurrentBoots)": _LEAVE,
     r"ios\.simulator": _LEAVE,
     r"gateway\.(?:routing|alerts|headers)|http\.proxyAuth|android\.slim": _LEAVE,
-    r"drivers\.(?:android\.(?:deviceRoot|backend)|ios\.(?:deviceSet|adbServerPort))": _LEAVE,
+    r"drivers\.(?:android\.(?:deviceRoot|backend)|ios\.adbServerPort)": _LEAVE,
     r"downloads|diskPressure|capabilities|update": _LEAVE,
 }
 

@@ -23,6 +23,7 @@ from simlease.contract.records import (
     Record,
     Spec,
 )
+from simlease.contract.versions import version_key
 
 
 class Setup(Record, frozen=True):
@@ -81,6 +82,8 @@ class Offer(Record, frozen=True, kw_only=True):
 
     kinds: tuple[Kind, ...]
     """Best first: of those that fit a request and have the newest OS, the first is created."""
+    model_first: bool = False
+    """The first kind that fits is created, even if another model has a newer OS."""
     fixed: tuple[Handle, ...] | None = None
     """Devices that exist without simlease, which never creates or destroys them."""
     default_class: DeviceClass | None = None
@@ -115,6 +118,12 @@ class Offer(Record, frozen=True, kw_only=True):
     tools: tuple[str, ...] = ()
     install_hint: str | None = None
     """How to get a missing OS version or image. `{os}` and `{tag}` stand for the request's."""
+
+    def best_of(self, fitting: Sequence[Kind]) -> Kind:
+        """The one to create. `fitting` is in the order of `kinds`."""
+        if self.model_first:
+            return fitting[0]
+        return max(fitting, key=lambda kind: version_key(kind.spec.os_version))
 
 
 class Health(NamedTuple):

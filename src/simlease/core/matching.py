@@ -163,7 +163,7 @@ def resolve(want: Want, offer: Offer, named: Mapping[str, Handle] | None = None)
     fitting = [kind for kind in kinds if _has_runtime(want, kind.spec)]
     if not fitting:
         raise _runtime_missing(want, kinds, offer)
-    best = max(fitting, key=lambda kind: version_key(kind.spec.os_version))
+    best = offer.best_of(fitting)
     if offer.fixed is None:
         # An OS or image that the request leaves open means the default, not whatever is warm.
         fitting = [

@@ -138,7 +138,8 @@ def catalog_view(platform: str, offer: Offer) -> PlatformCatalog:
     defaults: dict[str, str] = {}
     images: set[tuple[str, str]] = set()
     # A stable sort: among kinds with the newest OS the driver's order decides, as for a request.
-    for kind in sorted(offer.kinds, key=lambda k: version_key(k.spec.os_version), reverse=True):
+    by_os = sorted(offer.kinds, key=lambda k: version_key(k.spec.os_version), reverse=True)
+    for kind in offer.kinds if offer.model_first else by_os:
         spec = kind.spec
         runtimes.setdefault(spec.model, set()).update(filter(None, [spec.os_version]))
         if kind.aliases:

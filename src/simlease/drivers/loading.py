@@ -112,7 +112,9 @@ def _built_in(settings: Settings, host: DriverHost) -> Iterator[tuple[_Key, _Wan
         from simlease.drivers.ios.phones import IphoneDriver
         from simlease.drivers.ios.simulators import SimulatorDriver
 
-        yield ("ios", False), _Wanted(partial(SimulatorDriver, ios, host), ios, ios.device_root)
+        simulators = partial(SimulatorDriver, ios, host, settings.agent_device)
+        where = (ios.device_root, ios.device_set)
+        yield ("ios", False), _Wanted(simulators, (ios, settings.agent_device), where)
         yield ("ios", True), _Wanted(partial(IphoneDriver, ios, host), ios.timeout_ms, None)
     if android.enabled:
         from simlease.drivers.android.driver import EmulatorDriver

@@ -13,7 +13,6 @@ import msgspec
 
 from simlease.contract.driver import Driver, Handle, Kind, Offer, PhoneDriver
 from simlease.contract.errors import SimleaseError
-from simlease.contract.versions import version_key
 from simlease.drivers.host import DriverHost
 from simlease.system.ids import new_id
 from simlease.system.ledger import Ledger
@@ -94,7 +93,7 @@ class Bench:
             if not kinds:
                 models = ", ".join(dict.fromkeys(kind.spec.model for kind in offer.kinds))
                 raise Abort("UNKNOWN_MODEL", f"No model {self._model!r} among: {models}.")
-        self.kind = max(kinds or offer.kinds, key=lambda kind: version_key(kind.spec.os_version))
+        self.kind = offer.best_of(kinds or offer.kinds)
         if self.is_fixed:
             self._guard([device.id for device in self.offer.fixed or ()])
 

@@ -21,6 +21,7 @@ def sample():
 @pytest.fixture
 def xcode(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", install(tmp_path / "xcode")["PATH"])
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
     xcode = Xcode(tmp_path / "xcode")
     yield xcode
     assert xcode.state["unknown"] == []

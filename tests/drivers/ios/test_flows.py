@@ -62,7 +62,7 @@ def test_failed_listings_end_no_lease_and_a_shutdown_is_undone(lab, mac):
 
 
 def test_a_daemon_killed_in_a_clone_leaves_no_simulator_behind(lab, mac):
-    mac.fault("clone", "hang-after")
+    mac.fault("clone", "none", "hang-after")  # The first clone is the seed.
     request = ask(lab, platform="ios").json["request"]
     until(lambda: mac.state["hangs"])
     [interrupted] = mac.simulators()

@@ -49,7 +49,7 @@ async def test_a_request_gets_the_newest_plain_model_or_the_configured_one(make)
         await best(driver, os_version="16.4")
     listed = make(default_models=IosModels(phone=("iPhone 2", "iPhone 15 Pro", "iPhone 16")))
     assert await best(listed) == "iPhone 15 Pro 18.4"
-    assert [finding.severity for finding in await listed.diagnose()] == ["info"]
+    assert [finding.severity for finding in await listed.diagnose()] == ["info", "info"]
     chosen = make(default_models=IosModels(phone="iphone 15 pro", tablet="iPad 2"))
     assert await best(chosen) == "iPhone 15 Pro 18.4"
     [warning] = [finding for finding in await chosen.diagnose() if finding.severity == "warning"]
@@ -90,28 +90,28 @@ async def test_devices_share_one_seed_and_a_reset_is_a_fresh_clone(make, xcode):
     for name in ("DEVICE_UDID", "IOS_DEVICE_SET"):
         assert again.environment[f"SIMLOCK_{name}"] == again.environment[f"SIMLEASE_{name}"]
     assert Path(again.environment["SIMLEASE_IOS_DEVICE_SET"], again.name).is_dir()
-    assert [seed["state"] for seed in xcode.simulators("seeds").values()] == ["Shutdown"]
+    assert [seed["state"] for seed in xcode.simulators("src").values()] == ["Shutdown"]
     assert sorted(await driver.inventory(), key=lambda device: device.id) == [again, second]
     assert (await driver.screenshot(again)).startswith(b"\x89PNG")
 
 
 async def test_seeds_go_when_their_build_changes_when_too_many_and_when_unused(make, xcode, host):
     def models():
-        seeds = xcode.simulators("seeds").values()
+        seeds = xcode.simulators("src").values()
         return [seed["deviceTypeIdentifier"].rpartition(".")[2] for seed in seeds]
 
     driver = make(max_seeds=1)
     await driver.create(new())
-    [stale] = xcode.simulators("seeds")
+    [stale] = xcode.simulators("src")
     with xcode.edit() as state:
         state["runtimes"][1]["buildversion"] = "22E240"
     await driver.create(new("dev_2"))
     assert xcode.calls("clone")[-1][1] != stale
-    await eventually(lambda: stale not in xcode.simulators("seeds"))
+    await eventually(lambda: stale not in xcode.simulators("src"))
     await driver.create(new("dev_3", "iPhone 15"))
     await eventually(lambda: models() == ["iPhone-15"])
     await driver.close()
-    for mark in (host.folder("ios") / "ready").iterdir():
+    for mark in (host.folder("ios") / "src.ready.v2").iterdir():
         os.utime(mark, (1, 1))
     await make().offer()
     await eventually(lambda: not models())
@@ -121,7 +121,8 @@ async def test_a_seed_whose_first_boot_was_cut_short_is_never_cloned(make, xcode
     driver = make()
     await cut_short(xcode, "bootstatus", driver.create(new()))
     unfinished = xcode.calls("bootstatus")[0][1]
-    await eventually(lambda: not xcode.simulators("seeds"))
+    assert await driver.inventory() == []
+    await eventually(lambda: not xcode.simulators())
     await driver.create(new())
     assert xcode.calls("clone")[0][1] != unfinished
 

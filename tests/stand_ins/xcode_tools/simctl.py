@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+from xcode_tools import first_boot
 from xcode_tools.world import PNG, Failure, Hang, Unknown, bundle_id, with_fault
 
 _NOISE = "Install Started\nInstall Failed: Code=3 UserInfo={AuthorizationErrorCode=-60007}"
@@ -12,6 +13,13 @@ _NOISE = "Install Started\nInstall Failed: Code=3 UserInfo={AuthorizationErrorCo
 def _error(code, text, domain="com.apple.CoreSimulator.SimError"):
     head = f"An error was encountered processing the command (domain={domain}, code={code}):"
     return Failure(code % 256, f"{head}\n{text}")
+
+
+def _paths():
+    """Imported late, because most calls do not need it and every call pays for its imports."""
+    from xcode_tools import stored_paths
+
+    return stored_paths
 
 
 class Simctl:
@@ -41,12 +49,16 @@ class Simctl:
         self._set(folder)[udid] = {**fields, "udid": udid, "state": "Shutdown"}
         os.makedirs(os.path.join(folder, udid, "data"))
         print(udid)
+        return udid
+
+    def _data(self, udid):
+        return os.path.join(self.folder, udid, "data")
 
     def _remove_data(self, udid):
-        for parent, _, files in os.walk(os.path.join(self.folder, udid), topdown=False):
-            for name in files:
-                os.remove(os.path.join(parent, name))
-            os.rmdir(parent)
+        """Its log folder stays."""
+        import shutil
+
+        shutil.rmtree(os.path.join(self.folder, udid), ignore_errors=True)
 
     def _do(self, call, fault):
         if fault == "full":
@@ -54,11 +66,17 @@ class Simctl:
         match call:
             case ["list", "-j", *keys] if keys in ([], ["devices"]):
                 self._list(keys, fault)
+            case ["list", "devices", term]:
+                for each in self.devices.values():
+                    if term in (line := "{name} ({udid}) ({state})".format(**each)):
+                        print(f"    {line}")
             case ["create", name, model, runtime]:
                 self._create(name, model, runtime)
             case ["clone", udid, name, *target] if len(target) < 2:
                 source = self._device(udid, "Shutdown", "clone device")
-                self._add(target[0] if target else self.folder, **{**source, "name": name})
+                folder = target[0] if target else self.folder
+                clone = self._add(folder, **{**source, "name": name})
+                _paths().clone(self._data(udid), os.path.join(folder, clone, "data"))
             case ["boot", udid]:
                 self._boot(self._device(udid, "Shutdown", "boot device"), fault)
             case ["bootstatus", udid, *flags] if flags in ([], ["-b"]):
@@ -67,9 +85,11 @@ class Simctl:
                 if self._device(udid)["state"] == "Shutdown":
                     raise _error(405, "Unable to shutdown device in current state: Shutdown")
                 self.devices[udid]["state"] = "Shutdown"
+                first_boot.end(self.devices[udid])
+                _paths().save_contents(self._data(udid), self.devices[udid])
             case ["erase", udid]:
                 device = self._device(udid, "Shutdown", "erase contents and settings")
-                device.update(apps=[], defaults={}, migrated=False)
+                device.update(apps=[], migrated=False)
                 self._remove_data(udid)
                 os.makedirs(os.path.join(self.folder, udid, "data"))
             case ["delete", udid]:
@@ -104,11 +124,12 @@ class Simctl:
             case ["openurl", _]:
                 pass
             case ["spawn", "defaults", "write", domain, key, value]:
-                device["defaults"] = {**device.get("defaults", {}), f"{domain}, {key}": value}
+                _paths().defaults(self._data(device["udid"]), {f"{domain}, {key}": value})
             case ["spawn", "defaults", "read", domain, key]:
-                if (pair := f"{domain}, {key}") not in device.get("defaults", {}):
+                defaults = _paths().defaults(self._data(device["udid"]))
+                if (pair := f"{domain}, {key}") not in defaults:
                     raise Failure(1, f"The domain/default pair of ({pair}) does not exist")
-                print(device["defaults"][pair])
+                print(defaults[pair])
             case ["spawn", "log", "stream", *_]:
                 print("Filtering the log data", flush=True)
                 raise Hang
@@ -151,6 +172,11 @@ class Simctl:
             raise _error(60, "launchd failed to respond.", "NSPOSIXErrorDomain")
         if not os.path.isdir(os.path.join(self.folder, device["udid"])):
             raise _error(404, "Unable to boot device because it cannot be located on disk.")
+        data = self._data(device["udid"])
+        if not device["migrated"]:
+            device.update(_paths().contents(data))
+        if not _paths().boot(data, device["udid"]):
+            raise _error(2, "No such file or directory", "NSPOSIXErrorDomain")
         device.update(state="Booted", lag=self.state["installer_lag"], settled=False)
 
     def _bootstatus(self, device, flags, fault):
@@ -172,3 +198,5 @@ class Simctl:
         if not (failed or device["migrated"]):
             device["migrated"] = True
             self.state["first_boots"] += 1
+            if seconds := self.state["first_boot_work_s"]:
+                device["launchd_sim"] = first_boot.begin(self._data(device["udid"]), seconds)

@@ -103,6 +103,14 @@ def _dispatch(state, args):
             from xcode_tools.simctl import Simctl
 
             Simctl(state, folder).call(verb, rest)
+        case ["xcodebuild", "-version"]:
+            from xcode_tools.runner import version
+
+            with_fault(state, "version", lambda _: version(state))
+        case ["xcodebuild", "test-without-building", "-destination", destination, *options]:
+            from xcode_tools.runner import run_tests
+
+            run_tests(state, destination, options)
         case ["devicectl", *rest]:
             from xcode_tools.devicectl import call
 

@@ -56,7 +56,9 @@ def confine(held: HostedDevice) -> Confinement:
         allowed = {"udid": given.get("SIMLEASE_DEVICE_UDID") or held.device.address or lease.udid}
         selectors |= allowed
         variables["AGENT_DEVICE_IOS_RUNNER_DETACH"] = "0"
-        if device_set := given.get("SIMLEASE_IOS_DEVICE_SET"):
+        device_set = given.get("SIMLEASE_IOS_DEVICE_SET")
+        # agent-device takes any set that it is told of for a private one.
+        if device_set and not device_set.endswith("/Library/Developer/CoreSimulator/Devices"):
             variables["AGENT_DEVICE_IOS_SIMULATOR_DEVICE_SET"] = device_set
     return Confinement(lease.id[:_TENANT_CHARS], selectors, allowed, variables)
 

@@ -41,17 +41,18 @@ def pairings(listing: Listing, defaults: Mapping[str, Models | None]) -> dict[Sp
         if runtime.is_available:
             by_id.setdefault(runtime.identifier, []).append(runtime)
 
-    found: dict[Spec, Pairing] = {}
+    ranked = []
     for runtime, *others in by_id.values():
         builds = tuple(sorted(each.buildversion for each in (runtime, *others)))
-        models = [details.get(m.identifier, m) for m in runtime.supported_device_types]
-        group = [
-            Pairing(_kind(model, runtime), model.identifier, runtime.identifier, builds)
-            for model in sorted(models, key=_rank)
-        ]
-        group.sort(key=lambda p: preference(defaults.get(p.kind.device_class or ""), p.is_called))
-        for pairing in group:
-            found.setdefault(pairing.kind.spec, pairing)
+        for model in (details.get(m.identifier, m) for m in runtime.supported_device_types):
+            pairing = Pairing(_kind(model, runtime), model.identifier, runtime.identifier, builds)
+            place = preference(defaults.get(pairing.kind.device_class or ""), pairing.is_called)
+            ranked.append(((place, _rank(model)), pairing))
+
+    # By model first, since the newest runtime may support only an unusual one, such as iPhone Duo.
+    found: dict[Spec, Pairing] = {}
+    for _, pairing in sorted(ranked, key=lambda entry: entry[0]):
+        found.setdefault(pairing.kind.spec, pairing)
     return found
 
 

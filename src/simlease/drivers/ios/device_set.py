@@ -1,4 +1,4 @@
-"""A private device set, and each thing that simctl does to a simulator in it."""
+"""A device set, and each thing that simctl does to a simulator in it."""
 
 import asyncio
 import contextlib
@@ -7,14 +7,17 @@ from pathlib import Path
 
 from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError
+from simlease.drivers.files import remove_tree
 from simlease.drivers.ios.catalog import Pairing
 from simlease.drivers.ios.listing import SharedListing
+from simlease.drivers.ios.repair import Index, repair_copy
 from simlease.drivers.ios.simctl_output import (
     Cause,
     Listing,
     Simulator,
     boot_failure,
     cause_of,
+    is_udid,
     parse_listing,
     parse_udid,
 )
@@ -26,6 +29,7 @@ _log = logging.getLogger(__name__)
 
 _ATTEMPTS = 3
 _PAUSE_S = 0.5
+_INDEPENDENT = ".simlease-independent.v1"
 _CODES: dict[Cause, str] = {"permanent": "RUNTIME_MISSING", "full": "INSUFFICIENT_DISK_SPACE"}
 
 
@@ -56,15 +60,46 @@ class DeviceSet:
         """Names need not be unique, and a call that was cut short may have left another."""
         return [simulator for simulator in await self.simulators() if simulator.name == name]
 
+    def owns(self, udid: str) -> bool:
+        """All that is in a private set is simlease's."""
+        return is_udid(udid)
+
     def has_data(self, udid: str) -> bool:
-        return (self.folder / udid).is_dir()
+        return self.owns(udid) and (self.folder / udid).is_dir()
+
+    def folders(self) -> list[str]:
+        """The UDIDs that have data, which is known even while simctl lists too little."""
+        return [path.name for path in self.folder.glob("*") if self.has_data(path.name)]
+
+    def mark_independent(self, udid: str) -> None:
+        """Its data is whole, and names no other simulator's folder."""
+        with failing_as(f"Marking simulator {udid}"):
+            (self.folder / udid / _INDEPENDENT).write_text(udid)
+
+    def is_independent(self, udid: str) -> bool:
+        with contextlib.suppress(OSError):
+            return (self.folder / udid / _INDEPENDENT).read_bytes() == udid.encode()
+        return False
+
+    async def repair(self, udid: str, index: Index) -> None:
+        try:
+            await asyncio.to_thread(repair_copy, self.folder / udid, index)
+        except (OSError, ValueError) as error:
+            cause: Cause = "full" if cause_of(str(error).encode()) == "full" else "other"
+            raise SimctlError(f"The copy {udid} could not be repaired: {error}.", cause) from error
 
     async def create(self, name: str, pairing: Pairing) -> str:
-        return await self._make("create", name, pairing.model_id, pairing.runtime_id)
+        real_name = self._claim(name)
+        udid = await self._make("create", real_name, pairing.model_id, pairing.runtime_id)
+        self._made(real_name, udid)
+        return udid
 
     async def clone(self, udid: str, name: str, target: "DeviceSet") -> str:
+        real_name = target._claim(name)
         try:
-            return await self._make("clone", udid, name, str(target.ensure_folder()))
+            clone = await self._make("clone", udid, real_name, str(target.ensure_folder()))
+            target._made(real_name, clone)
+            return clone
         finally:
             target.shared.invalidate()
 
@@ -96,6 +131,7 @@ class DeviceSet:
         await self._change_with_retries("erase", udid)
         if marker.exists():
             raise SimctlError("`simctl erase` exited with code 0 but left the data.")
+        await self.remove_logs(udid)
 
     async def delete(self, simulator: Simulator) -> None:
         if simulator.state != "Shutdown":
@@ -104,7 +140,19 @@ class DeviceSet:
             except SimctlError as error:
                 # One that is stuck in Creating cannot be shut down, but may well be deleted.
                 _log.info("%s", error)
+        # First, because after a crash nothing would name the logs of a deleted simulator.
+        await self.remove_logs(simulator.udid)
         await self._change_with_retries("delete", simulator.udid, ignore=("gone",))
+        await self.remove_logs(simulator.udid)
+
+    async def remove_logs(self, udid: str) -> None:
+        """simctl leaves them, whichever set the simulator was in."""
+        logs = Path.home() / "Library/Logs/CoreSimulator" / udid
+        if self.owns(udid) and logs.exists():
+            try:
+                await asyncio.to_thread(remove_tree, logs)
+            except OSError as error:
+                _log.warning("cannot remove %s: %s", logs, error)
 
     async def delete_named(self, name: str, *, but: str | None = None) -> None:
         """Returns only after a listing that shows none."""
@@ -125,6 +173,13 @@ class DeviceSet:
         with failing_as(f"Creating the device set {self.folder}"):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return self.folder
+
+    def _claim(self, name: str) -> str:
+        """Comes before a simulator is made, and gives the name that simctl gets."""
+        return name
+
+    def _made(self, real_name: str, udid: str) -> None:
+        """Comes after it."""
 
     async def _boot(self, udid: str) -> None:
         # The clock is read between calls, so a gap as long as one call is not sleep.

@@ -97,6 +97,22 @@ def simctl_arguments(args: Sequence[str], udid: str, confine_to: Path | None) ->
     return [verb, *options, udid, *rest]
 
 
+def listing_only(args: list[str], udid: str) -> list[str]:
+    """In Xcode's default set, `list` would also show the simulators of the worker's user."""
+    if args[0] != "list":
+        return args
+    flags = [arg for arg in args[1:] if arg in ("-j", "--json", "-v", "-e")]
+    section = next((arg for arg in args[1:] if arg not in flags), "devices")
+    if section in ("devicetypes", "runtimes"):
+        return args
+    if section != "devices":
+        raise refusal(
+            f"`simctl list {section[:200]}` could show simulators that are not leased.",
+            "List devices, devicetypes or runtimes.",
+        )
+    return ["list", *flags, "devices", udid]
+
+
 def _take_leading(verb: str, rest: list[str]) -> list[str]:
     """Remove from `rest` the options that go before the device."""
     options: list[str] = []

@@ -18,7 +18,8 @@ PLATFORM = "ios"
 
 _XCODE_HINT = (
     "On a Mac, install Xcode 15 or later, then run "
-    "`sudo xcode-select --switch /Applications/Xcode.app` and `sudo xcodebuild -runFirstLaunch`."
+    "`sudo xcode-select --switch /Applications/Xcode.app` and `sudo xcodebuild -runFirstLaunch`. "
+    "Before Xcode 27, UI tests need simulators in Xcode's default set: see ios.deviceSet."
 )
 # The tools hand these on to every process of the device, whoever its holder is.
 _CHILD_PREFIXES = ("SIMCTL_CHILD_", "DEVICECTL_CHILD_")
@@ -64,6 +65,10 @@ class Xcrun:
     async def run(self, what: str, *args: str, timeout_ms: int | None = None) -> Completed:
         """A non-zero exit is returned, not raised. `what` names the call in an error."""
         return await self._run(what, self.argv(*args), timeout_ms or self.timeout_ms)
+
+    async def run_program(self, what: str, argv: Sequence[str], timeout_ms: int) -> Completed:
+        """Like `run`, for a program that is not behind `xcrun`."""
+        return await self._run(what, argv, timeout_ms)
 
     async def _run(self, what: str, argv: Sequence[str], timeout_ms: int) -> Completed:
         with failing_as(what):
