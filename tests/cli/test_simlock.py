@@ -192,8 +192,8 @@ def test_a_variable_or_a_file_that_is_ignored_gets_a_notice(daemon):
 @pytest.mark.parametrize(
     "line",
     [
-        *("alerts", "component", "rotate", "seed", "update", "worker update"),
-        *("lease --allow-download"),
+        *("alerts", "component", "update", "worker update"),
+        "lease --allow-download",
         "nuke --platform",
     ],
 )

@@ -32,6 +32,7 @@ REAL = {
 }
 # Every other one must be seen to succeed, or only its errors would have been checked.
 NEVER_SUCCEED = {"attach_process", "screenshot", "tunnel", "add_device", "remove_device"}
+NEVER_SUCCEED |= {"rotate", "seed"}  # A scripted pool has neither.
 NEVER_SUCCEED |= {"reload"}  # Like attach_process, it is served on the unix socket only.
 NEVER_SUCCEED |= {"cancel_request", "stream", "cdp"}  # The last two need a WebSocket.
 NEVER_SUCCEED |= {"import_baseline"}  # It needs a browser. Its reply is that of save_baseline.

@@ -28,6 +28,7 @@ COMMANDS = {
     "adb": ("device", "vendor_tool", "Run adb on your leased Android emulator or phone"),
     "devicectl": ("device", "vendor_tool", "Run devicectl on your leased iPhone or iPad"),
     "screenshot": ("device", "screenshot", "Save a PNG of a leased device's screen"),
+    "rotate": ("rotate", "rotate", "Turn your leased device to portrait or landscape"),
     "tunnel": ("tunnel", "tunnel", "Forward a local port to a leased device"),
     "cdp": ("cdp", "cdp", "Serve a CDP endpoint that leases a browser while it is in use"),
     "expose": ("expose", "expose", "Let a leased device reach ports of this machine"),
@@ -71,6 +72,7 @@ COMMANDS = {
     "config get": ("config", "get", "Print one setting"),
     "config set": ("config", "put", "Change one setting in config.toml"),
     "config check": ("config", "check", "Report settings that are invalid or have no effect"),
+    "seed": ("seeds", "seed", "Do a model's slow first boot now, before a lease needs it"),
     "doctor": ("admin", "doctor", "Look for problems and say how to fix them"),
     "cleanup": ("admin", "cleanup", "Shut down and delete idle devices now"),
     "warm forget": ("warm", "forget", "Stop keeping a learned kind of device ready"),
@@ -89,7 +91,7 @@ COMMANDS = {
 # Commands that simlock has and simlease does not.
 _NOT_BUILT = (
     *("alerts", "component"),
-    *("rotate", "seed", "update"),
+    "update",
 )
 _SEE_HELP = "`simlease --help` lists the commands."
 _SIGINT, _SIGPIPE = 128 + 2, 128 + 13

@@ -1,4 +1,4 @@
-"""Running a tool on a leased device, and taking its screenshot."""
+"""Running a tool on a leased device, taking its screenshot and turning it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from simlease.client.calls import DEFAULT_POLICY, SLOW_WORK, Client, Json, RetryPolicy
 from simlease.client.urls import route
+from simlease.contract.errors import SimleaseError, cannot_rotate
 
 if TYPE_CHECKING:
     from simlease.client.streams import Stream
@@ -72,3 +73,16 @@ def take_screenshot(client: Client, lease_id: str, policy: RetryPolicy = DEFAULT
     client.ensure_connected()
     with client.open("GET", path, policy=policy._replace(silence_ms=SLOW_WORK.silence_ms)) as reply:
         return reply.read()
+
+
+def rotate_device(
+    client: Client, lease_id: str, orientation: str, policy: RetryPolicy = DEFAULT_POLICY
+) -> Json:
+    path = route("/leases/{}/rotate", lease_id)
+    try:
+        return client.call("POST", path, {"orientation": orientation}, policy=policy)
+    except SimleaseError as error:
+        if error.code != "UNKNOWN_REQUEST":
+            raise
+        why = "The daemon, or the worker that has this device, is too old to turn devices."
+        raise cannot_rotate(why, "Upgrade and restart it.") from None

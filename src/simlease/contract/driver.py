@@ -20,6 +20,7 @@ from simlease.contract.records import (
     Finding,
     Option,
     OptionSpec,
+    Orientation,
     Record,
     Spec,
 )
@@ -246,6 +247,14 @@ class SeedingDriver(Driver, Protocol):
         Returns the seed's id, and whether it was settled already. Raises CAPABILITY_MISSING if
         the settings turn seeds off. It may run beside a `create` of the same spec.
         """
+
+
+@runtime_checkable
+class RotatingDriver(Driver, Protocol):
+    """Turns a device, as a hand would."""
+
+    async def rotate(self, device: Handle, orientation: Orientation) -> None:
+        """It lasts until the next `reset`. Raise ROTATION_UNSUPPORTED if this one cannot turn."""
 
 
 class PortTarget(Protocol):

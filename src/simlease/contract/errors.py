@@ -89,6 +89,7 @@ CODES: Mapping[str, tuple[int, Category]] = {
     "BASELINE_MISMATCH": (400, "invalid"),
     "BASELINE_IN_USE": (409, "conflict"),
     "BASELINE_SAVE_FAILED": (502, "failed"),
+    "ROTATION_UNSUPPORTED": (422, "unavailable"),
     "GROUP_TOO_LARGE": (422, "unavailable"),
     "COMMAND_NOT_RUNNABLE": (400, "not-runnable"),
     "COMMAND_NOT_FOUND": (400, "not-found"),
@@ -155,6 +156,10 @@ def presentable(failure: Exception) -> SimleaseError:
 
 def bad_request(message: str, hint: str | None = None) -> SimleaseError:
     return SimleaseError("BAD_REQUEST", message, hint=hint)
+
+
+def cannot_rotate(why: str, hint: str | None = None) -> SimleaseError:
+    return SimleaseError("ROTATION_UNSUPPORTED", why, hint=hint)
 
 
 def lease_ended(lease_id: str, reason: str | None) -> SimleaseError:

@@ -20,6 +20,7 @@ from simlease.contract.records import (
     LeaseFile,
     LeaseRequest,
     Notice,
+    Orientation,
     Record,
     Role,
     Token,
@@ -239,6 +240,17 @@ class Enrol(Params, frozen=True):
     id: Name
 
 
+class Seed(Params, frozen=True):
+    platform: Name
+    device: Name
+    os: Name | None = None
+    image_tag: Name | None = None
+
+
+class Rotate(ById, frozen=True):
+    orientation: Orientation
+
+
 class Diagnose(Params, frozen=True):
     fix: bool = False
     purge_orphans: bool = False
@@ -354,6 +366,27 @@ class Exposed(Record, frozen=True):
     """All of the lease's."""
     environment: dict[str, str]
     """Variables that say where a device finds them, if that is not at `localhost`."""
+
+
+class WorkerSeed(Record, frozen=True):
+    worker_id: str
+    source_id: str
+    outcome: Literal["settled", "already-settled"]
+
+
+class Seeded(Record, frozen=True):
+    source_id: str
+    """From a gateway, the first worker's."""
+    outcome: Literal["settled", "already-settled"]
+    """From a gateway, `settled` if any worker had to prepare it."""
+    workers: list[WorkerSeed] = []
+    errors: list[Finding] = []
+    """The workers that have the model and failed."""
+
+
+class Rotated(Record, frozen=True):
+    lease_id: str
+    orientation: Orientation
 
 
 class LeaseIds(Record, frozen=True):

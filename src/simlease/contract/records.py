@@ -104,6 +104,10 @@ class OptionSpec(Record, frozen=True):
     example: str | None = None
 
 
+Orientation = Literal["portrait", "portrait_upside_down", "landscape_left", "landscape_right"]
+"""`landscape_left` is a quarter turn anticlockwise from `portrait`, as Apple names it."""
+
+
 class Spec(Record, frozen=True):
     """A kind of device. Devices with the same spec are interchangeable."""
 

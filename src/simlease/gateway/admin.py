@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from msgspec.structs import replace
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
 from simlease.contract.journal import Journal
-from simlease.contract.records import Caller, Device, Finding
+from simlease.contract.records import Caller, Device, Finding, Want
+from simlease.core.matching import no_driver
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.fleet.leases import FleetLease
 from simlease.gateway.fleet.workers import KnownWorker
@@ -19,6 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _AT_ONCE = 64
+_LACKS_THE_MODEL = ("UNKNOWN_MODEL", "RUNTIME_MISSING")
 _AWAY = "It is not connected."
 
 
@@ -78,6 +80,30 @@ class FleetAdmin:
         results = await _each(learning, ask)
         counts = (each.forgotten for _, each in results if not isinstance(each, SimleaseError))
         return m.Forgotten(sum(counts), _errors(results))
+
+    async def seed(self, caller: Caller, params: m.Seed) -> m.Seeded:
+        """On every worker that has the model, since any of them may be given the lease."""
+
+        async def ask(worker: KnownWorker) -> m.Seeded:
+            return await self._uplinks.remote(worker).ask("seed", caller, params, m.Seeded)
+
+        platform, workers = params.platform.strip().lower(), self._workers()
+        results = await _each([w for w in workers if (platform, False) in w.offers], ask)
+        if not results:
+            platforms = [name for w in workers for name, physical in w.offers if not physical]
+            raise no_driver(Want(platform), platforms)
+        done = [
+            m.WorkerSeed(worker.id, result.source_id, result.outcome)
+            for worker, result in results
+            if not isinstance(result, SimleaseError)
+        ]
+        refused = [(w, error) for w, error in results if isinstance(error, SimleaseError)]
+        failed = [(w, error) for w, error in refused if error.code not in _LACKS_THE_MODEL]
+        if not done:
+            raise (failed or refused)[0][1]
+        is_new = any(each.outcome == "settled" for each in done)
+        outcome: Literal["settled", "already-settled"] = "settled" if is_new else "already-settled"
+        return m.Seeded(done[0].source_id, outcome, done, _errors(failed))
 
     async def delete_idle_devices(self) -> tuple[list[str], list[Finding]]:
         results = await self._ask_all("delete_idle_devices", GATEWAY, m.Params(), m.Nuked)

@@ -52,7 +52,7 @@ class Gateway(RequestService):
         self._daemon = daemon
         self._admin = admin = FleetAdmin(fleet, uplinks, journal)
         self.add_device, self.remove_device = admin.add_device, admin.remove_device
-        self.cleanup = admin.cleanup
+        self.cleanup, self.seed = admin.cleanup, admin.seed
         self.forget_learned = admin.forget_learned
         forwarder = Forwarder(fleet, uplinks, journal)
         for operation in SERVICE_OPERATIONS:

@@ -10,7 +10,7 @@ from simlease.client.request_fields import checked, without_unset
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError, bad_request
 from simlease.contract.modes import Mode, SlimCategory
-from simlease.contract.records import DeviceClass
+from simlease.contract.records import DeviceClass, Orientation
 
 _UNSUPPORTED = ("allowDownload",)
 _TEXT = {"type": "string"}  # For clients that want a type beside an enum.
@@ -169,6 +169,16 @@ class OnDevice(Input, frozen=True, kw_only=True):
         Annotated[str, _name("Which device, if you hold several. By default the first.")]
         | UnsetType
     ) = UNSET
+
+
+class RotateDevice(OnDevice, frozen=True):
+    orientation: Annotated[
+        Orientation,
+        Meta(
+            description="landscape_left is a quarter turn anticlockwise.",
+            extra_json_schema=_TEXT,
+        ),
+    ]
 
 
 class RunOnDevice(OnDevice, frozen=True):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from simlease.client.calls import Json, RetryPolicy
-from simlease.client.device_calls import run_tool, shell_exit_code, take_screenshot
+from simlease.client.device_calls import rotate_device, run_tool, shell_exit_code, take_screenshot
 from simlease.client.urls import route
 from simlease.mcp import inputs
 from simlease.mcp.call import Call
@@ -50,6 +50,12 @@ def _run_on_device(session: McpSession, call: Call, given: inputs.RunOnDevice) -
 def _screenshot(session: McpSession, call: Call, given: inputs.OnDevice) -> bytes:
     with session.using(given.lease_id or None) as lease:
         return take_screenshot(lease.client, lease.lease_id, RetryPolicy(tick=call.tick))
+
+
+def _rotate(session: McpSession, call: Call, given: inputs.RotateDevice) -> Json:
+    with session.using(given.lease_id or None) as lease:
+        policy = RetryPolicy(tick=call.tick)
+        return rotate_device(lease.client, lease.lease_id, given.orientation, policy)
 
 
 TOOLS = {
@@ -108,6 +114,12 @@ TOOLS = {
         _screenshot,
         "See your leased device's screen, as a PNG image. Needs lease_device first.",
         is_read_only=True,
+    ),
+    "rotate_device": Tool(
+        inputs.RotateDevice,
+        _rotate,
+        "Turn your leased simulator, emulator or Android phone. An app that allows only one "
+        "orientation stays as it is, so take a screenshot to see. Needs lease_device first.",
     ),
 }
 # simlock's names, which agents and their permission lists may already use.

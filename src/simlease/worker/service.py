@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from simlease.contract import messages as m
 from simlease.contract import records
-from simlease.contract.driver import Kind, PhoneDriver
-from simlease.contract.errors import SimleaseError, id_was_used
+from simlease.contract.driver import Kind, PhoneDriver, RotatingDriver
+from simlease.contract.errors import SimleaseError, cannot_rotate, id_was_used
 from simlease.contract.fleet import worker_id_of
 from simlease.contract.records import (
     Caller,
@@ -43,6 +43,7 @@ from simlease.worker.host_header import retry_with_own_host
 from simlease.worker.pool.state import StoredDevice, StoredLease
 from simlease.worker.resources import LeaseResources
 from simlease.worker.runtime import CLEANUP_SECONDS, WorkerRuntime
+from simlease.worker.seeding import prepare_seed
 from simlease.worker.stream_calls import answer_call
 
 _FIRST_OFFERS_SECONDS = 2
@@ -196,6 +197,15 @@ class Worker(RequestService):
         png = await resources.run(self._drivers.of(device).screenshot(device.handle))
         return m.Blob.of(png, "image/png")
 
+    async def rotate(self, caller: Caller, params: m.Rotate) -> m.Rotated:
+        lease, resources, device = await self._use(caller, params.id)
+        driver = self._drivers.of(device)
+        if not isinstance(driver, RotatingDriver):
+            kind = f"physical {driver.platform}" if device.driver.physical else driver.platform
+            raise cannot_rotate(f"simlease has no way to turn {kind} devices.")
+        await resources.run(driver.rotate(device.handle, params.orientation))
+        return m.Rotated(lease.id, params.orientation)
+
     async def tunnel(self, caller: Caller, params: m.ById, body: m.Blob) -> m.Blob:
         _, resources, device = await self._use(caller, params.id)
         host, port = tunnels.port_of(device.handle)
@@ -274,6 +284,9 @@ class Worker(RequestService):
             self._drivers.revision += 1
             self._runtime.steps.cancel(removed.id)
             return self._views.device(removed, now)
+
+    async def seed(self, caller: Caller, params: m.Seed) -> m.Seeded:
+        return await prepare_seed(self._runtime, params)
 
     async def doctor(self, caller: Caller, params: m.Diagnose) -> m.Findings:
         findings = await self._daemon.findings() + await self._doctor.examine(params)

@@ -76,6 +76,16 @@ class Guest:
                 return (0, f"{path}\n") if path in files else (1, "")
             case ["test", "-e" | "-f", path]:
                 return int(path not in files), ""
+            case ["wm", "size"]:
+                return 0, f"Physical size: {self._record.get('size', '1080x2400')}\n"
+            case ["settings", "get", "system", name]:
+                return 0, f"{self.disk.get('system', {}).get(name, 'null')}\n"
+            case ["settings", "put", "system", *_] if fault("settings-refused"):
+                return 0, "java.lang.SecurityException: not granted WRITE_SETTINGS\n"
+            case ["settings", "put", "system", name, value]:
+                self.disk.setdefault("system", {})[name] = value
+            case ["settings", "delete", "system", name]:
+                self.disk.get("system", {}).pop(name, None)
             case ["exit", code]:
                 return int(code), ""
             case ["sync"] | ["true"] | ["input", *_]:

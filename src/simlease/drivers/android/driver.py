@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from simlease.config.settings import Android
 from simlease.contract.driver import Command, Handle, Health, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
-from simlease.contract.records import Finding, Spec
-from simlease.drivers.android import diagnosis, passthrough
+from simlease.contract.records import Finding, Orientation, Spec
+from simlease.drivers.android import diagnosis, passthrough, rotation
 from simlease.drivers.android.adb import Adb
 from simlease.drivers.android.avd import Avd
 from simlease.drivers.android.emulator import Emulator, serial_of
@@ -139,6 +139,10 @@ class EmulatorDriver:
         with failing_as(f"Exposing port {port} on emulator {device.id}"):
             await self._reverse_forwards.add(await self._connect(device), device.id, port, target)
         return {}
+
+    async def rotate(self, device: Handle, orientation: Orientation) -> None:
+        with failing_as(f"Turning emulator {device.id}"):
+            await rotation.rotate(await self._connect(device), orientation)
 
     async def screenshot(self, device: Handle) -> bytes:
         with failing_as(f"Taking a screenshot of emulator {device.id}"):

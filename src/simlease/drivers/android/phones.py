@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from simlease.config.settings import Android
 from simlease.contract.driver import Command, Handle, Health, Kind, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
-from simlease.contract.records import DeviceClass, Finding, Spec
-from simlease.drivers.android import output, passthrough
+from simlease.contract.records import DeviceClass, Finding, Orientation, Spec
+from simlease.drivers.android import output, passthrough, rotation
 from simlease.drivers.android.adb import Adb, attempts
 from simlease.drivers.android.output import Attached
 from simlease.drivers.android.reverse_forwards import ReverseForwards
@@ -109,6 +109,7 @@ class AndroidPhoneDriver(Phones):
         device = await self.start(device)
         if (current := await _number(adb, "am get-current-user")) != user:
             raise _reset_error(device, f"runs as user {current}, but was enrolled as user {user}")
+        await rotation.undo(adb, self._rotation_record(device))
         kept, said = set(device.notes["packages"].split()), {}
         for package in sorted(await _packages(adb, user) - kept):
             try:
@@ -134,6 +135,11 @@ class AndroidPhoneDriver(Phones):
     async def expose(self, device: Handle, port: int, target: PortTarget) -> Mapping[str, str]:
         await self._reverse_forwards.add(self._adb(device.name, device.id), device.id, port, target)
         return {}
+
+    async def rotate(self, device: Handle, orientation: Orientation) -> None:
+        adb = self._adb(device.name, device.id)
+        await rotation.remember(adb, self._rotation_record(device))
+        await rotation.rotate(adb, orientation)
 
     async def screenshot(self, device: Handle) -> bytes:
         return await self._adb(device.name, device.id).screenshot()
@@ -171,6 +177,9 @@ class AndroidPhoneDriver(Phones):
                 return
         message = f"{adb.serial} did not come back after `adb reconnect`: {fault}"
         raise SimleaseError("DEVICE_NOT_ENROLLABLE", message)
+
+    def _rotation_record(self, device: Handle) -> Path:
+        return self._host.folder("android.rotation") / f"{device.id}.json"
 
     def _adb(self, serial: str = "", scope: str = "android-phones") -> Adb:
         settings = self._settings

@@ -14,10 +14,11 @@ from simlease.config.constraints import as_tuple
 from simlease.config.settings import AgentDevice, Ios
 from simlease.contract.driver import Command, Handle, Health, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
-from simlease.contract.records import Finding, Spec
+from simlease.contract.records import Finding, Orientation, Spec
 from simlease.drivers.default_models import either
 from simlease.drivers.findings import finding, unavailable
 from simlease.drivers.host import DriverHost
+from simlease.drivers.ios import rotation
 from simlease.drivers.ios.baselines import Baselines
 from simlease.drivers.ios.catalog import Pairing, pairings
 from simlease.drivers.ios.device_set import DeviceSet, SimctlError
@@ -46,6 +47,7 @@ class SimulatorDriver:
         self, settings: Ios, host: DriverHost, agent_device: AgentDevice | None = None
     ) -> None:
         self._settings = settings
+        self._host = host
         self._simctl = Xcrun("simctl", host, settings.timeout_ms)
         self._sets = Sets(settings, host, self._simctl)
         self._choice = SetChoice(
@@ -162,6 +164,9 @@ class SimulatorDriver:
         """A simulator has no network of its own: its `localhost` is this machine's."""
         await target.listen(port)
         return {}
+
+    async def rotate(self, device: Handle, orientation: Orientation) -> None:
+        await rotation.rotate(self._simctl, self._host, device, orientation)
 
     async def screenshot(self, device: Handle) -> bytes:
         return await self._sets.of(device).screenshot(device.name)
