@@ -29,6 +29,24 @@ case "$1 $2" in
   *) exit 64 ;;
 esac
 """
+# As the real one: the service is listed for a while after bootout, and bootstrap fails until it
+# has gone, and once more.
+SLOW_LAUNCHCTL = """
+state="$SIMLEASE_HOME/state"; now=gone; test -f "$state" && read now < "$state"
+case "$1 $2 $now" in
+  "print gui/"*/*" loaded") ;;
+  "print gui/"*/*" leaving") echo almost > "$state" ;;
+  "print gui/"*/*" almost") echo busy > "$state" ;;
+  "print gui/"*/*) exit 113 ;;
+  "print gui/"*) ;;
+  "bootout "*" loaded") echo leaving > "$state" ;;
+  "bootstrap "*" gone") echo loaded > "$state" ;;
+  "bootstrap "*)
+    test $now = busy && echo gone > "$state"
+    echo "Bootstrap failed: 5: Input/output error" >&2; exit 5 ;;
+  *) exit 64 ;;
+esac
+"""
 DAEMON = [sys.executable, "-P", "-m", "simlease", "daemon", "run"]
 
 
@@ -72,6 +90,24 @@ def test_a_launchd_agent_is_installed_replaced_and_removed(lab):
     assert daemon(lab, "uninstall").code == 0
     changes = [call for call in lab.lines("calls") if call != "print"]
     assert (changes, path.exists()) == (["bootstrap", "bootout"] * 2, False)
+
+
+def test_a_reinstall_waits_until_launchd_has_let_go_of_the_old_service(lab):
+    lab.script("launchctl", SLOW_LAUNCHCTL)
+    for _ in range(2):
+        assert daemon(lab, "install").json["status"] == "installed"
+    assert lab.lines("state") == ["loaded"]
+
+
+def test_install_explains_a_service_that_macos_keeps_from_its_gateway(lab):
+    site = Path(__file__).parents[1] / "stand_ins" / "local_network_privacy"
+    start = f"PYTHONPATH={shlex.quote(str(site))} {shlex.join(DAEMON)} >/dev/null 2>&1 &"
+    lab.script("launchctl", f'test "$1" != bootstrap || {{ {start} }}\n{LAUNCHCTL}')
+    lab.configure("[gateway]\nurl = 'ws://127.0.0.1:9'\ntoken = 'slk_x'")
+    installed = daemon(lab, "install")
+    assert "Privacy & Security > Local Network" in installed.stderr
+    assert installed.json["uplink"]["connected"] is False
+    assert "errno 65" in lab.status()["uplink"]["reason"]
 
 
 def test_an_install_that_fails_says_why_and_leaves_no_unit(lab):

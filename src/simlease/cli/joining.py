@@ -115,20 +115,26 @@ def _lacks_our_network_variables(daemon: LocalEndpoint) -> bool:
 
 
 def _await_link(client: Client, urls: int) -> None:
+    if why := why_no_link(client, urls):
+        raise SimleaseError(
+            "REMOTE_UNREACHABLE",
+            f"Could not join {why}.",
+            hint="Nothing was changed. On the gateway, `simlease --gateway token create --role "
+            "worker` shows the command to paste.",
+        )
+
+
+def why_no_link(client: Client, urls: int) -> str | None:
+    """Waits until the worker has a link, or has tried each of its gateway's URLs."""
     clock, deadline = ListeningClock(), _DIAL_MS * urls + _RETRY_MS
     reasons: dict[str, str] = {}
     while clock.now() < deadline:
         uplink = client.call("GET", "/status").get("uplink", {})
         if uplink.get("connected"):
-            return
+            return None
         if reason := uplink.get("reason"):
             reasons[reason.partition(": ")[0]] = reason
         if len(reasons) >= urls:
             deadline = min(deadline, clock.now() + _RETRY_MS)
         time.sleep(_POLL_SECONDS)
-    raise SimleaseError(
-        "REMOTE_UNREACHABLE",
-        f"Could not join {'; '.join(reasons.values()) or 'the gateway: it did not answer'}.",
-        hint="Nothing was changed. On the gateway, `simlease --gateway token create --role worker` "
-        "shows the command to paste.",
-    )
+    return "; ".join(reasons.values()) or "the gateway: it did not answer"

@@ -13,8 +13,12 @@ import subprocess
 import time
 from pathlib import Path
 
+from simlease.cli import output
 from simlease.cli.invocation import Invocation, usage
+from simlease.cli.joining import why_no_link
+from simlease.client.calls import Client
 from simlease.client.local import LocalEndpoint
+from simlease.config.constraints import as_tuple
 from simlease.config.load import load_settings
 from simlease.config.service_variables import FILE_NAME, encode_variables, select_variables
 from simlease.contract.errors import SimleaseError
@@ -25,6 +29,9 @@ from simlease.system.private_files import write_private
 _MANAGER_SECONDS = 60
 _START_MS = 30_000
 _POLL_SECONDS = 0.05
+_UNLOAD_MS = 30_000
+"""launchd gives a service 20 s to exit before it kills it."""
+_BOOTSTRAP_PAUSES_SECONDS = (0.1, 0.5, 1, 2)
 # Without these, a daemon that the manager starts would not find the user's device tools.
 _KEPT_VARIABLES = (
     *("PATH", "LANG", "DEVELOPER_DIR", "JAVA_HOME", "PLAYWRIGHT_BROWSERS_PATH"),
@@ -58,10 +65,30 @@ def install(call: Invocation) -> None:
             _store(path, former)
         raise
     saved = f" Saved {', '.join(sorted(private))} in {Path(home, FILE_NAME)}." if private else ""
+    urls = () if call.is_gateway else as_tuple(settings.gateway.url)
+    uplink = {"uplink": _check_link(manager, endpoint, len(urls))} if urls else {}
     call.report(
-        {"status": "installed", "manager": manager.kind, "path": str(manager.file)},
+        {"status": "installed", "manager": manager.kind, "path": str(manager.file), **uplink},
         f"Installed {manager.file}. {manager.kind} starts the daemon now and at each login.{saved}",
     )
+
+
+def _check_link(
+    manager: "_Systemd | _Launchd", endpoint: LocalEndpoint, urls: int
+) -> dict[str, object]:
+    """A service may be denied a network that the user's shell has.
+
+    It stays installed either way, since the gateway may only be down for now.
+    """
+    try:
+        _await_daemon(manager, endpoint)
+        why = why_no_link(Client(endpoint), urls)
+    except SimleaseError as error:
+        why = f"the gateway: {str(error).rstrip('.')}"
+    if why is None:
+        return {"connected": True}
+    output.notice(f"The service is installed, but has no link to {why}.")
+    return {"connected": False, "reason": why}
 
 
 def uninstall(call: Invocation) -> None:
@@ -90,6 +117,10 @@ def restart_service(manager: "_Systemd | _Launchd", endpoint: LocalEndpoint) -> 
     manager.check()
     endpoint.stop()  # It may be one that a command started, which the manager does not know.
     manager.restart()
+    _await_daemon(manager, endpoint)
+
+
+def _await_daemon(manager: "_Systemd | _Launchd", endpoint: LocalEndpoint) -> None:
     clock = ListeningClock()
     # Only watching: a call would start a daemon of our own, ahead of the manager's.
     while not endpoint.answers():
@@ -183,7 +214,13 @@ class _Launchd:
 
     def load(self) -> None:
         self._unload()
-        _manage("launchctl", "bootstrap", self._domain, str(self.file))
+        bootstrap = ("launchctl", "bootstrap", self._domain, str(self.file))
+        # Even when the old service is no longer listed, this can fail with error 5 for a moment.
+        for pause in _BOOTSTRAP_PAUSES_SECONDS:
+            if _manage(*bootstrap, check=False):
+                return
+            time.sleep(pause)
+        _manage(*bootstrap)
 
     def restart(self) -> None:
         if not _manage("launchctl", "kickstart", f"{self._domain}/{self._label}", check=False):
@@ -195,8 +232,20 @@ class _Launchd:
 
     def _unload(self) -> None:
         service = f"{self._domain}/{self._label}"
-        if _manage("launchctl", "print", service, check=False):
-            _manage("launchctl", "bootout", service)
+        if not _manage("launchctl", "print", service, check=False):
+            return
+        # bootout returns while the service is still being removed, sometimes with an error.
+        _manage("launchctl", "bootout", service, check=False)
+        clock = ListeningClock()
+        while _manage("launchctl", "print", service, check=False):
+            if clock.now() > _UNLOAD_MS:
+                _manage("launchctl", "bootout", service)  # For launchctl's reason, if it has one.
+                raise SimleaseError(
+                    "TOOL_FAILED",
+                    f"launchd still has {service} {_UNLOAD_MS // 1000} s after `bootout`.",
+                    hint=f"`launchctl print {service}` shows its state.",
+                )
+            time.sleep(_POLL_SECONDS)
 
 
 def _find_manager(home: str) -> _Systemd | _Launchd:

@@ -126,7 +126,8 @@ else:
         except (psutil.Error, ProcessLookupError, PermissionError):
             return None
         tags: list[str] = []
-        with contextlib.suppress(psutil.Error, OSError):
+        # psutil 7.2.2 raises SystemError for a process that is exiting.
+        with contextlib.suppress(psutil.Error, OSError, SystemError):
             environ = details.environ()
             tags = f"{environ.get(tag_variable, '')} {environ.get(RUN_TAGS, '')}".split()
         return Row(process, parent, session, frozenset(tags)) if process.is_alive() else None

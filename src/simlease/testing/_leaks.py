@@ -31,7 +31,8 @@ class LeakFinder:
     def _find(self, markers: Collection[str]) -> dict[psutil.Process, str]:
         found = {}
         for process in set(psutil.process_iter()) - self._before:
-            with contextlib.suppress(psutil.Error, OSError):
+            # On macOS, psutil 7.2.2 raises SystemError for a process that is exiting.
+            with contextlib.suppress(psutil.Error, OSError, SystemError):
                 if process.uids().real == os.getuid():
                     line = " ".join(process.cmdline())
                     words = [line, process.cwd(), *process.environ().values()]

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import errno
 import functools
 import logging
 import os
+import platform
 import random
 import socket
 from collections.abc import Sequence
@@ -33,6 +35,12 @@ _FAST_RETRY_MS = 60_000
 _FAST_BACKOFF_SECONDS = 0.8
 _MAX_BACKOFF_SECONDS = 10
 _STABLE_LINK_MS = 2_000
+_LOCAL_NETWORK_PRIVACY = (
+    "cannot connect: No route to host (errno 65); from macOS 15, that is also the answer to a "
+    "background service that may not use the local network, even if Terminal can; allow Python in "
+    "System Settings > Privacy & Security > Local Network, or run `simlease daemon uninstall` and "
+    "start the daemon from Terminal"
+)
 
 
 class _Pinned(aiohttp.Fingerprint):
@@ -213,6 +221,8 @@ def _explain(error: Exception) -> str:
         return f"its certificate is not trusted ({why}); if the gateway made it, join with --pin"
     if isinstance(error, aiohttp.ClientConnectorError):
         cause = error.os_error
+        if cause.errno == errno.EHOSTUNREACH and platform.system() == "Darwin":
+            return _LOCAL_NETWORK_PRIVACY
         refused = isinstance(cause, ConnectionError) and cause.errno
         return (
             f"cannot connect: {os.strerror(refused) if refused else cause.strerror or 'it hung up'}"
