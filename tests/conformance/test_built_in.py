@@ -95,7 +95,7 @@ def test_android_conforms_and_leaves_the_phones_alone(lab):
     sdk = android_sdk.Sdk(lab.root / "android")
     sdk.plug("R58M")
     try:
-        assert not_run(lab, "android", checks=18) == []
+        assert not_run(lab, "android") == []
         assert sdk.calls("R58M") == []
     finally:
         sdk.close()

@@ -78,6 +78,15 @@ class Kind(Record, frozen=True):
     """The driver also takes this spec with `mode` set."""
 
 
+class Build(Record, frozen=True):
+    """The exact software behind an OS version."""
+
+    os_version: str
+    image_tag: str | None
+    name: str
+    """A baseline is stale once this is not what it was saved with."""
+
+
 class Offer(Record, frozen=True, kw_only=True):
     """What a driver can lend on this machine, and at what cost."""
 
@@ -114,6 +123,7 @@ class Offer(Record, frozen=True, kw_only=True):
     """Shown in the catalog. The worker adds `expose` for an `ExposingDriver`. A `BaselineDriver`
     lists `baselines` if it can save as it is configured, and `portable-baselines` too if each
     baseline is one file that any worker with this driver can restore."""
+    builds: tuple[Build, ...] = ()
     options: tuple[OptionSpec, ...] = ()
     """What requests may set."""
     tools: tuple[str, ...] = ()

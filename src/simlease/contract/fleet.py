@@ -160,6 +160,8 @@ class BaselineCopy(m.Params, frozen=True, kw_only=True, forbid_unknown_fields=Fa
     size_bytes: m.Count
     sha256: str | None = None
     """Of its one file, if it is portable."""
+    build: str | None = None
+    """The name of the `Build` that it was saved with."""
 
 
 class CaptureBaseline(m.ById, frozen=True, forbid_unknown_fields=False):
@@ -167,6 +169,8 @@ class CaptureBaseline(m.ById, frozen=True, forbid_unknown_fields=False):
 
     baseline_id: m.ChosenId
     max_bytes: int
+    max_device_bytes: int | None = None
+    """In place of `max_bytes`, for a simulator or an emulator."""
 
 
 class ConvertBaseline(m.Params, frozen=True, forbid_unknown_fields=False):

@@ -54,6 +54,8 @@ class AdmissionPolicy(Table, frozen=True):
 class BaselinePolicy(Table, frozen=True):
     max_bytes: Positive = 1 << 30
     """Of one baseline."""
+    max_device_bytes: Positive = 32 << 30
+    """Of a simulator's or an emulator's, which is a whole disk."""
     max_per_team: Positive = 50
 
 

@@ -108,12 +108,19 @@ def no_baselines(platform: str) -> SimleaseError:
     )
 
 
-def why_stale(want: Want, offer: Offer) -> str | None:
+def build_of(spec: Spec, offer: Offer) -> str | None:
+    key = spec.os_version, spec.image_tag
+    return next((b.name for b in offer.builds if (b.os_version, b.image_tag) == key), None)
+
+
+def why_stale(want: Want, offer: Offer, saved_with: str | None) -> str | None:
     """Why a baseline's `want` no longer fits the machine that has the baseline."""
     try:
-        resolve(want, offer)
+        build = build_of(resolve(want, offer).best.spec, offer)
     except SimleaseError as error:
         return error.message.rstrip(".")
+    if saved_with and build and build != saved_with:
+        return f"it was saved with {saved_with}, and the worker now has {build}"
     return None
 
 

@@ -2,6 +2,7 @@
 
 from simlease.contract.driver import (
     BaselineDriver,
+    Build,
     Command,
     Driver,
     ExposingDriver,
@@ -22,6 +23,7 @@ from simlease.drivers.running import inherited_environment, run_tool
 
 __all__ = [
     "BaselineDriver",
+    "Build",
     "Command",
     "Driver",
     "DriverHost",

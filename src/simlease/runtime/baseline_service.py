@@ -45,7 +45,8 @@ class BaselineService:
     async def save_baseline(self, caller: Caller, params: m.SaveBaseline) -> m.OneBaseline:
         """The lease ends last, so that after any failure it can be saved again."""
         async with self._saving(caller, params) as baseline_id:
-            capture = CaptureBaseline(params.lease_id, baseline_id, self.policy.max_bytes)
+            limits = self.policy.max_bytes, self.policy.max_device_bytes
+            capture = CaptureBaseline(params.lease_id, baseline_id, *limits)
             saved = await self._add(
                 caller, params, await self._maker.capture_baseline(caller, capture)
             )

@@ -11,7 +11,7 @@ from simlease.contract.driver import BaselineDriver, ImportingDriver, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.fleet import BaselineCopy, CaptureBaseline, ConvertBaseline
 from simlease.contract.records import Caller, Spec
-from simlease.core.matching import no_baselines
+from simlease.core.matching import build_of, no_baselines
 from simlease.core.state import DriverKey
 from simlease.worker.baseline_files import check_size, receive, sha256_of, size_of
 from simlease.worker.driver_results import as_failure
@@ -32,6 +32,8 @@ class BaselineCopies:
         runtime = self._runtime
         async with runtime.engine.transaction():
             device = self._pool.devices[runtime.lease(caller, params.id, change=True).device_id]
+        if (known := runtime.drivers.offer_of(device)) and known.builds:
+            await runtime.drivers.refresh([device.driver])
         driver, offer = runtime.drivers.of(device), runtime.drivers.offer_of(device)
         if not (offer and "baselines" in offer.abilities and isinstance(driver, BaselineDriver)):
             raise no_baselines(device.driver.platform)
@@ -89,10 +91,20 @@ class BaselineCopies:
     async def _keep_new(
         self, path: Path, params: CaptureBaseline | ConvertBaseline, spec: Spec, offer: Offer
     ) -> BaselineCopy:
-        check_size(size := await asyncio.to_thread(size_of, path), params.max_bytes)
+        size = await asyncio.to_thread(size_of, path)
+        if isinstance(params, CaptureBaseline) and spec.platform in ("ios", "android"):
+            check_size(size, params.max_device_bytes or params.max_bytes, "maxDeviceBytes")
+        else:
+            check_size(size, params.max_bytes)
         portable = "portable-baselines" in offer.abilities
         sha256 = await asyncio.to_thread(sha256_of, path) if portable else None
-        new = BaselineCopy(id=params.baseline_id, spec=spec, size_bytes=size, sha256=sha256)
+        new = BaselineCopy(
+            id=params.baseline_id,
+            spec=spec,
+            size_bytes=size,
+            sha256=sha256,
+            build=build_of(spec, offer),
+        )
         await self._keep(path, new)
         return new
 

@@ -66,10 +66,10 @@ async def receive(body: Blob, path: Path, max_bytes: int) -> None:
             await asyncio.to_thread(file.write, chunk)
 
 
-def check_size(size: int, max_bytes: int) -> None:
+def check_size(size: int, max_bytes: int, key: str = "maxBytes") -> None:
     if size > max_bytes:
         message = f"The baseline has more than {max_bytes:,} bytes."
-        raise SimleaseError("TOO_LARGE", message, hint="Save less, or raise baselines.maxBytes.")
+        raise SimleaseError("TOO_LARGE", message, hint=f"Save less, or raise baselines.{key}.")
 
 
 def size_of(path: Path) -> int:

@@ -142,6 +142,8 @@ class StepRunner:
             failure = as_failure(error, f"running the {device.step} step of {device.id}")
             failure = await with_full_disk_named(failure, self._home, self._pool)
             _log.warning("%s: %s", device.id, failure)
+            if failure.code == "BASELINE_STALE":  # Its new offer tells later requests at once.
+                await self._drivers.refresh([device.driver])
             absent = device.driver.physical and (
                 device.step == "verify" or (await self._check(device)).state != "running"
             )

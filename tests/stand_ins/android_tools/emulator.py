@@ -102,11 +102,19 @@ def drop(server, serial):
     server["forwards"] = [row for row in server["forwards"] if row[0] != serial]
 
 
+def _identity(avd):
+    """A snapshot does not load in a renamed AVD, or once its files have other times."""
+    return os.path.basename(avd), os.stat(f"{avd}/userdata.img").st_mtime_ns
+
+
 def _load(guest, tag):
     path = f"{guest['avd']}/snapshots/{tag}/ram.bin"
     if not os.path.exists(path):
         return False
-    guest["props"], disk = read(path)
+    props, disk, identity = read(path)
+    if identity != _identity(guest["avd"]):
+        return False
+    guest["props"], guest["unwritten"] = props, {}
     write(f"{guest['avd']}/userdata", disk)
     return True
 
@@ -123,7 +131,8 @@ def console(world, guest, words):
             if world.fault("save-ko") or guest["vulkan"]:
                 return ["KO: Snapshot save is skipped. Reason: UNSUPPORTED_VK_APP"]
             os.makedirs(f"{avd}/snapshots/{tag}", exist_ok=True)
-            write(f"{avd}/snapshots/{tag}/ram.bin", (guest["props"], read(f"{avd}/userdata")))
+            saved = guest["props"], read(f"{avd}/userdata"), _identity(avd)
+            write(f"{avd}/snapshots/{tag}/ram.bin", saved)
             return ["OK"]
         case ["avd", "snapshot", "list"]:
             tags = os.listdir(f"{avd}/snapshots") if os.path.isdir(f"{avd}/snapshots") else []

@@ -62,6 +62,20 @@ class Guest:
                     return 255, "Unknown command: wait-for-broadcast-idle\n"
                 self._record["props"]["stand_in.work_after_boot"] = "done"
                 return 0, "All broadcast queues are idle!\n"
+            case ["settings", "put", "global", name, value]:
+                # Android writes it later, so `sync` misses it and a kill loses it.
+                self._record.setdefault("unwritten", {})[name] = value
+            case ["settings", "get", "global", name]:
+                known = self.disk.get("settings", {}) | self._record.get("unwritten", {})
+                return 0, f"{known.get(name, 'null')}\n"
+            case ["reboot", "-p"] if self._file:
+                if not fault("never-powers-off"):
+                    self.disk.setdefault("settings", {}).update(self._record.get("unwritten", {}))
+                    self.save()
+                    self._file = None
+                    os.unlink(f"{self._record['avd']}/multiinstance.lock")
+                    os.kill(self._record["pid"], 15)
+                return 255, ""
             case ["screencap", "-p"]:
                 return 0, b"Capturing failed.\n" if fault("screencap") else DISPLAYS + PNG
             case ["echo", *text, ">", path]:

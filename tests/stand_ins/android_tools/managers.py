@@ -73,6 +73,7 @@ def _create(world, name, package, profile):
     with open(f"{home}/{name}.avd/config.ini", "w") as file:
         file.write(f"hw.device.name={profile}\nhw.ramSize=2048\nimage.sysdir.1={image}/\n")
         file.write("hw.gpu.enabled=no\nhw.gpu.mode=auto\n")
+    open(f"{home}/{name}.avd/userdata.img", "w").close()
     with open(f"{home}/{name}.ini", "w") as file:
         target = "android-0" if "." in platform else platform
         file.write(f"avd.ini.encoding=UTF-8\npath={home}/{name}.avd\ntarget={target}\n")

@@ -1,8 +1,14 @@
-"""One emulator's files: the folder `devices/android/<id>`, which is also its AVD home."""
+"""One emulator's files: the folder `devices/android/<id>`, which is also its AVD home.
 
+A copy of an AVD keeps the original's name, in a home of its own, because the emulator does not load
+the snapshots of a renamed one.
+"""
+
+import asyncio
 import hashlib
 import os
 import re
+import sys
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,7 +20,7 @@ from simlease.drivers.android.graphics import gpu_flags
 from simlease.drivers.android.json_files import JsonFile, load, store
 from simlease.drivers.android.sdk import Sdk, read_properties
 from simlease.drivers.files import remove_tree
-from simlease.drivers.running import describe_failure, tail
+from simlease.drivers.running import describe_failure, run_tool, tail
 from simlease.system.ledger import Scope
 from simlease.system.private_files import write_private
 from simlease.system.tools import MESSAGE_BYTES
@@ -29,6 +35,12 @@ class Baseline(JsonFile, frozen=True):
     """A digest of all that the snapshot depends on."""
 
 
+class Saved(JsonFile, frozen=True):
+    id: str
+    build: str
+    """The emulator and the image that it was saved with."""
+
+
 class State(JsonFile, frozen=True):
     package: str
     port: int | None = None
@@ -36,18 +48,25 @@ class State(JsonFile, frozen=True):
     blank: bool = True
     """No holder has data on it, so the next boot wipes it."""
     baseline: Baseline | None = None
+    """Its snapshot."""
+    name: str | None = None
+    """A copy's."""
+    saved: Saved | None = None
+    """Set in a user's baseline, and in the copies that leases run."""
 
 
 class Avd:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, name: str | None = None) -> None:
         self.home = folder
-        self.name = f"simlease_{re.sub(r'[^A-Za-z0-9_.-]', '_', folder.name)}"
+        self._file = folder / "state.json"
+        if name is None and (state := load(self._file, State)):
+            name = state.name
+        self.name: str = name or f"simlease_{re.sub(r'[^A-Za-z0-9_.-]', '_', folder.name)}"
         self.content = folder / f"{self.name}.avd"
         self.runtime = folder / "run"
         self.log = folder / "emulator.log"
         self._ini = folder / f"{self.name}.ini"
         self._config = self.content / "config.ini"
-        self._file = folder / "state.json"
 
     def find_state(self) -> State | None:
         """None unless it was created in full."""
@@ -87,6 +106,30 @@ class Avd:
         ini, target = self._ini.read_bytes(), f"target={pair.image.platform}".encode()
         self._ini.write_bytes(re.sub(rb"(?m)^target=android-0\b", target, ini))
         store(self._file, State(pair.image.package))
+
+    async def copy_to(self, home: Path, scope: Scope, timeout_ms: int, **changes: object) -> "Avd":
+        """Call it only while no emulator runs this AVD. The copy's state has `changes`."""
+        copy = Avd(home, self.name)
+        await asyncio.to_thread(copy.remove)
+        home.mkdir(mode=0o700, parents=True)
+        # A snapshot loads only if the files keep their times. Where the file system can, they
+        # share their blocks.
+        flags = ["-c", "-p", "-R"] if sys.platform == "darwin" else ["-a", "--reflink=auto"]
+        argv = ["/bin/cp", *flags, str(self.content), str(self._ini), str(home)]
+        await run_tool(scope, "`cp`", argv, timeout_ms=timeout_ms, env={}, keep_last=MESSAGE_BYTES)
+        _set_key(copy._ini, "path", str(copy.content))
+        store(copy._file, replace(self.state, name=self.name, **changes))
+        return copy
+
+    def remove(self) -> None:
+        """The state goes first, so that half an AVD is never taken for a whole one. Blocks."""
+        self._file.unlink(missing_ok=True)
+        remove_tree(self.home)
+
+    def snapshot(self, sdk: Sdk, settings: Android) -> Baseline | None:
+        """Its snapshot, if it has one that this emulator can load with these settings."""
+        found = state.baseline if (state := self.find_state()) else None
+        return found if found and found.inputs == self.inputs(sdk, settings) else None
 
     def inputs(self, sdk: Sdk, settings: Android) -> str:
         image = sdk.image(self.state.package)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
@@ -9,20 +10,21 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from simlease.config.settings import Android
-from simlease.contract.driver import Command, Handle, Health, Offer, PortTarget
+from simlease.contract.driver import Build, Command, Handle, Health, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Orientation, Spec
 from simlease.drivers.android import diagnosis, passthrough, rotation
 from simlease.drivers.android.adb import Adb
-from simlease.drivers.android.avd import Avd
+from simlease.drivers.android.avd import Avd, Saved
+from simlease.drivers.android.catalog import Pair
 from simlease.drivers.android.emulator import Emulator, serial_of
 from simlease.drivers.android.ports import EMULATOR_PORTS, LOOPBACK
 from simlease.drivers.android.private_server import PrivateServer
 from simlease.drivers.android.reverse_forwards import ReverseForwards
 from simlease.drivers.android.sdk import Sdk, find_sdk
 from simlease.drivers.android.sdk_tools import SdkTools
+from simlease.drivers.android.seeds import Seeds
 from simlease.drivers.exit_watchers import ExitWatchers
-from simlease.drivers.files import remove_tree
 from simlease.drivers.findings import unavailable
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import failing_as
@@ -50,6 +52,7 @@ class EmulatorDriver:
         self._watchers = ExitWatchers(host.alert)
         self._unready_since: dict[str, ListeningClock] = {}
         self._reverse_forwards = ReverseForwards()
+        self._seeds = Seeds(self._folder / ".seeds")
         self._adopted = False
 
     def share_state_with(self, former: object) -> None:
@@ -57,13 +60,15 @@ class EmulatorDriver:
         self._server.share_lock_with(former._server)
         self._busy, self._watchers = former._busy, former._watchers
         self._unready_since, self._adopted = former._unready_since, former._adopted
-        self._reverse_forwards = former._reverse_forwards
+        self._reverse_forwards, self._seeds = former._reverse_forwards, former._seeds
 
     async def offer(self) -> Offer:
         if not self._adopted:
             self._adopted = True
             for device_id in {avd.home.name for avd in self._avds()} - self._busy.keys():
                 self._watch(device_id)
+            for seed_id in {seed.home.name for seed in self._seeds.all()} - self._busy.keys():
+                await self._host.ledger.scope(seed_id).end(grace_ms=0)
             await self._server.end_unless(self._needs_server)
         sdk = self._sdk()
         memory = self._settings.memory_bytes or _MEMORY_BYTES
@@ -80,23 +85,36 @@ class EmulatorDriver:
             start_ms=70_000,
             reset_ms=6_000,
             tools=("adb",),
+            abilities=("baselines",),
+            builds=tuple(Build(i.api, i.tag, sdk.build(i.package)) for i in sdk.images()),
             install_hint=f"Run `{sdk.install_command('{os}', '{tag}')}`. The OS is an API level.",
         )
 
     async def create(self, device: Handle) -> Handle:
-        sdk, avd, spec = self._sdk(), self._avd(device.id), device.spec
-        if avd.find_state() is None:
-            if (pair := (await self._tools.pairs(sdk)).get(spec)) is None:
-                raise SimleaseError(
-                    "RUNTIME_MISSING",
-                    f"{spec.model} with API {spec.os_version} {spec.image_tag} is not installed.",
-                    hint=f"Run `{sdk.install_command(spec.os_version, spec.image_tag or '')}`.",
-                )
+        if self._avd(device.id).find_state() is None:
+            sdk, scope = self._sdk(), self._host.ledger.scope(device.id)
+            pair, seed = await self._pair(sdk, device.spec), self._seeds.of(device.spec)
             await self.destroy(device)
+            avd = self._own_avd(device.id)
             with failing_as(f"Creating emulator {device.id}"):
-                scope = self._host.ledger.scope(device.id)
-                await avd.create(sdk, pair, scope, self._settings.tool_timeout_ms)
-        return replace(device, name=device.name or avd.name)
+                await self._seeds.prune(sdk, self._settings)
+                async with self._seeds.lock(seed):
+                    if seed.snapshot(sdk, self._settings):
+                        seed.home.touch()
+                        await self._copy(seed, avd.home, device.id, port=None, blank=True)
+                if not avd.home.exists():
+                    await avd.create(sdk, pair, scope, self._settings.tool_timeout_ms)
+        return replace(device, name=device.name or self._own_avd(device.id).name)
+
+    async def seed(self, spec: Spec) -> tuple[str, bool]:
+        sdk, seed = self._sdk(), self._seeds.of(spec)
+        pair, seed_id = await self._pair(sdk, spec), seed.home.name
+        async with self._seeds.lock(seed), self._step(Handle(id=seed_id, spec=spec), "Seeding"):
+            if not (was_settled := seed.snapshot(sdk, self._settings) is not None):
+                await self._make_seed(sdk, pair, seed)
+            seed.home.touch()
+        await self._seeds.prune(sdk, self._settings)
+        return seed_id, was_settled
 
     async def start(self, device: Handle) -> Handle:
         async with self._step(device, "Starting"):
@@ -107,8 +125,39 @@ class EmulatorDriver:
     async def reset(self, device: Handle) -> Handle:
         async with self._step(device, "Resetting"):
             self._reverse_forwards.forget(device.id)
+            await self._remove_copy(device.id)
             emulator = self._emulator(device.id)
             await emulator.reset(await self._tools.flags(emulator.sdk), self._ports_in_use())
+            return await self._running(device, emulator)
+
+    async def save(self, device: Handle, path: Path) -> None:
+        async with self._step(device, "Saving"):
+            emulator = self._emulator(device.id)
+            avd, flags = emulator.avd, await self._tools.flags(emulator.sdk)
+            await emulator.power_off()
+            # Only the copy records this snapshot, so that no reset takes it for a clean one.
+            snapshot = await emulator.snapshot_disk(flags, self._ports_in_use())
+            await emulator.stop()
+            saved = Saved(secrets.token_hex(8), emulator.sdk.build(avd.state.package))
+            await self._copy(avd, path, device.id, port=None, baseline=snapshot, saved=saved)
+
+    async def restore(self, device: Handle, path: Path) -> Handle:
+        async with self._step(device, "Restoring"):
+            self._reverse_forwards.forget(device.id)
+            source, emulator = Avd(path), self._emulator(device.id)
+            saved, flags = _usable(source, emulator.sdk), await self._tools.flags(emulator.sdk)
+            if emulator.avd.state.saved == saved and await emulator.load_snapshot(
+                flags, self._ports_in_use()
+            ):
+                return await self._running(device, emulator)
+            port = emulator.avd.state.port
+            await emulator.scope.end(grace_ms=0)
+            await self._copy(source, self._copy_home(device.id), device.id, port=port)
+            emulator = self._emulator(device.id)
+            if not await emulator.load_snapshot(flags, self._ports_in_use()):
+                # Nobody has used this copy, so its disk has the saved state too.
+                snapshot = await emulator.snapshot_disk(flags, self._ports_in_use())
+                emulator.avd.update(baseline=snapshot)
             return await self._running(device, emulator)
 
     async def check(self, device: Handle) -> Health:
@@ -133,7 +182,7 @@ class EmulatorDriver:
         async with self._step(device, "Removing"):
             self._reverse_forwards.forget(device.id)
             await self._host.ledger.scope(device.id).end(grace_ms=0)
-            await asyncio.to_thread(remove_tree, self._avd(device.id).home)
+            await asyncio.to_thread(self._own_avd(device.id).remove)
 
     async def expose(self, device: Handle, port: int, target: PortTarget) -> Mapping[str, str]:
         with failing_as(f"Exposing port {port} on emulator {device.id}"):
@@ -191,6 +240,40 @@ class EmulatorDriver:
                 self._busy -= Counter([device.id])
                 await self._server.end_unless(self._needs_server)
 
+    async def _pair(self, sdk: Sdk, spec: Spec) -> Pair:
+        if (pair := (await self._tools.pairs(sdk)).get(spec)) is None:
+            raise SimleaseError(
+                "RUNTIME_MISSING",
+                f"{spec.model} with API {spec.os_version} {spec.image_tag} is not installed.",
+                hint=f"Run `{sdk.install_command(spec.os_version, spec.image_tag or '')}`.",
+            )
+        return pair
+
+    async def _make_seed(self, sdk: Sdk, pair: Pair, seed: Avd) -> None:
+        scope = self._host.ledger.scope(seed.home.name)
+        emulator = Emulator(seed, scope, sdk, self._server, self._settings)
+        await asyncio.to_thread(seed.remove)
+        try:
+            await seed.create(sdk, pair, scope, self._settings.tool_timeout_ms)
+            await emulator.start(await self._tools.flags(sdk), self._ports_in_use())
+            await emulator.stop()
+            if seed.state.baseline is None:
+                hint = "daemon.log has the cause. Try another android.gpu."
+                raise SimleaseError("TOOL_FAILED", "The emulator saved no snapshot.", hint=hint)
+        except BaseException:
+            await scope.end(grace_ms=0)
+            await asyncio.to_thread(seed.remove)
+            raise
+
+    async def _copy(self, source: Avd, home: Path, device_id: str, **changes: object) -> None:
+        scope = self._host.ledger.scope(device_id)
+        await source.copy_to(home, scope, self._settings.boot_timeout_ms, **changes)
+
+    async def _remove_copy(self, device_id: str) -> None:
+        if (home := self._copy_home(device_id)).exists():
+            await self._host.ledger.scope(device_id).end(grace_ms=0)
+            await asyncio.to_thread(Avd(home).remove)
+
     async def _connect(self, device: Handle) -> Adb:
         emulator = self._emulator(device.id)
         # While it is down, its port may be another emulator's.
@@ -235,7 +318,15 @@ class EmulatorDriver:
         return find_sdk(self._settings.sdk, self._host.home)
 
     def _avd(self, device_id: str) -> Avd:
+        """The one that the device runs: its copy of a baseline, or else its own."""
+        copy = Avd(self._copy_home(device_id))
+        return copy if copy.find_state() else self._own_avd(device_id)
+
+    def _own_avd(self, device_id: str) -> Avd:
         return Avd(self._folder / device_id)
+
+    def _copy_home(self, device_id: str) -> Path:
+        return self._folder / device_id / "baseline"
 
     def _avds(self) -> list[Avd]:
         return [Avd(path) for path in sorted(self._folder.glob("[!.]*")) if path.is_dir()]
@@ -249,7 +340,8 @@ class EmulatorDriver:
 
     def _ports_in_use(self) -> set[int]:
         """Includes stopped emulators' ports, so that each can restart with the same serial."""
-        return {state.port for avd in self._avds() if (state := avd.find_state()) and state.port}
+        states = (self._avd(avd.home.name).find_state() for avd in self._avds())
+        return {state.port for state in states if state and state.port}
 
     def _needs_server(self) -> bool:
         return bool(self._busy) or any(self._process(avd.home.name) for avd in self._avds())
@@ -258,3 +350,14 @@ class EmulatorDriver:
         if process := self._process(device_id):
             self._watchers.watch(device_id, process)
         return process
+
+
+def _usable(baseline: Avd, sdk: Sdk) -> Saved:
+    state = baseline.find_state()
+    if state is None or state.saved is None:
+        fault = "is damaged, or was saved by a newer simlease"
+    elif state.saved.build != (build := sdk.build(state.package)):
+        fault = f"was saved with {state.saved.build}, and the worker now has {build}"
+    else:
+        return state.saved
+    raise SimleaseError("BASELINE_STALE", f"The baseline {fault}.", hint="Save it again.")

@@ -32,6 +32,7 @@ _MARK = "debug.simlease.baseline"
 _EXIT_TIMEOUT_S = 20
 _STOP_GRACE_MS = 5_000
 _SETTLE_TIMEOUT_MS = 60_000
+_POWER_OFF_TIMEOUT_MS = 60_000
 _HINTS = {
     "hardware acceleration": "On Linux, give this user access to /dev/kvm. "
     "`emulator -accel-check` says what is wrong.",
@@ -66,7 +67,7 @@ class Emulator:
 
     async def start(self, flags: Sequence[str], avoid: Collection[int]) -> None:
         if self.avd.state.blank:
-            await self._rebuild(flags, avoid)
+            await self.reset(flags, avoid)
         elif self.process:
             await self._await_boot()
         else:
@@ -74,16 +75,44 @@ class Emulator:
             await self._boot([*flags, "-no-snapshot-load"], avoid)
 
     async def reset(self, flags: Sequence[str], avoid: Collection[int]) -> None:
+        if not await self.load_snapshot(flags, avoid):
+            await self._rebuild(flags, avoid)
+
+    async def load_snapshot(self, flags: Sequence[str], avoid: Collection[int]) -> bool:
+        """Whether it now runs its snapshot."""
         # The emulator outlasts the lease, and what it logged for that holder may fill the disk.
         with contextlib.suppress(FileNotFoundError):
             os.truncate(self.avd.log, 0)
-        baseline = self.avd.state.baseline
-        if baseline and baseline.inputs == self.avd.inputs(self.sdk, self.settings):
+        if (baseline := self.avd.snapshot(self.sdk, self.settings)) is None:
+            return False
+        try:
+            await self._restore(baseline, flags, avoid)
+        except SimleaseError as error:
+            _log.warning("The snapshot of %s did not load: %s", self.avd.name, error)
+            return False
+        if self.avd.state.blank:
+            self.avd.update(blank=False)
+        return True
+
+    async def snapshot_disk(self, flags: Sequence[str], avoid: Collection[int]) -> Baseline | None:
+        """Boot the disk as it is, and save that in place of the snapshot."""
+        self.avd.update(baseline=None)
+        return await self._save_snapshot(await self._boot([*flags, "-no-snapshot-load"], avoid))
+
+    async def power_off(self) -> None:
+        """Have Android shut down. `stop` would lose what apps have not yet written."""
+        if process := self.process:
+            adb = await self.connect()
+            await self._require_own(adb)
+            await adb.run("shell", "sync")
+            with contextlib.suppress(SimleaseError):  # The connection may end before it answers.
+                await adb.run("shell", "reboot -p")
+            timeout_ms = min(_POWER_OFF_TIMEOUT_MS, self.settings.snapshot_timeout_ms)
             try:
-                return await self._restore(baseline, flags, avoid)
-            except SimleaseError as error:
-                _log.warning("%s is wiped, as its snapshot did not load: %s", self.avd.name, error)
-        return await self._rebuild(flags, avoid)
+                await asyncio.wait_for(exited(process), timeout_ms / 1000)
+            except TimeoutError:
+                message = f"{adb.serial} did not power off within {format_duration(timeout_ms)}."
+                raise SimleaseError("TOOL_FAILED", message) from None
 
     async def stop(self) -> None:
         if process := self.process:

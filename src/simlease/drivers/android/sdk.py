@@ -54,6 +54,12 @@ class Sdk(NamedTuple):
         known = read_properties(self.emulator.with_name("source.properties"))
         return known.get("Pkg.Revision") or f"of {self.emulator.stat().st_mtime_ns}"
 
+    def build(self, package: str) -> str:
+        """What a saved disk and its snapshot depend on."""
+        image = self.image(package)
+        revision = f"image revision {image.revision}" if image else "no image"
+        return f"emulator {self.emulator_version()} and {revision}"
+
     def images(self) -> list[Image]:
         """Those that this machine can run: one for each API level and tag."""
         found: dict[tuple[str, str], Image] = {}

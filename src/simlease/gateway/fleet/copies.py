@@ -44,7 +44,7 @@ class WorkerCopies:
         offer = having[0].offers.get(DriverKey.of(spec))
         if baseline.latest.portable or offer is None:
             return None
-        return why_stale(starting_from(Want(spec.platform), baseline), offer)
+        return why_stale(starting_from(Want(spec.platform), baseline), offer, baseline.copy.build)
 
     def workers_having(self, baseline_id: str) -> list[str]:
         return [worker.id for worker in self._candidates.having(baseline_id)]

@@ -56,7 +56,8 @@ class LocalCopies:
     def why_stale(self, baseline: StoredBaseline) -> str | None:
         spec = baseline.copy.spec
         offer = self._inventory.offer(DriverKey.of(spec))
-        return why_stale(starting_from(Want(spec.platform), baseline), offer) if offer else None
+        want = starting_from(Want(spec.platform), baseline)
+        return why_stale(want, offer, baseline.copy.build) if offer else None
 
     def workers_having(self, baseline_id: str) -> list[str]:
         return []
