@@ -57,3 +57,11 @@ def test_what_is_learned_outlasts_a_restart_yields_to_pressure_and_is_forgotten(
 def test_a_file_that_says_when_idle_devices_stop_does_not_learn_by_default(tmp_path, toml, learns):
     (tmp_path / "config.toml").write_text(toml)
     assert load_settings(str(tmp_path))[0].warm_pool.learn == learns
+
+
+def test_a_gateway_has_its_workers_forget(fleet):
+    worker = fleet.start().worker("one", LEARNING)
+    fleet.agent().lease("vm")
+    until(lambda: kept(worker) == [("learned", 1, None)])
+    assert fleet.gateway.http("DELETE", "/v1/warm-pool/learned").json == {"forgotten": 1}
+    assert kept(worker) == []
