@@ -28,6 +28,10 @@ def body_of(flags, **variables):
         ("device=iPhone14,2,physical,platform=ios", {"device": "iPhone14,2", "physical": True}),
         ("platform=ios,model=iPad (A16),count=2", {"device": "iPad (A16)", "count": 2}),
         ("platform=ios,class=Tablet,physical=False", {"class": "tablet", "physical": False}),
+        (
+            "except=store, Siri,mode=SLIM,except=web,platform=ios",
+            {"mode": "slim", "except": ["siri", "store", "web"]},
+        ),
         ("platform=ios,image-tag=a", {"imageTag": "a"}),
         (
             "option=allow=a.test,b.test,option=k=x=y,baseline=qa/bo,platform=ios",

@@ -177,6 +177,8 @@ NAMES = ["b1", "b2", "b3", "b4"]
 
 
 class Admits(frozenset):
+    best = fixed("b1").kinds[0]
+
     def admits(self, spec, name):
         return name in self
 

@@ -103,6 +103,19 @@ class Xcode:
         with self.edit() as state:
             state["runtimes"].append(_runtime("iOS", version, build, models))
 
+    def allow_slim(self):
+        """Add iOS 18.5. Returns the folder for `ios.slim.launchdFolder`."""
+        self.add_runtime("18.5", "22F77", ["iPhone 16"])
+        (root := self.folder / "launchd").mkdir()
+        with self.edit() as state:
+            state["launchd"] = str(root)
+        return root
+
+    def turned_off(self, udid):
+        """The services that a simulator booted without."""
+        device = next(found[udid] for found in self.state["sets"].values() if udid in found)
+        return {label for label, off in device["overrides"].items() if off}
+
     def phone(self, udid=PHONE, **changes):
         """Plug a phone in, or change it: `transport=None` unplugs it."""
         new = {

@@ -22,6 +22,12 @@ def _paths():
     return stored_paths
 
 
+def _launchd():
+    from xcode_tools import launchd
+
+    return launchd
+
+
 class Simctl:
     def __init__(self, state, folder):
         self.state, self.folder = state, folder
@@ -130,6 +136,8 @@ class Simctl:
                 if (pair := f"{domain}, {key}") not in defaults:
                     raise Failure(1, f"The domain/default pair of ({pair}) does not exist")
                 print(defaults[pair])
+            case ["spawn", "launchctl", "print-disabled", "system"]:
+                _launchd().print_disabled(device)
             case ["spawn", "log", "stream", *_]:
                 print("Filtering the log data", flush=True)
                 raise Hang
@@ -177,6 +185,8 @@ class Simctl:
             device.update(_paths().contents(data))
         if not _paths().boot(data, device["udid"]):
             raise _error(2, "No such file or directory", "NSPOSIXErrorDomain")
+        if "launchd" in self.state:
+            _launchd().boot(self.state["launchd"], device, fault)
         device.update(state="Booted", lag=self.state["installer_lag"], settled=False)
 
     def _bootstatus(self, device, flags, fault):

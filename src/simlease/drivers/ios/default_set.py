@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from simlease.config.settings import Ios
 from simlease.drivers.ios.device_set import DeviceSet, SimctlError
 from simlease.drivers.ios.simctl_output import Simulator, is_udid
 from simlease.drivers.ios.xcrun import Xcrun
@@ -26,8 +27,8 @@ def default_folder() -> Path:
 
 
 class DefaultSet(DeviceSet):
-    def __init__(self, claims: Path, simctl: Xcrun, slow_timeout_ms: int) -> None:
-        super().__init__(default_folder(), simctl, slow_timeout_ms)
+    def __init__(self, claims: Path, simctl: Xcrun, settings: Ios) -> None:
+        super().__init__(default_folder(), simctl, settings)
         self._claims = claims
 
     async def simulators(self) -> tuple[Simulator, ...]:
@@ -79,7 +80,7 @@ class DefaultSet(DeviceSet):
         claim = self._claims / f"{key}.{name}"
         if is_udid(key):
             if all(each.udid != key for each in listed) and not (self.folder / key).exists():
-                await self.remove_logs(key)
+                await self.remove_leftovers(key)
                 claim.unlink(missing_ok=True)
             return
         matches = [each.udid for each in listed if each.name == f"{name}-{key}"]

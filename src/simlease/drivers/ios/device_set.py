@@ -2,12 +2,16 @@
 
 import asyncio
 import contextlib
+import copy
 import logging
 from pathlib import Path
+from typing import Self
 
+from simlease.config.settings import Ios
 from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError
 from simlease.drivers.files import remove_tree
+from simlease.drivers.ios import slim_launchd
 from simlease.drivers.ios.catalog import Pairing
 from simlease.drivers.ios.listing import SharedListing
 from simlease.drivers.ios.repair import Index, repair_copy
@@ -44,11 +48,18 @@ class SimctlError(SimleaseError):
 
 
 class DeviceSet:
-    def __init__(self, folder: Path, simctl: Xcrun, slow_timeout_ms: int) -> None:
+    def __init__(self, folder: Path, simctl: Xcrun, settings: Ios) -> None:
         self.folder = folder
+        self.launchd_root = Path(settings.slim.launchd_folder)
         self.shared = SharedListing(self.simulators)
         self._simctl = simctl
-        self._slow_ms = slow_timeout_ms
+        self._slow_ms = settings.start_timeout_ms
+
+    def with_timeout(self, slow_timeout_ms: int) -> Self:
+        """The same set, with another deadline for a boot."""
+        other = copy.copy(self)
+        other._slow_ms = slow_timeout_ms
+        return other
 
     async def list_all(self) -> Listing:
         return await self._list("runtimes")
@@ -131,7 +142,9 @@ class DeviceSet:
         await self._change_with_retries("erase", udid)
         if marker.exists():
             raise SimctlError("`simctl erase` exited with code 0 but left the data.")
-        await self.remove_logs(udid)
+        await self.remove_leftovers(udid)
+        if slim_launchd.has_folder(self.launchd_root, udid):
+            raise SimctlError("The services that its last holder turned off would stay off.")
 
     async def delete(self, simulator: Simulator) -> None:
         if simulator.state != "Shutdown":
@@ -141,18 +154,26 @@ class DeviceSet:
                 # One that is stuck in Creating cannot be shut down, but may well be deleted.
                 _log.info("%s", error)
         # First, because after a crash nothing would name the logs of a deleted simulator.
-        await self.remove_logs(simulator.udid)
+        await self.remove_leftovers(simulator.udid)
         await self._change_with_retries("delete", simulator.udid, ignore=("gone",))
-        await self.remove_logs(simulator.udid)
+        await self.remove_leftovers(simulator.udid)
 
-    async def remove_logs(self, udid: str) -> None:
-        """simctl leaves them, whichever set the simulator was in."""
+    async def remove_leftovers(self, udid: str) -> None:
+        """simctl leaves its logs and its launchd's folder, whichever set the simulator was in."""
         logs = Path.home() / "Library/Logs/CoreSimulator" / udid
         if self.owns(udid) and logs.exists():
             try:
                 await asyncio.to_thread(remove_tree, logs)
             except OSError as error:
                 _log.warning("cannot remove %s: %s", logs, error)
+        if self.owns(udid) and slim_launchd.has_folder(self.launchd_root, udid):
+            try:
+                await asyncio.to_thread(slim_launchd.remove_folder, self.launchd_root, udid)
+            except OSError as error:
+                _log.warning("cannot remove the launchd folder of %s: %s", udid, error)
+
+    async def print_disabled(self, udid: str) -> bytes:
+        return await self._call("spawn", udid, "launchctl", "print-disabled", "system")
 
     async def delete_named(self, name: str, *, but: str | None = None) -> None:
         """Returns only after a listing that shows none."""

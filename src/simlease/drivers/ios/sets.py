@@ -23,7 +23,7 @@ class Sets:
 
     def __init__(self, settings: Ios, host: DriverHost, simctl: Xcrun) -> None:
         def private(folder: Path) -> DeviceSet:
-            return DeviceSet(folder, simctl, settings.start_timeout_ms)
+            return DeviceSet(folder, simctl, settings)
 
         self._settings = settings
         # Homes that share a root, or were copied, must not take each other's simulators.
@@ -33,7 +33,7 @@ class Sets:
             shared = host.home / os.path.expanduser(settings.device_root)
             root = shared.resolve() / f"simlease-{digest}"
         self.private = private(root / "set")
-        self.default = DefaultSet(own / f"claims.v1-{digest}", simctl, settings.start_timeout_ms)
+        self.default = DefaultSet(own / f"claims.v1-{digest}", simctl, settings)
         self.both = (self.private, self.default)
         self.current: DeviceSet = self.private
         """Where new simulators go."""

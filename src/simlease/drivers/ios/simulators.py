@@ -27,6 +27,7 @@ from simlease.drivers.ios.seeds import SEED_PREFIX
 from simlease.drivers.ios.set_choice import SetChoice
 from simlease.drivers.ios.sets import Sets
 from simlease.drivers.ios.simctl_output import Listing, Simulator
+from simlease.drivers.ios.slim import boot_slim, slim_bytes, with_modes
 from simlease.drivers.ios.xcrun import PLATFORM, Xcrun
 from simlease.system import machine
 
@@ -64,10 +65,12 @@ class SimulatorDriver:
         await self._simctl.locate()
         await self._read_catalog(read_version=True)
         memory = self._settings.memory_bytes or _MEMORY_BYTES
-        derived = max(1, min(machine.cores() // 2, machine.memory_bytes() // memory - 1))
+        # As many as fit when slim. The pool's memory budget allows fewer full ones.
+        fitting = (machine.memory_bytes() - memory) // slim_bytes(self._settings, memory)
+        derived = max(1, min(machine.cores() // 2, fitting))
         running = self._settings.max_running or derived
         devices = self._settings.max_devices or 2 * running
-        return Offer(
+        offer = Offer(
             kinds=tuple(pairing.kind for pairing in self._pairings.values()),
             model_first=True,
             default_class="phone",
@@ -81,6 +84,7 @@ class SimulatorDriver:
             tools=("simctl",),
             install_hint=f"Run `{_DOWNLOAD} -buildVersion {{os}}` on the worker.",
         )
+        return with_modes(offer, self._settings)
 
     async def create(self, device: Handle) -> Handle:
         name, pairing = _name(device), await self._pairing(device.spec)
@@ -224,6 +228,7 @@ class SimulatorDriver:
     async def _pairing(self, spec: Spec) -> Pairing:
         # Read afresh: an update of Xcode changes the build under a running daemon.
         await self._read_catalog()
+        spec = replace(spec, mode=None)  # Both modes share their seeds.
         if spec not in self._pairings:
             raise SimleaseError(
                 "RUNTIME_MISSING",
@@ -244,6 +249,8 @@ class SimulatorDriver:
         return named
 
     async def _boot(self, device: Handle) -> Handle:
+        if device.spec.mode:
+            return await boot_slim(device, self._sets.of(device), self._settings.slim)
         await self._sets.of(device).boot(device.name)
         return device
 
@@ -260,7 +267,7 @@ class SimulatorDriver:
             # The listing may have left it out, or its holder may have renamed or deleted it.
             if (former := self._sets.of(device)).has_data(device.name):
                 await former.delete(Simulator(device.name, _name(device)))
-            await former.remove_logs(device.name)
+            await former.remove_leftovers(device.name)
         self._sets.simulator_deleted()
 
     def _pick(self, device: Handle, named: Sequence[Simulator]) -> str | None:

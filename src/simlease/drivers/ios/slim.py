@@ -2,25 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
-from pathlib import Path
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from simlease.config.settings import Ios
+from simlease.config.settings import Ios, IosSlim
 from simlease.contract.driver import Handle, Kind, Offer, Setup
 from simlease.contract.errors import SimleaseError
 from simlease.contract.modes import EXCEPT_OPTION, Mode
 from simlease.contract.versions import version_key
 from simlease.drivers.ios import slim_launchd
+from simlease.drivers.ios.device_set import DeviceSet
 from simlease.drivers.ios.slim_labels import ALWAYS_ON, KNOWN, LABELS, PREFIX
 
 _log = logging.getLogger(__name__)
 
 _FIRST_OS = version_key("18.5")
 _NAMED = 3
-
-PRINT_DISABLED = ("launchctl", "print-disabled", "system")
 
 
 def slim_bytes(settings: Ios, full_bytes: int) -> int:
@@ -41,51 +39,37 @@ def with_modes(offer: Offer, settings: Ios) -> Offer:
 
 
 def can_be_slim(kind: Kind) -> bool:
-    """The labels are those of iOS, and earlier versions do not keep them over a boot."""
+    """The labels are those of iOS 18.5 and later."""
     is_ios = kind.device_class in ("phone", "tablet")
     return is_ios and version_key(kind.spec.os_version) >= _FIRST_OS
 
 
-class Slimmer:
-    def __init__(self, settings: Ios) -> None:
-        self._settings = settings.slim
-        self._root = Path(settings.slim.launchd_folder)
+async def boot_slim(device: Handle, device_set: DeviceSet, settings: IosSlim) -> Handle:
+    """If only the slimming fails, the simulator runs full and its handle says why."""
+    off = _turned_off(settings, device.setup)
+    overrides = {label: label in off for label in KNOWN | off | _labels(settings.include)}
+    root, problem = device_set.launchd_root, None
+    try:
+        await asyncio.to_thread(slim_launchd.write_disabled, root, device.name, overrides)
+    except OSError as error:
+        problem = f"its list of services could not be written: {error}"
+    try:
+        await device_set.with_timeout(settings.boot_timeout_ms).boot(device.name)
+    except SimleaseError as error:
+        error.hint = error.hint and error.hint.replace("startTimeoutMs", "slim.bootTimeoutMs")
+        raise
+    if problem := problem or await _mismatch(overrides, device_set, device.name):
+        _log.warning("%s is full, not slim: %s", device.id, problem)
+    return replace(device, not_slim=problem)
 
-    async def boot(
-        self,
-        device: Handle,
-        boot: Callable[[], Awaitable[None]],
-        print_disabled: Callable[[], Awaitable[bytes]],
-    ) -> Handle:
-        """Boot `device` slim. If only the slimming fails, it runs full and its handle says why."""
-        off = self._turned_off(device.setup)
-        overrides = {label: label in off for label in KNOWN | off | _labels(self._settings.include)}
-        problem = None
-        try:
-            await asyncio.to_thread(slim_launchd.write_disabled, self._root, device.name, overrides)
-        except OSError as error:
-            problem = f"its list of services could not be written: {error}"
-        await boot()
-        if problem := problem or await _mismatch(overrides, print_disabled):
-            _log.warning("%s is full, not slim: %s", device.id, problem)
-        return replace(device, not_slim=problem)
 
-    async def forget(self, udid: str) -> None:
-        """After an erase or a delete. A holder of any simulator may have turned services off."""
-        try:
-            await asyncio.to_thread(slim_launchd.remove_folder, self._root, udid)
-        except OSError as error:
-            message = f"The launchd folder of simulator {udid} cannot be removed: {error}."
-            raise SimleaseError("TOOL_FAILED", message) from error
-
-    def _turned_off(self, setup: Setup) -> frozenset[str]:
-        """What is kept wins, also for a label that is in two categories."""
-        settings = self._settings
-        excepted = next((o.value for o in setup.options if o.name == EXCEPT_OPTION), "").split(",")
-        chosen = LABELS if settings.categories is None else settings.categories
-        off = _labels(settings.exclude).union(*(LABELS[name] for name in chosen))
-        kept = (labels for name, labels in LABELS.items() if name in excepted)
-        return off.difference(ALWAYS_ON, _labels(settings.include), *kept)
+def _turned_off(settings: IosSlim, setup: Setup) -> frozenset[str]:
+    """What is kept wins, also for a label that is in two categories."""
+    excepted = next((o.value for o in setup.options if o.name == EXCEPT_OPTION), "").split(",")
+    chosen = LABELS if settings.categories is None else settings.categories
+    off = _labels(settings.exclude).union(*(LABELS[name] for name in chosen))
+    kept = (labels for name, labels in LABELS.items() if name in excepted)
+    return off.difference(ALWAYS_ON, _labels(settings.include), *kept)
 
 
 def _labels(names: Iterable[str]) -> frozenset[str]:
@@ -93,11 +77,9 @@ def _labels(names: Iterable[str]) -> frozenset[str]:
     return frozenset(PREFIX + name if PREFIX + name in KNOWN else name for name in names)
 
 
-async def _mismatch(
-    overrides: dict[str, bool], print_disabled: Callable[[], Awaitable[bytes]]
-) -> str | None:
+async def _mismatch(overrides: dict[str, bool], device_set: DeviceSet, udid: str) -> str | None:
     try:
-        disabled = slim_launchd.parse_disabled(await print_disabled())
+        disabled = slim_launchd.parse_disabled(await device_set.print_disabled(udid))
     except SimleaseError as error:
         return f"its services could not be listed: {error.message}"
     wrong = sorted(label for label, off in overrides.items() if off != (label in disabled))

@@ -1,7 +1,7 @@
 """The folder in which a simulator's launchd keeps the services that are turned off.
 
 It is outside the simulator's own folder, so `simctl clone` does not copy it, and `simctl erase`
-and `simctl delete` leave it behind. Every function here that takes a folder blocks.
+and `simctl delete` leave it behind.
 """
 
 import contextlib
@@ -13,7 +13,8 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path
 
-_UDID = re.compile(r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}")
+from simlease.drivers.ios.simctl_output import is_udid
+
 # Older versions of launchctl print true and false.
 _OVERRIDE = re.compile(r'^\s*"([^"\n]+)"\s*=>\s*(disabled|enabled|true|false)\b', re.MULTILINE)
 
@@ -33,6 +34,10 @@ def write_disabled(root: Path, udid: str, off_by_label: Mapping[str, bool]) -> N
     new.replace(path)
 
 
+def has_folder(root: Path, udid: str) -> bool:
+    return is_udid(udid) and os.path.lexists(_folder(root, udid))
+
+
 def remove_folder(root: Path, udid: str) -> None:
     """Raises OSError if something of it is left."""
     with contextlib.suppress(FileNotFoundError):
@@ -47,7 +52,7 @@ def parse_disabled(output: bytes) -> set[str]:
 
 
 def _folder(root: Path, udid: str) -> Path:
-    if not _UDID.fullmatch(udid):
+    if not is_udid(udid):
         raise FileNotFoundError(f"{udid[:40]!r} is not a UDID")
     return root / f"com.apple.CoreSimulator.SimDevice.{udid}"
 
