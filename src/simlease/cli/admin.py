@@ -3,11 +3,20 @@
 from simlease.cli import output, views
 from simlease.cli.inspect import CLEANUP_RULES
 from simlease.cli.invitation import invitation
-from simlease.cli.invocation import Invocation
+from simlease.cli.invocation import Invocation, duration, usage
 from simlease.cli.leases import report_sweep
 from simlease.client.calls import OUTAGES, SLOW_WORK, Json
 from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError, bad_request
+
+_DEEP_FLAGS = {
+    "platform": ("NAME", "ios, android, web, or a pool's or a plug-in's name"),
+    "device": ("MODEL", "a model or a fixed device (default: as for a lease)"),
+    "report": ("FILE", "where the report goes (default: simlease-doctor-NAME.json)"),
+    "plant": ("CMD", "a shell command that stores $SIMLEASE_MARK on a pool's device"),
+    "read": ("CMD", "a shell command that prints that marker, if there is one"),
+    "timeout": ("DURATION", "the limit for each step (default: 20m)"),
+}
 
 
 def create_token(call: Invocation) -> None:
@@ -72,7 +81,17 @@ def doctor(call: Invocation) -> int:
     call.switch("--fix", "repair what can be repaired safely")
     call.switch("--purge-orphans", "delete devices that simlease made but no longer tracks")
     call.switch("--yes", "do not ask before --purge-orphans")
+    call.switch("--deep", "take a new device through its whole life, and write a report")
+    for flag, (metavar, meaning) in _DEEP_FLAGS.items():
+        kind = duration if flag == "timeout" else str
+        call.add(f"--{flag}", metavar=metavar, type=kind, help=f"with --deep: {meaning}")
     args = call.parse(json=True)
+    if args.deep:
+        from simlease.cli.deep_doctor import deep_doctor  # It imports the drivers.
+
+        return deep_doctor(call, args)
+    if given := [flag for flag in _DEEP_FLAGS if getattr(args, flag) is not None]:
+        raise usage(f"--{given[0]} needs --deep.", "Add --deep, or leave it out.")
     if args.purge_orphans:
         call.confirm("Delete the orphaned devices?")
     findings, exit_code = diagnose(call, {"fix": args.fix, "purgeOrphans": args.purge_orphans})

@@ -11,7 +11,7 @@ import hashlib
 import logging
 import os
 import subprocess
-from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -45,8 +45,13 @@ class _Watched(NamedTuple):
     """Gives the exit code once the child is reaped and what it left is recorded."""
 
 
+OnToolFailure = Callable[[Sequence[str], Completed], None]
+"""Is told the command and the result of each `Scope.run` that fails."""
+
+
 class Ledger:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, on_failure: OnToolFailure | None = None) -> None:
+        self._on_failure = on_failure
         self._directory = directory.resolve()
         # One variable for each home, so that a process under two daemons carries both tags.
         digest = hashlib.sha256(os.fsencode(self._directory)).hexdigest()
@@ -56,7 +61,7 @@ class Ledger:
 
     def scope(self, name: str) -> "Scope":
         folder = self._directory / folder_name(name)
-        return Scope(folder, self._tag_variable, self._children, self._tasks)
+        return Scope(folder, self._tag_variable, self._children, self._tasks, self._on_failure)
 
     def names(self) -> list[str]:
         """The scopes that have records."""
@@ -79,8 +84,14 @@ class Scope:
     """Processes that end together. `env` is always a process's whole environment."""
 
     def __init__(
-        self, folder: Path, tag_variable: str, children: dict[str, _Watched], tasks: Tasks
+        self,
+        folder: Path,
+        tag_variable: str,
+        children: dict[str, _Watched],
+        tasks: Tasks,
+        on_failure: OnToolFailure | None = None,
     ) -> None:
+        self._on_failure = on_failure
         self._tasks = tasks
         self._folder = folder
         self._tag_variable = tag_variable
@@ -120,7 +131,10 @@ class Scope:
             await _uninterrupted(self._finish(watched, tool, tasks, keep=succeeded))
         if in_time:
             reading.result()
-        return capture.completed(await tool.wait(), timed_out=not in_time)
+        done = capture.completed(await tool.wait(), timed_out=not in_time)
+        if self._on_failure and not done.ok:
+            self._on_failure(argv, done)
+        return done
 
     @contextlib.asynccontextmanager
     async def stream(

@@ -5,12 +5,13 @@ import asyncio
 import contextlib
 import os
 import pkgutil
-import signal
 import sys
 
 from simlease.contract.durations import parse_duration
 from simlease.contract.errors import SimleaseError
 from simlease.testing._probes import Probe, ShellProbe
+from simlease.testing._report import Report
+from simlease.testing._signals import until_signalled
 from simlease.testing._suite import TIMEOUT_S, check_platform
 
 
@@ -56,26 +57,19 @@ def _probe(args: argparse.Namespace) -> Probe | None:
 
 
 async def _check(args: argparse.Namespace, probe: Probe | None, timeout_s: float) -> int:
-    signals: list[int] = []
+    reports: list[Report] = []
 
-    def interrupt(signum: int) -> None:
-        if not signals:  # A second signal must not interrupt the clean-up.
-            checking.cancel()
-        signals.append(signum)
-
-    checking = asyncio.create_task(
-        check_platform(
-            args.platform, probe=probe, model=args.device, timeout_s=timeout_s, on_result=_say
+    async def check() -> None:
+        reports.append(
+            await check_platform(
+                args.platform, probe=probe, model=args.device, timeout_s=timeout_s, on_result=_say
+            )
         )
-    )
-    for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(signum) != signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(signum, interrupt, signum)
-    await asyncio.wait([checking])
-    if checking.cancelled():
-        return 128 + signals[0]
-    _say(checking.result().summary)
-    return 0 if checking.result().ok else 1
+
+    if signum := await until_signalled(check()):
+        return 128 + signum
+    _say(reports[0].summary)
+    return 0 if reports[0].ok else 1
 
 
 def _say(line: object) -> None:

@@ -15,7 +15,7 @@ from simlease.contract.driver import Driver, Handle, Kind, Offer, PhoneDriver
 from simlease.contract.errors import SimleaseError
 from simlease.drivers.host import DriverHost
 from simlease.system.ids import new_id
-from simlease.system.ledger import Ledger
+from simlease.system.ledger import Ledger, OnToolFailure
 from simlease.testing._probes import BUILT_IN, HeldDevice, Probe
 from simlease.testing._report import NotRun, require
 
@@ -43,10 +43,12 @@ class Bench:
         probe: Probe | None,
         model: str | None,
         guard: Callable[[list[str]], None],
+        on_tool_failure: OnToolFailure | None = None,
     ) -> None:
         """`guard` raises `Abort` if the fixed devices with these ids are not free."""
         self.root = root
-        self.host = DriverHost(root / "home", Ledger(root / "processes"), lambda _: None)
+        ledger = Ledger(root / "processes", on_tool_failure)
+        self.host = DriverHost(root / "home", ledger, lambda _: None)
         self.folder = root / "lease"
         for folder in (self.host.home, self.folder):
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -59,6 +61,8 @@ class Bench:
         self.devices: dict[str, Handle] = {}
         """Every device by id, destroyed ones too, as its last step returned it."""
         self.destroyed: set[str] = set()
+        self.marks: list[str] = []
+        """Every mark that was planted."""
         self.quickest_create_s = float("inf")
         self._up: set[str] = set()
 
@@ -112,6 +116,12 @@ class Bench:
         self.devices[device.id] = device
         return device
 
+    def replace_first(self) -> Handle:
+        """`another`, which later checks then use."""
+        device = self.another()
+        self.devices = {device.id: device} | self.devices
+        return device
+
     async def step(self, step: Step, device: Handle, *baseline: Path) -> Handle:
         began = time.monotonic()
         self._up.discard(device.id)
@@ -157,13 +167,17 @@ class Bench:
         if self.probe is None:
             raise NotRun("There is no probe to plant state with.")
         mark = f"mark{secrets.token_hex(8)}"
-        await self.probe.plant(self._held(device), mark)
+        self.marks.append(mark)
+        await self.probe.plant(self.held(device), mark)
         require(await self.has(device, mark), "The probe cannot read what it has just planted.")
         return mark
 
     async def has(self, device: Handle, mark: str) -> bool:
+        return mark in await self.read(device)
+
+    async def read(self, device: Handle) -> str:
         assert self.probe is not None
-        return mark in await self.probe.read(self._held(device))
+        return await self.probe.read(self.held(device))
 
     async def end_lease(self) -> None:
         await self.host.ledger.scope(_HOLDER).end(grace_ms=0)
@@ -187,7 +201,11 @@ class Bench:
         for device in [d for d in self.devices.values() if d.id not in self.destroyed]:
             try:
                 async with asyncio.timeout(timeout_s):
-                    await self.retire(device)
+                    try:
+                        if self.is_fixed and self.marks:  # Its daemon takes it to be clean.
+                            device = await self.step("reset", device)
+                    finally:
+                        await self.retire(device)
             except Abort:
                 break
             except Exception as error:
@@ -203,5 +221,5 @@ class Bench:
                 with contextlib.suppress(OSError):  # A survivor is reported as a leak.
                     await self.host.ledger.scope(name).end(grace_ms=2_000)
 
-    def _held(self, device: Handle) -> HeldDevice:
+    def held(self, device: Handle) -> HeldDevice:
         return HeldDevice(device, self.driver, self.host.ledger.scope(_HOLDER), self.folder)

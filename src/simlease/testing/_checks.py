@@ -232,10 +232,12 @@ class Check(NamedTuple):
     """No later check can run if it fails."""
     only_for: type = object
     """The protocol of an optional ability. Other drivers get no result for the check."""
+    title: str = ""
+    """Its name, if that is not its function's."""
 
     @property
     def name(self) -> str:
-        return self.run.__name__.replace("_", "-")
+        return self.title or self.run.__name__.replace("_", "-")
 
 
 CHECKS = (

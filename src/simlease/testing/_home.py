@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from simlease.client.local import LocalEndpoint
+from simlease.config.agent_device import packages_folder
 from simlease.config.home import CONFIG_FILE
 from simlease.config.settings import Settings
 from simlease.contract.driver import Driver, PhoneDriver
@@ -39,6 +40,12 @@ def load_driver(platform: str, settings: Settings, host: DriverHost) -> Driver:
     return found[platform]
 
 
+def with_agent_device_of(home: Path, settings: Settings) -> Settings:
+    """Whether agent-device is installed decides which device set simulators go in."""
+    packages = packages_folder(str(home), settings.agent_device.packages)
+    return replace(settings, agent_device=replace(settings.agent_device, packages=packages))
+
+
 def link_files(home: Path, temporary: Path, *, is_pool: bool) -> None:
     """Relative paths in config.toml start at the home, and a hook may use any file there."""
     if not (config := home / CONFIG_FILE).exists():
@@ -64,7 +71,7 @@ def require_not_leased(home: Path, device_ids: Collection[str]) -> None:
         why = "is running" if is_running else "is stopped, but has a lease on one"
         raise Abort(
             "DEVICE_BUSY",
-            f"The suite would reset real devices, and the daemon of {home} that lends them {why}.",
+            f"This check would reset real devices, and the daemon of {home} that lends them {why}.",
             hint="Release their leases, then run `simlease daemon stop`.",
         )
 

@@ -5,7 +5,7 @@ import contextlib
 import os
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from simlease.contract.driver import Driver
 from simlease.contract.errors import SimleaseError
 from simlease.drivers.files import remove_tree
 from simlease.drivers.host import DriverHost
+from simlease.system.ledger import OnToolFailure
 from simlease.testing import _home
 from simlease.testing._bench import Abort, Bench
 from simlease.testing._checks import CHECKS, Check
@@ -39,7 +40,7 @@ async def check_driver(
     """
     with _temporary_root() as root:
         bench = partial(Bench, root, factory, probe=probe, model=model, guard=lambda _: None)
-        return await _run(bench, timeout_s, on_result)
+        return await run_checks(bench, CHECKS, timeout_s, on_result)
 
 
 async def check_platform(
@@ -55,20 +56,41 @@ async def check_platform(
 
     Raises `SimleaseError` if there is no such platform, or if that home lends its fixed devices.
     """
-    platform = platform.strip().lower()
     real = Path(find_home() if home is None else home).expanduser().absolute()
-    settings = load_settings(str(real))[0]
-    factory = partial(_home.load_driver, platform, settings)
-    guard = partial(_home.require_not_leased, real)
-    with _temporary_root() as root:
-        _home.link_files(real, root / "home", is_pool=platform in settings.pools)
-        bench = partial(Bench, root, factory, probe=probe, model=model, guard=guard)
-        return await _run(bench, timeout_s, on_result)
+    with platform_bench(platform.strip().lower(), real, probe, model) as bench:
+        return await run_checks(bench, CHECKS, timeout_s, on_result)
 
 
 @contextlib.contextmanager
-def _temporary_root() -> Iterator[Path]:
-    root = Path(tempfile.mkdtemp(prefix="simlease-check-")).resolve()
+def platform_bench(
+    platform: str,
+    real: Path,
+    probe: Probe | None,
+    model: str | None,
+    on_tool_failure: OnToolFailure | None = None,
+) -> Iterator[Callable[[], Bench]]:
+    """The maker of a bench with the settings of the home `real`, in a temporary home."""
+    settings = _home.with_agent_device_of(real, load_settings(str(real))[0])
+    factory = partial(_home.load_driver, platform, settings)
+    guard = partial(_home.require_not_leased, real)
+    # Seeds for Xcode's default set need a home with a short path, which macOS's TMPDIR is not.
+    with _temporary_root(short=platform == "ios") as root:
+        _home.link_files(real, root / "home", is_pool=platform in settings.pools)
+        yield partial(
+            Bench,
+            root,
+            factory,
+            probe=probe,
+            model=model,
+            guard=guard,
+            on_tool_failure=on_tool_failure,
+        )
+
+
+@contextlib.contextmanager
+def _temporary_root(*, short: bool = False) -> Iterator[Path]:
+    prefix, parent = ("sl-", "/tmp") if short else ("simlease-check-", None)
+    root = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).resolve()
     try:
         (root / "home").mkdir(mode=0o700)
         yield root
@@ -76,16 +98,21 @@ def _temporary_root() -> Iterator[Path]:
         remove_tree(root)
 
 
-async def _run(
-    make_bench: Callable[[], Bench], timeout_s: float, on_result: Callable[[Result], None]
+async def run_checks(
+    make_bench: Callable[[], Bench],
+    checks: Sequence[Check],
+    timeout_s: float,
+    on_result: Callable[[Result], None],
+    on_start: Callable[[str], None] = lambda _: None,
 ) -> Report:
     leaks, bench = LeakFinder(), make_bench()
     results: list[Result] = []
     blocker = None
     try:
-        for check in CHECKS:
+        for check in checks:
             if not bench.implements(check.only_for):
                 continue
+            on_start(check.name)
             if blocker:
                 result = Result(check.name, "not run", f"It needs {blocker} to pass.")
             else:
@@ -94,6 +121,7 @@ async def _run(
             results.append(result)
             on_result(result)
     finally:
+        on_start("clean-up")
         cleaning = asyncio.create_task(_clean_up(bench, leaks, timeout_s))
         try:
             await asyncio.shield(cleaning)

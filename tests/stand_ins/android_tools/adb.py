@@ -97,6 +97,8 @@ def _call(world, server, serial, args):
 def _on_device(world, server, serial, record, guest, args):
     plain = [arg for arg in args if not arg.startswith("-")]
     match args:
+        case ["shell", line] if line.startswith("toybox nc -w 5 127.0.0.1 "):
+            return _connect(server["reverses"].get(serial, {}).get(f"tcp:{line.split()[-1]}"))
         case ["shell" | "exec-out", *words] if words:
             return _shell(world, guest, " ".join(words))
         case ["uninstall", name]:
@@ -147,6 +149,17 @@ def _on_device(world, server, serial, record, guest, args):
                 return lambda: _follow(world, server["pid"], serial, server["links"][serial])
         case _:
             return world.unknown("adb", *args)
+    return 0
+
+
+def _connect(local):
+    """A connection to a port of the device, which only a reverse forward listens on."""
+    import socket
+
+    if local is None:
+        return fail("nc: connect: Connection refused")
+    with socket.socket() as connection:
+        connection.connect_ex(("127.0.0.1", int(local.removeprefix("tcp:"))))
     return 0
 
 

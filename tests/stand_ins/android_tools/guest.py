@@ -126,6 +126,10 @@ class Guest:
                 settings[name] = value
             case ["settings", "delete", "secure", name]:
                 settings.pop(name, None)
+            case ["am", "force-stop", _]:
+                pass
+            case ["pidof", _, "||", "echo", word]:
+                return 0, f"{word}\n"
             case ["cmd", "package", "has-feature", _]:
                 return 1, "false\n"
             case (

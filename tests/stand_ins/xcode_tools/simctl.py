@@ -127,6 +127,8 @@ class Simctl:
                 print(f"{app}: 4242")
             case ["getenv", "SIMULATOR_UDID"]:
                 print(device["udid"])
+            case ["openurl", url] if url.startswith("http://localhost:"):
+                _connect_as_safari(int(url.split(":")[2].partition("/")[0]))
             case ["openurl", _]:
                 pass
             case ["spawn", "defaults", "write", domain, key, value]:
@@ -210,3 +212,11 @@ class Simctl:
             self.state["first_boots"] += 1
             if seconds := self.state["first_boot_work_s"]:
                 device["launchd_sim"] = first_boot.begin(self._data(device["udid"]), seconds)
+
+
+def _connect_as_safari(port):
+    """openurl succeeds whether or not the page loads."""
+    import socket
+
+    with socket.socket() as connection:
+        connection.connect_ex(("127.0.0.1", port))
