@@ -4,35 +4,18 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.simulators import cut_short, new, running
 from support.waiting import eventually
 
 from simlease.config.settings import IosModels
 from simlease.contract.records import Want
 from simlease.core.matching import resolve
-from simlease.drivers import Handle, SimleaseError, Spec
-
-
-def new(device_id="dev_1", model="iPhone 16", version="18.4"):
-    return Handle(id=device_id, spec=Spec("ios", model, version, False))
-
-
-async def running(driver, *args):
-    return await driver.start(await driver.create(new(*args)))
+from simlease.drivers import SimleaseError
 
 
 def only(xcode):
     [simulator] = xcode.simulators().values()
     return simulator
-
-
-async def cut_short(xcode, verb, step):
-    """Cancel `step` once simctl has done `verb`, but before it has said so."""
-    hangs = xcode.state["hangs"]
-    xcode.fault(verb, "hang-after")
-    task = asyncio.create_task(step)
-    await eventually(lambda: xcode.state["hangs"] > hangs)
-    task.cancel()
-    await asyncio.wait([task])
 
 
 async def test_a_request_gets_the_newest_plain_model_or_the_configured_one(make):
