@@ -267,6 +267,14 @@ class RotatingDriver(Driver, Protocol):
         """It lasts until the next `reset`. Raise ROTATION_UNSUPPORTED if this one cannot turn."""
 
 
+@runtime_checkable
+class RenewingDriver(Driver, Protocol):
+    """Has devices that still run, but were made in a way that it no longer lends."""
+
+    def needs_reset(self, device: Handle) -> bool:
+        """If so, a device that nobody holds is reset where it would have been started."""
+
+
 class PortTarget(Protocol):
     """The port of the holder's machine to which an exposed port leads, until the lease ends."""
 

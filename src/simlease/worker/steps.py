@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from simlease.contract.driver import BaselineDriver, Driver, Handle, Health
+from simlease.contract.driver import BaselineDriver, Driver, Handle, Health, RenewingDriver
 from simlease.contract.errors import SimleaseError
 from simlease.core.matching import no_baselines
 from simlease.runtime.engine import Engine
@@ -180,6 +180,9 @@ class StepRunner:
         driver = self._drivers.of(device)
         if handle.setup.baseline and device.lease_id is None and device.step in _STARTING:
             return await self._restore(driver, device, handle)
+        is_starting_free = device.lease_id is None and device.step in _STARTING
+        if is_starting_free and isinstance(driver, RenewingDriver) and driver.needs_reset(handle):
+            return await driver.reset(handle)
         match device.step:
             case "create":
                 return await driver.create(handle)

@@ -1,6 +1,7 @@
 """iOS devices through the real daemon, over HTTP."""
 
 import socket
+from pathlib import Path
 
 import pytest
 from support.android_sdk import free_port
@@ -71,6 +72,40 @@ def test_a_daemon_killed_in_a_clone_leaves_no_simulator_behind(lab, mac):
     assert outcome(lab, request)["state"] == "granted"
     assert interrupted not in mac.simulators()
     assert (len(mac.simulators()), mac.state["first_boots"]) == (1, 1)
+
+
+def test_a_baseline_is_used_goes_stale_and_leaves_nothing_when_it_is_removed(lab, mac):
+    note = ("spawn", "defaults", "write", "test", "note", "logged in")
+    printed(run(lab, lease := take(lab, platform="ios"), "simctl", *note))
+    assert lab.cli("baseline", "save", "login", "--lease", lease["id"]).code == 0
+    lease = take(lab, platform="ios", baseline="login")
+    said = printed(run(lab, lease, "simctl", "spawn", "defaults", "read", "test", "note"))
+    assert said == "logged in\n"
+    lab.http("DELETE", f"/v1/leases/{lease['id']}")
+
+    with mac.edit() as state:
+        state["runtimes"][1]["buildversion"] = "22E240"
+    until(lambda: lab.http("GET", "/v1/catalog") and lab.events("baseline.stale"))
+    assert ask(lab, platform="ios", baseline="login").error["code"] == "BASELINE_STALE"
+    assert lab.http("DELETE", "/v1/baselines/login").status == 200
+    following = take(lab, platform="ios")
+    until(lambda: not list(lab.home.glob("baselines.v1/*")))
+    assert (
+        list(Path(following["environment"]["SIMLEASE_IOS_DEVICE_SET"]).rglob("defaults.json")) == []
+    )
+    logs = Path(lab.env["HOME"], "Library/Logs/CoreSimulator")
+    assert [path.name for path in logs.iterdir()] == [following["udid"]]
+
+
+def test_a_simulator_of_the_first_release_is_replaced_before_it_is_lent_again(lab, mac):
+    lab.http("DELETE", f"/v1/leases/{take(lab, platform='ios')['id']}")
+    until(lambda: lab.events("device.reclaimed"))
+    lab.cli("daemon", "stop")
+    [old] = mac.simulators()
+    (lab.home / "devices/ios/set" / old / ".simlease-independent.v1").unlink()
+    lab.start()
+    assert take(lab, platform="ios")["udid"] != old
+    assert old not in mac.simulators()
 
 
 def test_an_unplugged_phone_is_granted_only_once_it_is_back_and_clean(lab, mac):

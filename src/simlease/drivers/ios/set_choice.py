@@ -49,7 +49,7 @@ class SetChoice:
             if not in_private_set:
                 return []
             message = f"{problem}, and {in_private_set} from earlier are still there."
-            hint = "Each moves to the default set when its next lease ends."
+            hint = "Each moves at its next reset. `simlease daemon restart` moves the idle ones."
             return [finding(PLATFORM, "warning", message, hint)]
         if self._hosts_agent_device():
             message = f"{problem}, so agent-device cannot tap or read the screen."

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 
 from simlease.config.constraints import as_tuple
 from simlease.config.settings import AgentDevice, Ios
-from simlease.contract.driver import Command, Handle, Health, Offer, PortTarget
+from simlease.contract.driver import Build, Command, Handle, Health, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Orientation, Spec
 from simlease.drivers.default_models import either
@@ -80,6 +80,7 @@ class SimulatorDriver:
             create_ms=40_000,
             start_ms=10_000,
             reset_ms=15_000 if self._settings.max_seeds else 40_000,
+            builds=self._builds(),
             abilities=("baselines",),
             tools=("simctl",),
             install_hint=f"Run `{_DOWNLOAD} -buildVersion {{os}}` on the worker.",
@@ -113,6 +114,11 @@ class SimulatorDriver:
                 udid = None
         udid = udid or await target.create(name, pairing)
         return await self._boot(await self._replace(device, target, udid))
+
+    def needs_reset(self, device: Handle) -> bool:
+        """It is in the other set, or release 0.1.0 made it, and it may share files with a seed."""
+        found = self._sets.of(device)
+        return found is not self._sets.current or not found.is_independent(device.name)
 
     async def save(self, device: Handle, path: Path) -> None:
         pairing, found = await self._pairing(device.spec), self._sets.of(device)
@@ -224,6 +230,18 @@ class SimulatorDriver:
         default = await self._choice.wants_default(read_again=read_version)
         self._sets.choose(self._pairings.values(), default=default)
         return listing
+
+    def _builds(self) -> tuple[Build, ...]:
+        """An offer has one for each OS version, which tvOS may share with iOS, so iOS decides.
+
+        `restore` compares the builds of the other runtimes.
+        """
+        by_os = {
+            spec.os_version: ", ".join(pairing.builds)
+            for spec, pairing in self._pairings.items()
+            if ".iOS-" in pairing.runtime_id
+        }
+        return tuple(Build(os, None, f"runtime build {name}") for os, name in by_os.items())
 
     async def _pairing(self, spec: Spec) -> Pairing:
         # Read afresh: an update of Xcode changes the build under a running daemon.
