@@ -85,7 +85,9 @@ def test_a_baseline_is_used_goes_stale_and_leaves_nothing_when_it_is_removed(lab
 
     with mac.edit() as state:
         state["runtimes"][1]["buildversion"] = "22E240"
-    until(lambda: lab.http("GET", "/v1/catalog") and lab.events("baseline.stale"))
+    assert lab.http("GET", "/v1/catalog").status == 200
+    [listed] = lab.http("GET", "/v1/baselines").json["baselines"]
+    assert "22E240" in listed["staleReason"]
     assert ask(lab, platform="ios", baseline="login").error["code"] == "BASELINE_STALE"
     assert lab.http("DELETE", "/v1/baselines/login").status == 200
     following = take(lab, platform="ios")
