@@ -32,6 +32,8 @@ async def test_a_baseline_is_one_folder_that_needs_nothing_else(make, xcode, tmp
     with xcode.edit() as state:
         state["runtimes"][1]["buildversion"] = "22E240"
     assert "build 22E238 of OS 18.4, which is now 22E240" in await why_stale(driver)
+    builds = {build.os_version: build.name for build in (await driver.offer()).builds}
+    assert builds == {"18.4": "runtime build 22E240", "17.5": "runtime build 21F79"}
     shutil.rmtree(path)
     assert "is damaged" in await why_stale(driver)
     await driver.start(await driver.stop(copy))

@@ -85,10 +85,10 @@ def test_a_baseline_is_used_goes_stale_and_leaves_nothing_when_it_is_removed(lab
 
     with mac.edit() as state:
         state["runtimes"][1]["buildversion"] = "22E240"
-    assert lab.http("GET", "/v1/catalog").status == 200
-    [listed] = lab.http("GET", "/v1/baselines").json["baselines"]
-    assert "22E240" in listed["staleReason"]
-    assert ask(lab, platform="ios", baseline="login").error["code"] == "BASELINE_STALE"
+    # It is refused at once if the worker has read the catalog since, and else fails in the driver.
+    reply = ask(lab, platform="ios", baseline="login").json
+    failed = reply if "error" in reply else outcome(lab, reply["request"])
+    assert failed["error"]["code"] == "BASELINE_STALE"
     assert lab.http("DELETE", "/v1/baselines/login").status == 200
     following = take(lab, platform="ios")
     until(lambda: not list(lab.home.glob("baselines.v1/*")))
