@@ -122,6 +122,15 @@ async def test_the_first_calls_share_one_start_even_if_one_of_them_hangs_up(benc
             {"udid": "U-1"},
             {"IOS_SIMULATOR_DEVICE_SET": "/set", "IOS_RUNNER_DETACH": "0"},
         ),
+        (
+            "ios",
+            {
+                "SIMLEASE_DEVICE_UDID": "U-1",
+                "SIMLEASE_IOS_DEVICE_SET": "/Users/me/Library/Developer/CoreSimulator/Devices",
+            },
+            {"udid": "U-1"},
+            {"IOS_SIMULATOR_DEVICE_SET": None},
+        ),
         ("ios", {"SIMLEASE_DEVICE_UDID": "PHONE"}, {"udid": "PHONE"}, {}),
         ("web", {}, {}, {"AGENT_BROWSER_CDP": "9333"}),
     ],
@@ -141,7 +150,7 @@ async def test_a_daemon_is_confined_to_its_device(bench, platform, given, select
         name.removeprefix("AGENT_DEVICE_"): value
         for name, value in bench.started.environment.items()
     }
-    assert variables.items() <= environment.items()
+    assert {name: environment.get(name) for name in variables} == variables
     policy = json.loads(Path(environment["DAEMON_POLICY"]).read_text())
     assert policy["devices"]["allow"] == [selector or {"udid": "agent-browser-chrome"}]
 

@@ -80,7 +80,7 @@ def test_a_baseline_is_used_goes_stale_and_leaves_nothing_when_it_is_removed(lab
     assert lab.cli("baseline", "save", "login", "--lease", lease["id"]).code == 0
     lease = take(lab, platform="ios", baseline="login")
     said = printed(run(lab, lease, "simctl", "spawn", "defaults", "read", "test", "note"))
-    assert said == "logged in\n"
+    assert (said, len(list(lab.home.rglob("defaults.json")))) == ("logged in\n", 2)
     lab.http("DELETE", f"/v1/leases/{lease['id']}")
 
     with mac.edit() as state:
@@ -92,9 +92,7 @@ def test_a_baseline_is_used_goes_stale_and_leaves_nothing_when_it_is_removed(lab
     assert lab.http("DELETE", "/v1/baselines/login").status == 200
     following = take(lab, platform="ios")
     until(lambda: not list(lab.home.glob("baselines.v1/*")))
-    assert (
-        list(Path(following["environment"]["SIMLEASE_IOS_DEVICE_SET"]).rglob("defaults.json")) == []
-    )
+    assert list(lab.home.rglob("defaults.json")) == []
     logs = Path(lab.env["HOME"], "Library/Logs/CoreSimulator")
     assert [path.name for path in logs.iterdir()] == [following["udid"]]
 
