@@ -10,6 +10,7 @@ import platform
 import shlex
 import socket
 import sys
+import time
 from pathlib import Path
 
 from stand_ins.android_tools.world import VARIABLE, World, blank_disk, read, write
@@ -82,12 +83,20 @@ class Sdk:
         with self.world as state:
             state["faults"][fault] = times
 
-    def plug(self, serial, state="device", *, packages=()):
+    def plug(self, serial, state="device", *, packages=(), **more):
         """Attach a phone. One that was attached before keeps its apps."""
         props = {"ro.product.model": "Pixel 7", "ro.build.version.sdk": "34"}
         new = {"props": props, "disk": blank_disk() | {"packages": list(packages)}}
         with self.world as world:
-            world["phones"].setdefault(serial, new)["state"] = state
+            world["phones"].setdefault(serial, new | more)["state"] = state
+
+    def join_network(self, address, hardware_serial, *, packages=()):
+        """Put a phone at an address, in place of any other. adb has it once it is dialled."""
+        with self.world as world:
+            world["phones"].pop(address, None)
+        self.plug(address, packages=packages, network=True, joined_at=time.time())
+        with self.world as world:
+            world["phones"][address]["props"]["ro.serialno"] = hardware_serial
 
     def unplug(self, serial):
         self.plug(serial, None)

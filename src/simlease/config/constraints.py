@@ -17,6 +17,7 @@ _RESERVED = ("web", "ios", "android", "global", "rambudget")
 _HOOKS = ("create", "destroy", "start", "reset", "check", "stop", "screenshot", "save", "restore")
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 _NAME_FIX = "Use up to 64 letters, digits, dots, - and _, and begin with a letter or a digit."
+_ADDRESS = r"(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,252}|\[[0-9A-Fa-f:.]+\]):([1-9][0-9]{0,4})"
 _URL_FIX = "Write it as https://HOST:PORT."
 
 ADMISSION_COMMAND = ("gateway", "admission", "command")
@@ -24,6 +25,10 @@ ARGV_FIX = 'List the program and its arguments, as in ["./admit", "--strict"]. N
 
 
 def check_constraints(settings: Settings) -> Iterator[Problem]:
+    for address in settings.android.network_devices:
+        if not (match := re.fullmatch(_ADDRESS, address)) or int(match[1]) > 65_535:
+            fault, fix = f"has {quote(address)}", 'Write HOST:PORT, as in "192.0.2.7:5555".'
+            yield Problem(("android", "networkDevices"), f"{fault}, which is no address", fix)
     lease = settings.lease
     if lease.default_ttl_ms > lease.max_ttl_ms:
         default = format_duration(lease.default_ttl_ms, exact=True)

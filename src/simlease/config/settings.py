@@ -141,6 +141,8 @@ class Android(Platform, frozen=True):
     snapshot_timeout_ms: Period = 2 * MINUTE
     tool_timeout_ms: Period = MINUTE
     phone_wait_ms: Period = 15_000
+    network_devices: tuple[str, ...] = ()
+    """The `host:port` of each phone that may be enrolled over the network."""
 
 
 class PoolOption(Table, frozen=True, forbid_unknown_fields=True):

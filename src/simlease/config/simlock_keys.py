@@ -38,7 +38,6 @@ _LACKING = {
     r"gateway\.leaseRequestTimeoutMs": "Each request has its own --timeout.",
     r"android\.emulator": "Use android.headless, android.gpu and android.args.",
     r"(?:ios|android)\.virtualDevices": f"{_LEAVE} The platform's `enabled` covers phones too.",
-    r"devices\.autoEnroll|android\.networkDevices": "`simlease device add` enrols a phone on USB.",
     r"mode": "A gateway is started with `simlease --gateway daemon start`.",
     r"lease\.(?:endWaitMs|identity)|health\.maxConcurrentRecoveries": _LEAVE,
     r"warmPool\.(?:reserveRunning|maxConcurrentBoots)": _LEAVE,

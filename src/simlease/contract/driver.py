@@ -213,6 +213,21 @@ class PhoneDriver(Driver, Protocol):
         """Record what is on the phone `name` now as clean, or raise DEVICE_NOT_ENROLLABLE."""
 
 
+HARDWARE_ID = "hardwareId"
+"""The key of a phone's notes that has its own serial, if its name is only an address."""
+
+
+@runtime_checkable
+class DiscoveringDriver(PhoneDriver, Protocol):
+    """Finds phones for `devices.autoEnroll`."""
+
+    async def attached(self) -> list[str]:
+        """The names of the phones that are connected and trust this machine."""
+
+    async def why_personal(self, name: str) -> str | None:
+        """A sign that the phone is somebody's own, whose apps a reset must not uninstall."""
+
+
 @runtime_checkable
 class OptionDriver(Driver, Protocol):
     """Checks the values of options that have no fixed choices."""

@@ -59,6 +59,12 @@ class BaselinePolicy(Table, frozen=True):
     max_per_team: Positive = 50
 
 
+class DevicePolicy(Table, frozen=True):
+    auto_enroll: bool = False
+    forget_after_ms: Duration = 10 * MINUTE
+    """How long a phone that was enrolled automatically may be away."""
+
+
 class CapacityPolicy(Table, frozen=True):
     """Shared by the devices that use this machine's memory."""
 
@@ -132,6 +138,7 @@ class Policy(Table, frozen=True):
     warm_pool: WarmPolicy = WarmPolicy()
     memory_pressure: MemoryPressurePolicy = MemoryPressurePolicy()
     baselines: BaselinePolicy = BaselinePolicy()
+    devices: DevicePolicy = DevicePolicy()
     teams: dict[PlainName, TeamPolicy] = {}
     tags: tuple[PlainName, ...] = ()
     """A worker's, for requests with `requires`."""

@@ -24,6 +24,7 @@ from simlease.system.tasks import Tasks
 from simlease.worker.baseline_files import BaselineFiles
 from simlease.worker.driver_results import as_failure
 from simlease.worker.drivers import Drivers
+from simlease.worker.enrolment import Enrolment
 from simlease.worker.pool.pool import Pool
 from simlease.worker.pool.pressure import MemoryReading
 from simlease.worker.pool.state import (
@@ -77,6 +78,7 @@ class WorkerRuntime:
         self._ledger = ledger
         self._resources = ResourceTracker(ledger, home / "leases")
         self.steps = StepRunner(self.pool, self.engine, self.drivers, self._resources, ledger, home)
+        self.enrolment = Enrolment(self.pool, self.engine, self.drivers, journal, self.steps.cancel)
         self._tasks = Tasks()
 
     async def start(self) -> None:
@@ -100,6 +102,7 @@ class WorkerRuntime:
             await self.baseline_files.delete(name)
         self.drivers.start()
         self._tasks.start(self.engine.run_timers())
+        self._tasks.start(self.enrolment.watch(lambda: self.policy))
 
     async def stop(self) -> None:
         """Leased devices keep running. Idle ones are shut down, since nothing else would."""

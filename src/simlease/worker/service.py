@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from simlease.contract import messages as m
 from simlease.contract import records
-from simlease.contract.driver import Kind, PhoneDriver, RotatingDriver
+from simlease.contract.driver import RotatingDriver
 from simlease.contract.errors import SimleaseError, cannot_rotate, id_was_used
 from simlease.contract.fleet import worker_id_of
 from simlease.contract.records import (
@@ -31,14 +31,13 @@ from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.host import this_host
 from simlease.runtime.request_service import RequestService
 from simlease.system.identity import ProcessId
-from simlease.system.ids import new_id
 from simlease.system.machine import host_name
 from simlease.worker import tunnels
 from simlease.worker.baseline_copies import BaselineCopies
 from simlease.worker.cdp_filter import filter_for, filtered
 from simlease.worker.commands import lease_variables, run_command, timed_out
 from simlease.worker.doctor import Doctor
-from simlease.worker.driver_results import as_failure, checked, checked_handle
+from simlease.worker.driver_results import as_failure
 from simlease.worker.host_header import retry_with_own_host
 from simlease.worker.pool.state import StoredDevice, StoredLease
 from simlease.worker.resources import LeaseResources
@@ -268,22 +267,12 @@ class Worker(RequestService):
 
     async def add_device(self, caller: Caller, params: m.Enrol) -> Device:
         key = DriverKey(params.platform.strip().lower(), physical=True)
-        driver = self._drivers.get(key)
-        assert isinstance(driver, PhoneDriver)
-        await self._drivers.refresh([key])
-        device_id = new_id("dev")
-        handle, kind = await driver.enrol(device_id, params.id)
-        handle, kind = checked_handle(handle, device_id), checked(kind, Kind)
-        async with self._engine.transaction() as now:
-            self._drivers.revision += 1
-            return self._views.device(self._pool.enrol(handle, kind, now), now)
+        device = await self._runtime.enrolment.add(key, params.id)
+        return self._views.device(device, self._engine.now())
 
     async def remove_device(self, caller: Caller, params: m.ById) -> Device:
         async with self._engine.transaction() as now:
-            removed = self._pool.remove(params.id, now)
-            self._drivers.revision += 1
-            self._runtime.steps.cancel(removed.id)
-            return self._views.device(removed, now)
+            return self._views.device(self._runtime.enrolment.remove(params.id, now), now)
 
     async def seed(self, caller: Caller, params: m.Seed) -> m.Seeded:
         return await prepare_seed(self._runtime, params)

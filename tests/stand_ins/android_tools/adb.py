@@ -50,7 +50,11 @@ def _devices(world, server):
             offline = time.time() < record["up_at"] or world.fault("offline")
             found[serial] = record, "offline" if offline else "device"
     for serial, record in world.state["phones"].items() if server["usb"] else ():
-        if record["state"]:
+        if record.get("network") and serial not in server["links"]:
+            continue
+        if record.get("network") and server["links"][serial] < record["joined_at"]:
+            found[serial] = record, "offline"  # The link is to a phone that has left.
+        elif record["state"]:
             server["links"].setdefault(serial, time.time())
             found[serial] = record, record["state"]
     return found
@@ -71,6 +75,18 @@ def _call(world, server, serial, args):
             for name, (record, state) in devices.items():
                 usb = "" if "avd" in record else "usb:1-1 "
                 print(f"{name:22} {state} {usb}model:Pixel_8 transport_id:1")
+            return 0
+        case ["connect", address]:
+            if address in devices:
+                print(f"already connected to {address}")
+            elif world.state["phones"].get(address, {}).get("state"):
+                server["links"][address] = time.time()
+                print(f"connected to {address}")
+            else:
+                print(f"failed to connect to '{address}': Connection refused")
+            return 0
+        case ["disconnect", address]:
+            drop(server, address)
             return 0
         case ["forward", "--list"]:
             print("\n".join(" ".join(row) for row in server["forwards"]))

@@ -76,6 +76,9 @@ class Guest:
                     os.unlink(f"{self._record['avd']}/multiinstance.lock")
                     os.kill(self._record["pid"], 15)
                 return 255, ""
+            case ["dumpsys", "account"]:
+                count = self._record.get("accounts", 0)
+                return 0, f"User UserInfo{{0:Owner:c13}}:\n  Accounts: {count}\n"
             case ["screencap", "-p"]:
                 return 0, b"Capturing failed.\n" if fault("screencap") else DISPLAYS + PNG
             case ["echo", *text, ">", path]:

@@ -1,5 +1,6 @@
-"""The driver of Android phones on USB. A phone's notes say what was on it when it was enrolled."""
+"""The driver of Android phones. A phone's notes say what was on it when it was enrolled."""
 
+import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,10 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from simlease.config.settings import Android
-from simlease.contract.driver import Command, Handle, Health, Kind, Offer, PortTarget
+from simlease.contract.driver import HARDWARE_ID, Command, Handle, Health, Kind, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import DeviceClass, Finding, Orientation, Spec
-from simlease.drivers.android import output, passthrough, rotation
+from simlease.drivers.android import network, output, passthrough, rotation
 from simlease.drivers.android.adb import Adb, attempts
 from simlease.drivers.android.output import Attached
 from simlease.drivers.android.reverse_forwards import ReverseForwards
@@ -22,6 +23,8 @@ from simlease.drivers.phones import Phones
 from simlease.drivers.running import tail
 
 _NOTES_VERSION = "1"
+# Release 0.1.0 checks no hardware serial, so it must not reset whatever has the address.
+_NETWORK_NOTES_VERSION = "2"
 _CLASSES: dict[str, DeviceClass] = {
     "tablet": "tablet",
     "tv": "tv",
@@ -55,12 +58,13 @@ class AndroidPhoneDriver(Phones):
         return self._offer("adb")
 
     async def enrol(self, device_id: str, name: str) -> tuple[Handle, Kind]:
-        listing = await self._server.devices(self._adb())
-        if (attached := listing.get(name)) and attached.link != "usb":
+        listing = await self._listing(name)
+        attached, on_network = listing.get(name), name in self._settings.network_devices
+        if not on_network and (attached.link != "usb" if attached else ":" in name):
             raise SimleaseError(
                 "DEVICE_NOT_ENROLLABLE",
-                f"{name} is not on USB, so another device could come to have its name.",
-                hint="Connect a phone with a cable. Emulators are created by `simlease lease`.",
+                f"{name} is not on USB, and not in android.networkDevices.",
+                hint="Use a cable, or list its HOST:PORT there. Emulators need no enrolling.",
             )
         if fault := _fault(name, attached):
             others = ", ".join(serial for serial, d in listing.items() if d.link == "usb")
@@ -74,6 +78,12 @@ class AndroidPhoneDriver(Phones):
         traits = (await adb.shell("getprop ro.build.characteristics")).split(",")
         user = await _number(adb, "am get-current-user")
         packages = " ".join(sorted(await _packages(adb, user)))
+        notes = {"version": _NOTES_VERSION, "user": user, "packages": packages}
+        if on_network:
+            if (serial := await network.hardware_serial(adb)) is None:
+                message = f"{name} has no hardware serial to tell it from another at that address."
+                raise SimleaseError("DEVICE_NOT_ENROLLABLE", message, hint="Use a cable.")
+            notes |= {"version": _NETWORK_NOTES_VERSION, HARDWARE_ID: serial}
         await self._require_lasting_permission(adb)
         spec = Spec(self.platform, model or name, api, True)
         handle = Handle(
@@ -82,9 +92,21 @@ class AndroidPhoneDriver(Phones):
             name=name,
             address=name,
             environment=adb.variables,
-            notes={"version": _NOTES_VERSION, "user": user, "packages": packages},
+            notes=notes,
         )
         return handle, Kind(spec, next((_CLASSES[t] for t in traits if t in _CLASSES), "phone"))
+
+    async def attached(self) -> list[str]:
+        addresses = self._settings.network_devices
+        listing = (await self._listing(*addresses)).values()
+        usable = [each for each in listing if each.state == "device"]
+        return [each.serial for each in usable if each.link == "usb" or each.serial in addresses]
+
+    async def why_personal(self, name: str) -> str | None:
+        said = await self._adb(name).shell("dumpsys account")
+        if not (counts := re.findall(r"(?m)^Accounts: ([0-9]{1,9})$", said)):
+            return "it does not say whether an account is signed in"
+        return "an account is signed in on it" if any(map(int, counts)) else None
 
     async def start(self, device: Handle) -> Handle:
         adb, fault = self._adb(device.name, device.id), None
@@ -100,7 +122,7 @@ class AndroidPhoneDriver(Phones):
 
     async def reset(self, device: Handle) -> Handle:
         self._reverse_forwards.forget(device.id)
-        if device.notes.get("version") != _NOTES_VERSION:
+        if device.notes.get("version") not in (_NOTES_VERSION, _NETWORK_NOTES_VERSION):
             raise _reset_error(device, "has no record of its apps that this simlease can read")
         adb, user = self._adb(device.name, device.id), device.notes["user"]
         await self.start(device)
@@ -123,11 +145,16 @@ class AndroidPhoneDriver(Phones):
 
     async def check(self, device: Handle) -> Health:
         try:
-            listing = await self._server.devices(self._adb())
+            listing = await self._listing(device.name)
             adb = self._adb(device.name, device.id)
+            fault = _fault(device.name, listing.get(device.name))
+            if HARDWARE_ID in device.notes and device.name not in self._settings.network_devices:
+                fault = f"{device.name} is no longer in android.networkDevices."
+            elif HARDWARE_ID in device.notes and not fault:
+                fault = await _why_another_phone(adb, device.notes[HARDWARE_ID])
         except SimleaseError as error:
             return Health("unknown", str(error))
-        if fault := _fault(device.name, listing.get(device.name)):
+        if fault:
             return Health("absent", fault)
         await self._reverse_forwards.restore(adb, device.id)
         return Health("running")
@@ -160,12 +187,22 @@ class AndroidPhoneDriver(Phones):
     async def close(self) -> None:
         """It has no tasks."""
 
+    async def _listing(self, *names: str) -> dict[str, Attached]:
+        """What adb has, after dialling those of `names` that are on the network and not there."""
+        adb = self._adb()
+        listing = await self._server.devices(adb)
+        addresses = set(names) & set(self._settings.network_devices)
+        if not (lost := [each for each in addresses if network.needs_dialling(listing.get(each))]):
+            return listing
+        await asyncio.gather(*(network.dial(adb, each, listing.get(each)) for each in lost))
+        return await self._server.devices(adb)
+
     async def _require_lasting_permission(self, adb: Adb) -> None:
         """Reconnect as a reset does, so that a prompt shows while somebody is at the phone."""
         await adb.drop_connections()
         fault = None
         async for _ in attempts(self._settings.phone_wait_ms):
-            attached = (await self._server.devices(self._adb())).get(adb.serial)
+            attached = (await self._listing(adb.serial)).get(adb.serial)
             if attached and attached.state == "unauthorized":
                 raise SimleaseError(
                     "DEVICE_NOT_ENROLLABLE",
@@ -188,7 +225,22 @@ class AndroidPhoneDriver(Phones):
         return Adb(program, settings.phone_adb_port, tools, settings.tool_timeout_ms, serial)
 
 
+async def _why_another_phone(adb: Adb, enrolled: str) -> str | None:
+    try:
+        serial = await network.hardware_serial(adb)
+    except SimleaseError as error:  # adb lists a phone for a while after it has left the network.
+        return f"{adb.serial} does not answer. {error.message}"
+    if serial == enrolled:
+        return None
+    return (
+        f"The phone at {adb.serial} is {serial or 'another'}, not {enrolled}. "
+        "Give the enrolled phone a fixed address."
+    )
+
+
 def _fault(serial: str, attached: Attached | None) -> str | None:
+    if ":" in serial and network.needs_dialling(attached):
+        return f"adb cannot connect to {serial}. After a restart a phone needs `adb tcpip` again."
     if attached is None:
         return f"{serial} is unplugged. Connect it, with USB debugging switched on."
     if attached.state == "device":

@@ -66,6 +66,13 @@ class IphoneDriver(Phones):
         )
         return handle, Kind(spec, "tablet" if phone.device_type == "iPad" else "phone")
 
+    async def attached(self) -> list[str]:
+        return [phone.udid for phone in await self._listing.get() if phone.obstacle is None]
+
+    async def why_personal(self, name: str) -> str | None:
+        """devicectl cannot tell. A reset removes only apps that a developer installed."""
+        return None
+
     async def start(self, device: Handle) -> Handle:
         deadline = elapsed_ms() + self._start_timeout_ms
         while (health := await self.check(device)).state != "running":
