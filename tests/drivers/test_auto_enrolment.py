@@ -69,6 +69,6 @@ def test_lab_phones_are_enrolled_and_personal_or_removed_ones_are_not(lab):
 
 def test_an_iphone_is_enrolled_when_it_is_plugged_in(lab):
     lab.env |= xcode.install(lab.root / "xcode")
-    lab.configure("[android]\nenabled = false\n[devices]\nautoEnroll = true\n")
+    lab.configure("[ios]\n[health]\nprobeIntervalMs = 200\n[devices]\nautoEnroll = true\n")
     lab.start()
     assert list(until(lambda: phones(lab))) == [xcode.PHONE]

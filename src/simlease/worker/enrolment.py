@@ -94,6 +94,7 @@ class Enrolment:
 
     async def watch(self, policy: Callable[[], Policy]) -> None:
         """Runs until it is cancelled. A reload may switch it on or off."""
+        failures: dict[DriverKey, str] = {}
         while True:
             if not policy().devices.auto_enroll:
                 self._away_since.clear()
@@ -102,7 +103,10 @@ class Enrolment:
                     try:
                         await self._look(key, driver, policy().devices.forget_after_ms)
                     except Exception as error:  # A listing that failed says nothing of a phone.
-                        _log.debug("%s", as_failure(error, f"listing {key.platform} phones"))
+                        why = str(as_failure(error, f"listing {key.platform} phones"))
+                        if failures.get(key) != why:
+                            _log.warning("Cannot look for %s phones: %s", key.platform, why)
+                        failures[key] = why
             await asyncio.sleep(policy().health.probe_interval_ms / 1000)
 
     async def _look(self, key: DriverKey, driver: DiscoveringDriver, forget_after_ms: int) -> None:

@@ -131,6 +131,17 @@ class Avd:
         found = state.baseline if (state := self.find_state()) else None
         return found if found and found.inputs == self.inputs(sdk, settings) else None
 
+    def as_baseline(self, sdk: Sdk) -> Saved:
+        """Raises BASELINE_STALE unless this SDK can run it."""
+        state = self.find_state()
+        if state is None or state.saved is None:
+            fault = "is damaged, or was saved by a newer simlease"
+        elif state.saved.build != (build := sdk.build(state.package)):
+            fault = f"was saved with {state.saved.build}, and the worker now has {build}"
+        else:
+            return state.saved
+        raise SimleaseError("BASELINE_STALE", f"The baseline {fault}.", hint="Save it again.")
+
     def inputs(self, sdk: Sdk, settings: Android) -> str:
         image = sdk.image(self.state.package)
         hardware = sorted(p for p in read_properties(self._config).items() if p[0][:3] == "hw.")

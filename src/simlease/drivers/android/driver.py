@@ -23,7 +23,7 @@ from simlease.drivers.android.private_server import PrivateServer
 from simlease.drivers.android.reverse_forwards import ReverseForwards
 from simlease.drivers.android.sdk import Sdk, find_sdk
 from simlease.drivers.android.sdk_tools import SdkTools
-from simlease.drivers.android.seeds import Seeds
+from simlease.drivers.android.seeds import Seeds, make_seed
 from simlease.drivers.exit_watchers import ExitWatchers
 from simlease.drivers.findings import unavailable
 from simlease.drivers.host import DriverHost
@@ -111,7 +111,9 @@ class EmulatorDriver:
         pair, seed_id = await self._pair(sdk, spec), seed.home.name
         async with self._seeds.lock(seed), self._step(Handle(id=seed_id, spec=spec), "Seeding"):
             if not (was_settled := seed.snapshot(sdk, self._settings) is not None):
-                await self._make_seed(sdk, pair, seed)
+                scope, flags = self._host.ledger.scope(seed_id), await self._tools.flags(sdk)
+                emulator = Emulator(seed, scope, sdk, self._server, self._settings)
+                await make_seed(emulator, pair, flags, self._ports_in_use())
             seed.home.touch()
         await self._seeds.prune(sdk, self._settings)
         return seed_id, was_settled
@@ -145,7 +147,7 @@ class EmulatorDriver:
         async with self._step(device, "Restoring"):
             self._reverse_forwards.forget(device.id)
             source, emulator = Avd(path), self._emulator(device.id)
-            saved, flags = _usable(source, emulator.sdk), await self._tools.flags(emulator.sdk)
+            saved, flags = source.as_baseline(emulator.sdk), await self._tools.flags(emulator.sdk)
             if emulator.avd.state.saved == saved and await emulator.load_snapshot(
                 flags, self._ports_in_use()
             ):
@@ -249,22 +251,6 @@ class EmulatorDriver:
             )
         return pair
 
-    async def _make_seed(self, sdk: Sdk, pair: Pair, seed: Avd) -> None:
-        scope = self._host.ledger.scope(seed.home.name)
-        emulator = Emulator(seed, scope, sdk, self._server, self._settings)
-        await asyncio.to_thread(seed.remove)
-        try:
-            await seed.create(sdk, pair, scope, self._settings.tool_timeout_ms)
-            await emulator.start(await self._tools.flags(sdk), self._ports_in_use())
-            await emulator.stop()
-            if seed.state.baseline is None:
-                hint = "daemon.log has the cause. Try another android.gpu."
-                raise SimleaseError("TOOL_FAILED", "The emulator saved no snapshot.", hint=hint)
-        except BaseException:
-            await scope.end(grace_ms=0)
-            await asyncio.to_thread(seed.remove)
-            raise
-
     async def _copy(self, source: Avd, home: Path, device_id: str, **changes: object) -> None:
         scope = self._host.ledger.scope(device_id)
         await source.copy_to(home, scope, self._settings.boot_timeout_ms, **changes)
@@ -350,14 +336,3 @@ class EmulatorDriver:
         if process := self._process(device_id):
             self._watchers.watch(device_id, process)
         return process
-
-
-def _usable(baseline: Avd, sdk: Sdk) -> Saved:
-    state = baseline.find_state()
-    if state is None or state.saved is None:
-        fault = "is damaged, or was saved by a newer simlease"
-    elif state.saved.build != (build := sdk.build(state.package)):
-        fault = f"was saved with {state.saved.build}, and the worker now has {build}"
-    else:
-        return state.saved
-    raise SimleaseError("BASELINE_STALE", f"The baseline {fault}.", hint="Save it again.")

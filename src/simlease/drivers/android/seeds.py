@@ -4,11 +4,15 @@ import asyncio
 import hashlib
 import math
 import time
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from simlease.config.settings import Android
+from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Spec
 from simlease.drivers.android.avd import Avd
+from simlease.drivers.android.catalog import Pair
+from simlease.drivers.android.emulator import Emulator
 from simlease.drivers.android.sdk import Sdk
 
 _MOST = 3
@@ -44,6 +48,25 @@ class Seeds:
                     kept += 1
                 else:
                     await asyncio.to_thread(seed.remove)
+
+
+async def make_seed(
+    emulator: Emulator, pair: Pair, flags: Sequence[str], avoid: Collection[int]
+) -> None:
+    """Leaves the emulator's AVD stopped and with a snapshot, or else leaves nothing."""
+    seed = emulator.avd
+    await asyncio.to_thread(seed.remove)
+    try:
+        await seed.create(emulator.sdk, pair, emulator.scope, emulator.settings.tool_timeout_ms)
+        await emulator.start(flags, avoid)
+        await emulator.stop()
+        if seed.state.baseline is None:
+            hint = "daemon.log has the cause. Try another android.gpu."
+            raise SimleaseError("TOOL_FAILED", "The emulator saved no snapshot.", hint=hint)
+    except BaseException:
+        await emulator.scope.end(grace_ms=0)
+        await asyncio.to_thread(seed.remove)
+        raise
 
 
 def _age_s(seed: Avd) -> float:
