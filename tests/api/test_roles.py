@@ -23,6 +23,7 @@ OPERATOR_ONLY = {
 }
 OPERATOR_ONLY |= {"create_token", "list_tokens", "revoke_token", "attach_process"}
 OPERATOR_ONLY |= {"drain", "undrain", "remove_worker"}
+OPERATOR_ONLY |= {"install_component", "remove_component", "seed"}
 FLEET_READS = {"list_workers", "list_requests", "list_devices", "read_events", "follow_events"}
 FLEET_READS |= {"stats"}
 
@@ -31,7 +32,7 @@ def refused(api, token):
     """The names of the operations that answer 401 or 403 to this token."""
     names = set()
     for operation in OPERATIONS:
-        path = operation.path.format(id="nothing", name="x", port=1)
+        path = operation.path.format(id="nothing", name="x", port=1, platform="x", version="1")
         connection, response = open_stream(api, operation.method, path, token=token)
         connection.close()
         if response.status in (401, 403):

@@ -54,7 +54,7 @@ def test_a_missing_home_is_made_private(tmp_path):
         ("lease.defaultTtlMs", "2h", "lease.maxTtlMs (1h)"),
         ("lease", "{ maxTtl = 5 }", "lease.maxTtl is not a key"),
         ("http.port", "1\nversion = 2", "http.port cannot be"),
-        ("downloads.policy", "never", "simlock's"),
+        ("update.check", "false", "simlock's"),
         ("version", "2", "version is 2"),
         ("pools.board.rest", "x", "pools.Board.reset?"),
         ("pools.board.create", "x", "both devices and create"),

@@ -48,7 +48,7 @@ def test_get_gives_the_value_in_effect(home, file):
         ("lease.maxTtl", "Did you mean lease.maxTtlMs?"),
         ("lease.maxTtlMs.more", "lease.maxTtlMs is not a table"),
         ("pools.none.reset", "pools.none is not set"),
-        ("downloads.policy", "simlock's"),
+        ("update.check", "simlock's"),
         ("lease..x", "is not a key"),
         ("lease.maxTtlMs=5", "is not a key"),
         ("", "is not a key"),

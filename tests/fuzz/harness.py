@@ -28,6 +28,7 @@ NAMES = (
     "android",
     "simctl",
     "devicectl",
+    "downloads",
     "hook_reports",
     "process_table",
     "front",

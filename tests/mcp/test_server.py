@@ -69,7 +69,7 @@ async def test_an_agent_waits_for_a_device_uses_it_and_gives_it_back(lab):
         assert (await refusal(agent, "run_on_device", tool="sh"))["code"] == "NO_LEASE"
         for bad, words in [
             ({"except": ["siri"]}, "only for slim iOS"),
-            ({"allowDownload": True}, "does not support allowDownload"),
+            ({"allowDownload": "yes"}, "allowDownload"),
             ({"device": "b1"}, "unknown field `device`"),
             ({"ttlMs": "1m"}, "ttlMs"),
             ({"model": "b1", "class": "tv"}, "cannot go together"),

@@ -33,6 +33,7 @@ REAL = {
 # Every other one must be seen to succeed, or only its errors would have been checked.
 NEVER_SUCCEED = {"attach_process", "screenshot", "tunnel", "add_device", "remove_device"}
 NEVER_SUCCEED |= {"rotate", "seed"}  # A scripted pool has neither.
+NEVER_SUCCEED |= {"install_component", "remove_component"}  # Nor these.
 NEVER_SUCCEED |= {"reload"}  # Like attach_process, it is served on the unix socket only.
 NEVER_SUCCEED |= {"cancel_request", "stream", "cdp"}  # The last two need a WebSocket.
 NEVER_SUCCEED |= {"import_baseline"}  # It needs a browser. Its reply is that of save_baseline.
@@ -86,7 +87,8 @@ class Fuzzer:
         body = {"body": dict(REAL[name]), "media_type": "application/json"} if name in REAL else {}
         if name == "save_baseline":
             body["body"]["leaseId"] = self.ids["leases"]
-        names = {key: "f" for key in ("id", "name") if f"{{{key}}}" in operation.path}
+        keys = ("id", "name", "platform", "version")
+        names = {key: "f" for key in keys if f"{{{key}}}" in operation.path}
         self.send(name, operation.Case(path_parameters=names, **body), real=True)
         for n, parts in enumerate(inputs(operation, EXAMPLES * (3 if name in REAL else 1))):
             self.send(name, operation.Case(**parts), real=n % 2 == 0)

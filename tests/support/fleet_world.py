@@ -75,6 +75,7 @@ class Machine:
         self.journal, self.baseline_files = Store(), None
         self.engine = SimpleNamespace(transaction=lambda: self)
         self.drivers = SimpleNamespace(revision=0, capabilities=list, prepare=self._prepare)
+        self.installs = SimpleNamespace(shown=list)
         self.restart()
 
     def restart(self):

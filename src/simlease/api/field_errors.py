@@ -7,9 +7,8 @@ from msgspec import inspect
 
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError, bad_request
-from simlease.contract.messages import NO_NUL, AskForLease, Params
+from simlease.contract.messages import NO_NUL, Params
 
-_SIMLOCK_ONLY = ("allowDownload",)
 # As in "Expected `str` - at `$.and[0].os`" and "Expected `str` - at `key` in `$.metadata`".
 _LOCATED = re.compile(r"(.*) - at (?:`key` in )?`\$\.([\w.\[\]]+)`", re.DOTALL)
 _PATTERNS = {
@@ -48,10 +47,6 @@ def explain(problem: str, shape: type[Params]) -> SimleaseError:
 
 
 def _unknown(prefix: str, name: str, shape: type[Params], fields: dict[str, Any]) -> SimleaseError:
-    if shape is AskForLease and name in _SIMLOCK_ONLY:
-        return bad_request(
-            f"`{prefix}{name}` is a simlock field that simlease does not have; leave it out."
-        )
     is_misplaced = prefix and name in _fields_of(inspect.type_info(shape))
     return bad_request(
         f"`{prefix}{name}` is not a field here. Fields: {', '.join(fields)}.",

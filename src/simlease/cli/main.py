@@ -40,6 +40,9 @@ COMMANDS = {
     "baseline list": ("baselines", "listing", "List the baselines that you can lease from"),
     "baseline share": ("baselines", "share", "Let other teams lease from a baseline"),
     "baseline remove": ("baselines", "remove", "Delete a baseline and its copies"),
+    "component install": ("components", "install", "Download an iOS runtime or Android image"),
+    "component list": ("components", "listing", "List the installed runtimes and system images"),
+    "component remove": ("components", "remove", "Remove a runtime or image that simlease added"),
     "status": ("inspect", "status", "Show the daemon, its devices, leases and queue"),
     "list": ("inspect", "listing", "List devices, leases, waiting requests or cleanup rules"),
     "catalog": ("inspect", "catalog", "Show what can be leased"),
@@ -89,10 +92,7 @@ COMMANDS = {
 }
 
 # Commands that simlock has and simlease does not.
-_NOT_BUILT = (
-    *("alerts", "component"),
-    "update",
-)
+_NOT_BUILT = ("alerts", "update")
 _SEE_HELP = "`simlease --help` lists the commands."
 _SIGINT, _SIGPIPE = 128 + 2, 128 + 13
 

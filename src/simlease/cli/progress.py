@@ -12,7 +12,7 @@ from simlease.client.wording import MAX_HOLD, describe_hold_ending, describe_wai
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _BAR_CELLS = 16
 _LONG_WAIT_SECONDS = 5
-_SHOWN = ("queuePosition", "reason", "cause")
+_SHOWN = ("queuePosition", "reason", "cause", "component", "waiting", "percent")
 _STEPS = {
     "provisioning": "Creating a device",
     "booting": "Booting the device",
@@ -86,6 +86,8 @@ class Progress:
             output.notice(f"Still queued{reason}. Ctrl-C or `{command}` ends the wait.")
 
     def _describe(self, request: Json) -> str:
+        if request["state"] == "downloading":
+            return f"Downloading {describe_wait(request)}"
         if request["state"] != "queued":
             return _STEPS.get(request["state"], str(request["state"]))
         wanted = "a device" if self._devices == 1 else f"{self._devices} devices"

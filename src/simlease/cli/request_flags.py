@@ -72,6 +72,7 @@ def add_request_flags(call: Invocation) -> None:
     )
     call.add("--timeout", type=duration, help="how long to wait for a device (default: no limit)")
     call.switch("--no-wait", "fail instead of joining the queue")
+    call.switch("--allow-download", "download the exact --os if it is missing")
     call.add(
         "--priority",
         type=_whole_number,
@@ -87,7 +88,6 @@ def add_request_flags(call: Invocation) -> None:
         "--expose", "PORT[:MINE]", "let the device reach this machine's port MINE as localhost:PORT"
     )
     call.add("--bind-pid", type=int, metavar="PID", help="release the lease when this process ends")
-    call.refuse("--allow-download")
 
 
 def request_body(args: Namespace, default_requester: str) -> Json:
@@ -112,6 +112,7 @@ def request_body(args: Namespace, default_requester: str) -> Json:
         "ttlMs": args.ttl,
         "timeoutMs": args.timeout,
         "noWait": args.no_wait or None,
+        "allowDownload": args.allow_download,
         "priority": args.priority,
         "leaseId": args.lease_id,
         "requesterId": default_requester if args.agent_id is None else args.agent_id,

@@ -6,6 +6,7 @@ from collections import Counter
 from simlease.cli.holders import ORIGINS, OWNERS, name_of, origins, owners
 from simlease.cli.tables import NOTE, Cell, Styled, line, table
 from simlease.client.calls import Json
+from simlease.client.wording import describe_wait
 from simlease.contract.durations import format_duration
 
 _STYLES = {
@@ -69,6 +70,13 @@ def status(state: Json) -> None:
         if rows:
             view(rows)
     _queue(state["waiting"], state["queueDepth"])
+    for install in state.get("installs", ()):
+        described = describe_wait(
+            {**install, "component": "{platform} {version}".format_map(install)}
+        )
+        line(
+            "Downloading ", described, f" on {install['workerId']}" if "workerId" in install else ""
+        )
     if inherited := state.get("inherited"):
         _inherited(inherited)
     _unavailable(state)

@@ -45,6 +45,7 @@ def lease(
     ttl: float | timedelta | str | None = None,
     timeout: float | timedelta | str | None = None,
     wait: bool = True,
+    allow_download: bool = False,
     label: str | None = None,
     expose: int | str | Sequence[int | str] | None = None,
     priority: int = 0,
@@ -67,6 +68,8 @@ def lease(
     `mode="slim"` asks for an iOS simulator with fewer services, which takes less memory, and
     `slim_except` names the categories of services that it keeps.
 
+    With `allow_download`, a worker downloads the exact `os` if it is missing.
+
     With `expose=3000`, the device reaches this machine's port 3000 as `localhost:3000`. With
     `expose="3000:5173"`, that address leads to port 5173. A list names several ports.
     """
@@ -78,6 +81,7 @@ def lease(
         "ttlMs": _milliseconds("ttl", ttl),
         "timeoutMs": _milliseconds("timeout", timeout),
         "noWait": not wait or None,
+        "allowDownload": allow_download,
         "label": label,
         "expose": ports_on_wire(parse_ports(as_list(expose))) or None,
         "priority": priority,
@@ -103,6 +107,7 @@ class _LeaseKeywords(TypedDict, total=False):
     ttl: float | timedelta | str | None
     timeout: float | timedelta | str | None
     wait: bool
+    allow_download: bool
     label: str | None
     expose: int | str | Sequence[int | str] | None
     priority: int

@@ -27,6 +27,7 @@ _NEWER_FIELDS = {
     "requires": "required tags (--requires)",
     "mode": "slim and full modes (--mode)",
     "except": "slim simulators (--except)",
+    "allowDownload": "downloads (--allow-download)",
     "options": "options (--option)",
     "baseline": "baselines (--baseline, SIMLEASE_BASELINE or SIMLOCK_BASELINE)",
 }

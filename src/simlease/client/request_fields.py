@@ -46,6 +46,8 @@ def checked(fields: Json) -> Json:
             "Leave it out. A run id names several leases.",
         )
     _check_range("priority", body.get("priority", 0), -limits.PRIORITY, limits.PRIORITY)
+    if not isinstance(allowed := body.get("allowDownload", False), bool):
+        raise _usage(f"allow_download must be True or False, not {_shown(allowed)}.")
     if "runId" in body:
         check_run_id(body["runId"])
     elif run_id := _inherited_run_id():
@@ -55,7 +57,7 @@ def checked(fields: Json) -> Json:
     if "metadata" in body:
         body["metadata"] = _metadata(body["metadata"])
     # These say nothing when empty, and a 0.1.0 daemon would refuse them.
-    optional = ("and", "priority", "requires", "metadata")
+    optional = ("and", "priority", "requires", "metadata", "allowDownload")
     return {name: value for name, value in body.items() if value or name not in optional}
 
 

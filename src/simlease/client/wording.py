@@ -7,6 +7,10 @@ MAX_HOLD = "It was held for as long as maxHoldMs allows, and renewing does not e
 
 def describe_wait(request: Json) -> str:
     """As in `number 3 in the queue, 2 ahead, about 4m (every device is leased)`."""
+    if "component" in request:
+        done = f", {request['percent']}%" if "percent" in request else ""
+        after = ", after another download" if request.get("waiting") else ""
+        return f"{request['component']}{done}{after}"
     parts = []
     if position := request.get("queuePosition"):
         parts.append(f"number {position} in the queue")

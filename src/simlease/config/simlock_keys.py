@@ -44,7 +44,7 @@ _LACKING = {
     r"ios\.simulator": _LEAVE,
     r"gateway\.(?:routing|alerts|headers)|http\.proxyAuth|android\.slim": _LEAVE,
     r"drivers\.(?:android\.(?:deviceRoot|backend)|ios\.adbServerPort)": _LEAVE,
-    r"downloads|diskPressure|capabilities|update": _LEAVE,
+    r"diskPressure|capabilities|update": _LEAVE,
 }
 
 

@@ -22,6 +22,7 @@ from simlease.contract.records import (
     Device,
     EndReason,
     Host,
+    Install,
     Lease,
     LeaseRequest,
     Record,
@@ -76,6 +77,8 @@ class Profile(Record, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     baselines: tuple[str, ...] = ()
     """The ids of this gateway's baselines of which it has a copy."""
+    installs: tuple[Install, ...] = ()
+    """Without their percent, which changes too often."""
 
 
 class Room(Record, frozen=True):

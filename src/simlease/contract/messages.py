@@ -103,6 +103,8 @@ class AskForLease(AskForDevices, frozen=True):
     ttl_ms: Ttl | None = None
     timeout_ms: Duration | None = None
     no_wait: bool = False
+    allow_download: bool = False
+    """A worker may download the exact `os` if it is missing. A gateway never does."""
     lease_id: ChosenId | None = None
     requester_id: Requester | None = None
     label: Label | None = None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
+from simlease.contract import components as c
 from simlease.contract import messages as m
 from simlease.contract.events import Event
 from simlease.contract.records import (
@@ -166,6 +167,13 @@ _OF_ALL_WORKERS = _with_scope(
     _listing("list_workers", "GET /workers", "inspect", m.Params, m.Workers, errors=[501]),
     _slow("seed", "POST /seeds", "operate", m.Seed, m.Seeded, errors=[404, 422, 502]),
     _slow("doctor", "POST /doctor", "operate", m.Diagnose, m.Findings),
+    _slow("list_components", "GET /components", "read", m.ByPlatform, c.Components,
+          errors=[422, 502]),
+    _stream("install_component", "POST /components/install", "operate", c.InstallComponent,
+            m.Frame, errors=[404, 409, 422, 501],
+            events={"progress": c.InstallProgress, "result": c.InstallResult}),
+    _slow("remove_component", "DELETE /components/{platform}/{version}", "operate",
+          c.RemoveComponent, c.RemovedComponent, errors=[404, 409, 422, 501, 502]),
     _slow("cleanup", "POST /cleanup", "operate", m.CleanUp, m.CleanedUp),
     _slow("forget_learned", "DELETE /warm-pool/learned", "operate", m.ForgetLearned, m.Forgotten),
 )

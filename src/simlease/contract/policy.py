@@ -65,6 +65,13 @@ class DevicePolicy(Table, frozen=True):
     """How long a phone that was enrolled automatically may be away."""
 
 
+class DownloadPolicy(Table, frozen=True):
+    policy: Literal["never", "on-request", "always"] = "on-request"
+    timeout_ms: Period = 20 * MINUTE
+    """Of one download, from when its turn comes."""
+    accept_android_licenses: bool = False
+
+
 class CapacityPolicy(Table, frozen=True):
     """Shared by the devices that use this machine's memory."""
 
@@ -139,6 +146,7 @@ class Policy(Table, frozen=True):
     memory_pressure: MemoryPressurePolicy = MemoryPressurePolicy()
     baselines: BaselinePolicy = BaselinePolicy()
     devices: DevicePolicy = DevicePolicy()
+    downloads: DownloadPolicy = DownloadPolicy()
     teams: dict[PlainName, TeamPolicy] = {}
     tags: tuple[PlainName, ...] = ()
     """A worker's, for requests with `requires`."""

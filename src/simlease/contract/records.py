@@ -17,7 +17,14 @@ DeviceState = Literal[
     "provisioning", "ready", "leased", "reclaiming", "shutdown", "quarantined", "absent", "deleted"
 ]
 RequestState = Literal[
-    "queued", "reclaiming", "provisioning", "booting", "granted", "failed", "cancelled"
+    "queued",
+    "downloading",
+    "reclaiming",
+    "provisioning",
+    "booting",
+    "granted",
+    "failed",
+    "cancelled",
 ]
 EndReason = Literal["released", "expired", "killed", "device-lost", "max-hold"]
 WaitCause = Literal[
@@ -256,6 +263,11 @@ class LeaseRequest(Record, frozen=True, kw_only=True):
     """After the team's `maxPriority` and the admission command."""
     warning: str | None = None
     """Set while the request seems to be in a deadlock."""
+    component: str | None = None
+    """While `downloading`: what, as in `ios 18.1`."""
+    waiting: bool | None = None
+    """While `downloading`: whether another download comes first."""
+    percent: int | None = None
     error: dict[str, Any] | None = None
     lease: Lease | None = None
     device: Device | None = None
@@ -395,6 +407,17 @@ class WarmPool(Record, frozen=True):
     memory_pressure: Pressure = "normal"
 
 
+class Install(Record, frozen=True):
+    """A download that is under way, or `waiting` for another of its platform to end."""
+
+    platform: str
+    version: str
+    waiting: bool
+    percent: int | None = None
+    started_at: int | None = None
+    worker_id: str | None = None
+
+
 class Status(Record, frozen=True, kw_only=True):
     daemon: DaemonInfo
     host: Host
@@ -405,8 +428,7 @@ class Status(Record, frozen=True, kw_only=True):
     leases: list[Lease]
     queue_depth: int
     # A default that comes from a function is not left out, and simlock's scripts expect these two.
-    installs: list[Any] = field(default_factory=lambda: [])  # noqa: PIE807
-    """Downloads in progress. There are none, since simlease downloads nothing."""
+    installs: list[Install] = field(default_factory=lambda: [])  # noqa: PIE807
     physical_queue_depth: int = field(default_factory=int)
     """How many of the waiting requests are for phones."""
     warm_pool: WarmPool | None = None

@@ -42,6 +42,9 @@ def wants_of(
         raise SimleaseError(
             "BAD_REQUEST", "Each member of a group gets its own id; drop `leaseId`."
         )
+    if ask.allow_download and all(each.physical for each in (ask, *ask.others)):
+        message = "Nothing is downloaded for a physical device; drop `allowDownload`."
+        raise SimleaseError("BAD_REQUEST", message)
     hosted, ports = isinstance(ask, AskForHostedLease), merge_ports((), ask.expose)
     requires = tuple(sorted(set(ask.requires)))
     wants: list[Want] = []

@@ -84,8 +84,9 @@ class Requests:
         self.last_arrival = max(map(attrgetter("arrival"), requests), default=0)
         self.by_id = {r.id: r for r in requests}
         self.waiting = {r.id for r in waiting}
-        self.no_wait = {r.id for r in waiting if r.no_wait}
-        self.queue.restore(waiting)
+        queued = [r for r in waiting if not r.downloads]
+        self.no_wait = {r.id for r in queued if r.no_wait}
+        self.queue.restore(queued)
         self._settled = deque(sorted(settled, key=attrgetter("settled")))
         self._timers.set(self._forget_old, "", now.ms)
         self._changes.append(waiting)
@@ -176,6 +177,8 @@ class Requests:
         self._outcome.store(request.kind, request.id, request)
 
     def _enqueue(self, request: StoredRequest) -> None:
+        if request.downloads:
+            return
         self.queue.put(request)
         if request.no_wait:
             self.no_wait.add(request.id)

@@ -23,7 +23,7 @@ from simlease.core.outcome import Moment, Outcome
 from simlease.core.placement import ChangeLog, Placement, Refusal
 from simlease.core.planner import Planner
 from simlease.core.requests import Requests
-from simlease.core.state import StoredRequest
+from simlease.core.state import Download, StoredRequest
 from simlease.core.teams import Teams, Use
 from simlease.core.timers import Timers
 from simlease.core.views import RequestViews
@@ -107,11 +107,12 @@ class Scheduler(ABC, Generic[E, L]):
         now: Moment,
         unserved: SimleaseError | None = None,
         id_taken: SimleaseError | None = None,
+        downloads: tuple[Download, ...] = (),
     ) -> bool:
         """Raises as `ask` would, but queues nothing. False if the request is a repeat."""
         new, earlier = self._draft(caller, ask, now, unserved)
         if earlier is None:
-            self._check(new, id_taken, now)
+            self._check(replace(new, downloads=downloads), id_taken, now)
         return earlier is None
 
     def ask(
@@ -122,14 +123,18 @@ class Scheduler(ABC, Generic[E, L]):
         unserved: SimleaseError | None = None,
         id_taken: SimleaseError | None = None,
         priority: int | None = None,
+        downloads: tuple[Download, ...] = (),
     ) -> StoredRequest:
         """Queue a request, or raise why not.
 
-        The last three took I/O to find: two refusals, and the admission command's priority.
+        The last four took I/O to find: two refusals, the admission command's priority, and what
+        must be downloaded first.
         """
         new, earlier = self._draft(caller, ask, now, unserved)
         if priority is not None:
             new = replace(new, priority=priority)
+        if downloads:
+            new = replace(new, downloads=downloads)
         return earlier or self._admit(new, id_taken, now)
 
     def cancel(self, request_id: str, now: Moment, reason: str = "cancelled") -> None:
@@ -243,7 +248,7 @@ class Scheduler(ABC, Generic[E, L]):
         """Raises if the request is refused. Returns the earlier ones that it replaces."""
         team = self._teams.policy_of(new)
         verdict = (
-            self._placement.unsatisfiable(new, now)
+            (None if new.downloads else self._placement.unsatisfiable(new, now))
             or (Refusal("lease-id-taken", id_taken) if id_taken else None)
             or admission.admit(new, self._requests, self._index, self._limits, team)
         )
@@ -280,9 +285,8 @@ class Scheduler(ABC, Generic[E, L]):
         request = self._requests.by_id.get(new.id, new)
         if request.error is not None:
             raise SimleaseError.from_wire(request.error)
-        if request.id in self._requests.waiting and (
-            position := self._placement.progress(request, now).position
-        ):
+        is_queued = request.id in self._requests.waiting and not request.downloads
+        if is_queued and (position := self._placement.progress(request, now).position):
             self._outcome.emit(
                 "lease.queued",
                 requestId=request.id,

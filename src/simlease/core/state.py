@@ -28,6 +28,14 @@ Demand = Want | tuple[Want, ...]
 """What a request asks for: one device, or each member of a group."""
 
 
+class Download(Record, frozen=True):
+    platform: str
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.platform} {self.version}"
+
+
 class StoredRequest(Record, frozen=True, kw_only=True):
     id: str
     arrival: int = field(name="ticket")
@@ -61,6 +69,8 @@ class StoredRequest(Record, frozen=True, kw_only=True):
     state: Literal["waiting", "granted", "failed", "cancelled"] = "waiting"
     away: bool = False
     """Its caller hung up and has not come back."""
+    downloads: tuple[Download, ...] = ()
+    """Until these are installed it stays out of the queue, so it holds up no other request."""
     failures: int = 0
     settled: int | None = None
     """When it stopped waiting, on the listening clock."""

@@ -56,6 +56,11 @@ class RequestViews:
         """Those that are waiting."""
         return self._requests.in_order()
 
+    def downloading(self) -> list[StoredRequest]:
+        """Those that wait for a download, by arrival."""
+        waiting = map(self._requests.by_id.__getitem__, self._requests.waiting)
+        return sorted((each for each in waiting if each.downloads), key=lambda each: each.arrival)
+
     def view(self, request: StoredRequest, now: Moment) -> LeaseRequest:
         """Without the lease of a granted request, which the worker or gateway adds."""
         created_at = iso_time(request.created_at)
@@ -88,6 +93,8 @@ class RequestViews:
         return rows
 
     def _progress(self, request: StoredRequest, now: Moment) -> tuple[Progress, Wait]:
+        if request.downloads:
+            return Progress("downloading"), self._waits.why(request)
         progress, wait = self._placement.progress(request, now), self._waits.why(request)
         if progress.position:
             estimate = self._waits.estimate(request, wait, progress.position)

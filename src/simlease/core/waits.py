@@ -31,6 +31,8 @@ class Waits:
         self._deadlocked = {}
 
     def why(self, request: StoredRequest) -> Wait:
+        if request.downloads:
+            return Wait("starting", f"the download of {request.downloads[0]} has not ended")
         if request in self._requests.queue and self._teams.is_at_limit(request):
             most = self._teams.policy_of(request).max_leases or 0
             team = self._teams.name_of(request)

@@ -44,7 +44,7 @@ class FleetAdmin:
 
     async def doctor(self, caller: Caller, params: m.Diagnose) -> list[Finding]:
         findings = []
-        for worker, result in await self._ask_all("doctor", caller, params, m.Findings):
+        for worker, result in await self.ask_all("doctor", caller, params, m.Findings):
             label = worker.stored.label
             if isinstance(result, SimleaseError):
                 message = f"Worker {label} could not be asked. {result.message}"
@@ -61,14 +61,14 @@ class FleetAdmin:
         return findings
 
     async def cleanup(self, caller: Caller, params: m.CleanUp) -> m.CleanedUp:
-        results = await self._ask_all("cleanup", caller, params, m.CleanedUp)
+        results = await self.ask_all("cleanup", caller, params, m.CleanedUp)
         actions = [
             replace(action, worker_id=worker.id)
             for worker, result in results
             if not isinstance(result, SimleaseError)
             for action in result.actions
         ]
-        return m.CleanedUp(actions, _errors(results))
+        return m.CleanedUp(actions, errors_of(results))
 
     async def forget_learned(self, caller: Caller, params: m.ForgetLearned) -> m.Forgotten:
         learning = [w for w in self._workers() if not (w.profile and w.profile.version == "0.1.0")]
@@ -79,7 +79,7 @@ class FleetAdmin:
 
         results = await _each(learning, ask)
         counts = (each.forgotten for _, each in results if not isinstance(each, SimleaseError))
-        return m.Forgotten(sum(counts), _errors(results))
+        return m.Forgotten(sum(counts), errors_of(results))
 
     async def seed(self, caller: Caller, params: m.Seed) -> m.Seeded:
         """On every worker that has the model, since any of them may be given the lease."""
@@ -103,12 +103,14 @@ class FleetAdmin:
             raise (failed or refused)[0][1]
         is_new = any(each.outcome == "settled" for each in done)
         outcome: Literal["settled", "already-settled"] = "settled" if is_new else "already-settled"
-        return m.Seeded(done[0].source_id, outcome, done, _errors(failed))
+        return m.Seeded(done[0].source_id, outcome, done, errors_of(failed))
 
     async def delete_idle_devices(self) -> tuple[list[str], list[Finding]]:
-        results = await self._ask_all("delete_idle_devices", GATEWAY, m.Params(), m.Nuked)
+        results = await self.ask_all("delete_idle_devices", GATEWAY, m.Params(), m.Nuked)
         answers = [result for _, result in results if not isinstance(result, SimleaseError)]
-        return [device for answer in answers for device in answer.deleted_devices], _errors(results)
+        return [device for answer in answers for device in answer.deleted_devices], errors_of(
+            results
+        )
 
     async def add_device(self, caller: Caller, params: m.Enrol) -> Device:
         """On the worker that the phone is plugged into, which is the one that can enrol it."""
@@ -153,7 +155,7 @@ class FleetAdmin:
         self._journal.admit()
         return list(self._fleet.workers.values())
 
-    async def _ask_all(
+    async def ask_all(
         self, name: str, caller: Caller, params: m.Params, shape: type[R]
     ) -> list[tuple[KnownWorker, R | SimleaseError]]:
         async def ask(worker: KnownWorker) -> R:
@@ -162,7 +164,7 @@ class FleetAdmin:
         return await _each(self._workers(), ask)
 
 
-def _errors(results: Iterable[tuple[KnownWorker, object]]) -> list[Finding]:
+def errors_of(results: Iterable[tuple[KnownWorker, object]]) -> list[Finding]:
     return [
         Finding(
             kind="worker",

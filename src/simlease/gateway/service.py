@@ -15,6 +15,7 @@ from simlease.contract.service import DaemonReport
 from simlease.core.matching import wants_of
 from simlease.core.outcome import Moment
 from simlease.gateway.admin import FleetAdmin
+from simlease.gateway.components import FleetComponents, explain_no_download
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.forwarding import Forwarder
 from simlease.gateway.routing import former_location
@@ -54,6 +55,10 @@ class Gateway(RequestService):
         self.add_device, self.remove_device = admin.add_device, admin.remove_device
         self.cleanup, self.seed = admin.cleanup, admin.seed
         self.forget_learned = admin.forget_learned
+        self._components = components = FleetComponents(fleet, uplinks, admin)
+        self.list_components = components.list_components
+        self.install_component = components.install_component
+        self.remove_component = components.remove_component
         forwarder = Forwarder(fleet, uplinks, journal)
         for operation in SERVICE_OPERATIONS:
             if operation.scope == "lease":
@@ -72,6 +77,7 @@ class Gateway(RequestService):
                 devices=[device.shown_to(caller, own) for device in self._views.devices()],
                 leases=leases,
                 queue_depth=self._fleet.requests.queue_depth,
+                installs=self._components.installs(),
                 physical_queue_depth=self._fleet.requests.physical_queue_depth,
                 waiting=self._fleet.requests.waiting(caller, now),
                 capabilities=self._views.capabilities(),
@@ -89,7 +95,12 @@ class Gateway(RequestService):
             return Catalog(self._views.catalog(platform), phones)
 
     async def request_lease(self, caller: Caller, params: m.AskForLease) -> m.OneRequest:
-        answer = await self._submit(caller, params, await self._bad_options(caller, params))
+        try:
+            answer = await self._submit(caller, params, await self._bad_options(caller, params))
+        except SimleaseError as error:
+            if params.allow_download and error.code == "RUNTIME_MISSING":
+                explain_no_download(error)
+            raise
         if answer.request.state != "provisioning":
             return answer
         # It was dispatched, and a warm device or a refusal is only one round trip away.

@@ -12,7 +12,6 @@ from simlease.contract.errors import SimleaseError, bad_request
 from simlease.contract.modes import Mode, SlimCategory
 from simlease.contract.records import DeviceClass, Orientation
 
-_UNSUPPORTED = ("allowDownload",)
 _TEXT = {"type": "string"}  # For clients that want a type beside an enum.
 
 
@@ -108,6 +107,10 @@ class LeaseSimulator(DeviceKind, frozen=True):
         dict[str, str], Meta(description="Facts for the operator's admission command.")
     ] = {}
     no_wait: Annotated[bool, Meta(description="Fail with NO_CAPACITY rather than queue.")] = False
+    allow_download: Annotated[
+        bool,
+        Meta(description="Download a missing osVersion. It takes gigabytes, so ask your user."),
+    ] = False
     timeout_ms: (
         Annotated[int, Meta(ge=0, description="Fail with QUEUE_TIMEOUT after this long a wait.")]
         | UnsetType
@@ -215,9 +218,6 @@ def read(kind: type[_I], arguments: dict[str, Any]) -> _I:
         given["baseline"] = ""
     if kind is LeaseSimulator:  # It took false for these too.
         given = {k: v for k, v in given.items() if v is not False or k not in ("mode", "except")}
-    for name in _UNSUPPORTED if kind is LeaseSimulator else ():
-        if given.pop(name, False) is not False:
-            raise bad_request(f"simlease does not support {name}.", "Leave it out.")
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:

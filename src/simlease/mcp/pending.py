@@ -14,7 +14,7 @@ from simlease.client.wording import describe_progress, rounded_duration
 from simlease.contract.errors import SimleaseError
 from simlease.mcp.call import Call
 
-_SHOWN = ("state", "queuePosition", "etaSeconds", "reason")
+_SHOWN = ("state", "queuePosition", "etaSeconds", "reason", "component", "percent")
 
 
 class PendingRequest:

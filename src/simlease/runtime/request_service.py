@@ -11,7 +11,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.records import SETTLED_STATES, Caller, Lease, LeaseRequest
 from simlease.core.outcome import Moment
 from simlease.core.scheduler import Scheduler
-from simlease.core.state import StoredRequest
+from simlease.core.state import Download, StoredRequest
 from simlease.core.views import group_view
 from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.baseline_service import BaselineService, CopyMaker
@@ -105,7 +105,11 @@ class RequestService(ABC):
         return m.ReleasedRun(released.lease_ids, request_ids, released.unreachable)
 
     async def _submit(
-        self, caller: Caller, params: m.AskForLease, unserved: SimleaseError | None = None
+        self,
+        caller: Caller,
+        params: m.AskForLease,
+        unserved: SimleaseError | None = None,
+        downloads: tuple[Download, ...] = (),
     ) -> m.OneRequest:
         scheduler, priority = self._scheduler, None
 
@@ -114,7 +118,7 @@ class RequestService(ABC):
 
         if self._admission and self._admission.policy.command:
             async with self._engine.transaction() as now:
-                is_new = scheduler.is_new(caller, params, now, unserved, id_taken())
+                is_new = scheduler.is_new(caller, params, now, unserved, id_taken(), downloads)
             try:
                 priority = await self._admission.priority_for(caller, params) if is_new else None
             except SimleaseError as refusal:
@@ -124,7 +128,9 @@ class RequestService(ABC):
         with contextlib.ExitStack() as until_answered:
             async with self._engine.transaction() as now:
                 unserved = unserved or self._why_no_longer_served(params)
-                request = scheduler.ask(caller, params, now, unserved, id_taken(), priority)
+                request = scheduler.ask(
+                    caller, params, now, unserved, id_taken(), priority, downloads
+                )
                 until_answered.enter_context(self._caller_present(request.id))
                 shown = self._view(caller, scheduler.requests.find(request.id) or request, now)
             return m.OneRequest(self._collected(shown))
@@ -197,7 +203,8 @@ class RequestService(ABC):
 
 
 def _progress(request: LeaseRequest) -> tuple[object, ...]:
-    return request.state, request.queue_position, request.cause, request.warning
+    download = request.component, request.waiting, request.percent
+    return request.state, request.queue_position, request.cause, request.warning, download
 
 
 def _not_yours(request_id: str) -> SimleaseError:

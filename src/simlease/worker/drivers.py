@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from simlease.contract.driver import Driver, ExposingDriver, Offer, OptionDriver, PhoneDriver
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
-from simlease.contract.records import Capability, Want
+from simlease.contract.records import Capability, Spec, Want
 from simlease.contract.reload import DriverChange, ListingDriver
 from simlease.core.matching import no_driver
 from simlease.core.outcome import Moment
@@ -52,6 +52,7 @@ class Drivers:
         """The drivers of a reload that is under way."""
         self._own_offers: dict[DriverKey, Offer] = {}
         """Offers to which room was added for unlisted devices, as their drivers made them."""
+        self._withheld: dict[DriverKey, Callable[[Spec], bool]] = {}
 
     @property
     def all_read(self) -> bool:
@@ -141,6 +142,25 @@ class Drivers:
         if stale:
             await asyncio.wait([self._read_soon(key) for key in stale], timeout=timeout)
 
+    async def read_again(self, key: DriverKey, *, withholding: bool = True) -> None:
+        """For a change that a reading which is under way may have missed."""
+        if key in self._reading:
+            await asyncio.wait([self._reading[key]])
+        if not withholding:
+            self._withheld.pop(key, None)
+        await asyncio.wait([self._read_soon(key)])
+
+    def withhold(self, key: DriverKey, is_withheld: Callable[[Spec], bool], now: Moment) -> None:
+        """Leave some kinds out of the driver's offers, until `read_again` ends that."""
+        self._withheld[key] = is_withheld
+        if offer := self._pool.offer(key):
+            self._record(key, offer, now)
+
+    def announce(self) -> None:
+        """Have the worker's profile sent to its gateway again."""
+        with self._engine.deferred():
+            self.revision += 1
+
     async def first_reading(self, timeout: float) -> None:
         await self.refresh(self.by_key.keys() - self._read_at.keys(), timeout=timeout)
 
@@ -181,8 +201,7 @@ class Drivers:
         except Exception as error:
             self.host_error = as_failure(error, f"looking for {CAPABILITY}")
         self._host_read = True
-        with self._engine.deferred():  # This sends the new revision to the gateway.
-            self.revision += 1
+        self.announce()
 
     def capabilities(self) -> list[Capability]:
         host = Capability(CAPABILITY, "available")
@@ -225,6 +244,9 @@ class Drivers:
     def _record(self, key: DriverKey, result: Offer | SimleaseError, now: Moment) -> None:
         if isinstance(result, Offer):
             self.errors.pop(key, None)
+            if is_withheld := self._withheld.get(key):
+                kinds = tuple(kind for kind in result.kinds if not is_withheld(kind.spec))
+                result = replace(result, kinds=kinds)
             self._pool.offered(key, self._with_room_for_unlisted(key, result), now)
         else:
             # An earlier offer stays valid: one failed listing takes nothing away.

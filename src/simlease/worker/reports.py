@@ -95,6 +95,7 @@ class Reports:
             capabilities=drivers.capabilities(),
             complete=drivers.all_read,
             tags=self._pool.tags,
+            installs=tuple(replace(each, percent=None) for each in self._runtime.installs.shown()),
             baselines=tuple(
                 k for k, c in self._pool.copies.items() if c.owner_prefix == self._prefix
             ),

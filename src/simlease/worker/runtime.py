@@ -25,6 +25,7 @@ from simlease.worker.baseline_files import BaselineFiles
 from simlease.worker.driver_results import as_failure
 from simlease.worker.drivers import Drivers
 from simlease.worker.enrolment import Enrolment
+from simlease.worker.installs import Installs
 from simlease.worker.pool.pool import Pool
 from simlease.worker.pool.pressure import MemoryReading
 from simlease.worker.pool.state import (
@@ -74,6 +75,9 @@ class WorkerRuntime:
         self.pool = Pool(policy, new_id)
         self.engine = Engine(self.pool, journal, clock, self._run_effect)
         self.drivers = Drivers(load_drivers(self.alert), self.pool, self.engine, check_host)
+        self.installs = Installs(
+            lambda: self.policy.downloads, self.pool, self.engine, self.drivers, journal
+        )
         self.baseline_files = BaselineFiles(home)
         self._ledger = ledger
         self._resources = ResourceTracker(ledger, home / "leases")
@@ -101,12 +105,14 @@ class WorkerRuntime:
         for name in self.baseline_files.leftovers({each.copy.id for each in stored.copies}):
             await self.baseline_files.delete(name)
         self.drivers.start()
+        self.installs.serve_waiters()
         self._tasks.start(self.engine.run_timers())
         self._tasks.start(self.enrolment.watch(lambda: self.policy))
 
     async def stop(self) -> None:
         """Leased devices keep running. Idle ones are shut down, since nothing else would."""
         self.engine.stopping = True
+        await self.installs.close()
         await self._resources.stop_commands()
         with contextlib.suppress(SimleaseError):
             async with self.engine.transaction() as now:

@@ -25,7 +25,7 @@ from simlease.contract.records import (
 from simlease.contract.service import DaemonReport
 from simlease.core.matching import lacks_required, merge_ports, names_of, wants_of
 from simlease.core.outcome import Moment
-from simlease.core.state import DriverKey
+from simlease.core.state import DriverKey, StoredRequest
 from simlease.core.views import catalog_view
 from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.host import this_host
@@ -36,6 +36,7 @@ from simlease.worker import tunnels
 from simlease.worker.baseline_copies import BaselineCopies
 from simlease.worker.cdp_filter import filter_for, filtered
 from simlease.worker.commands import lease_variables, run_command, timed_out
+from simlease.worker.components import ComponentService
 from simlease.worker.doctor import Doctor
 from simlease.worker.driver_results import as_failure
 from simlease.worker.host_header import retry_with_own_host
@@ -65,6 +66,10 @@ class Worker(RequestService):
         self._daemon = daemon
         self.exec_timeout_ms = exec_timeout_ms
         self._doctor = Doctor(runtime)
+        self._components = components = ComponentService(runtime)
+        self.list_components = components.list_components
+        self.install_component = components.install_component
+        self.remove_component = components.remove_component
         self._serve_baselines(BaselineCopies(runtime), self.release)
 
     async def status(self, caller: Caller, params: m.Params) -> Status:
@@ -82,6 +87,7 @@ class Worker(RequestService):
                 devices=[device.shown_to(caller, own) for device in self._devices(now)],
                 leases=leases,
                 queue_depth=self._pool.requests.queue_depth,
+                installs=self._runtime.installs.shown(),
                 physical_queue_depth=self._pool.requests.physical_queue_depth,
                 warm_pool=self._views.warm_pool(caller),
                 waiting=self._pool.requests.waiting(caller, now),
@@ -107,7 +113,14 @@ class Worker(RequestService):
         for want in dict.fromkeys(wants_of(params)):
             if unserved := await self._drivers.prepare(want) or await self._lacks_required(want):
                 return await self._submit(caller, params, unserved)
-        return await self._submit(caller, params)
+        downloads = await self._components.downloads_for(params)
+        if isinstance(downloads, SimleaseError):
+            return await self._submit(caller, params, downloads)
+        try:
+            return await self._submit(caller, params, None, downloads)
+        finally:
+            if downloads:  # Also if its caller has left, since the request may be stored.
+                self._runtime.installs.serve_waiters()
 
     async def release_all(self, caller: Caller, params: m.Params) -> m.ReleasedAll:
         async with self._engine.transaction() as now:
@@ -384,6 +397,11 @@ class Worker(RequestService):
     def _why_id_is_taken(self, lease_id: str) -> SimleaseError | None:
         ended = self._runtime.ended(lease_id)
         return id_was_used(ended.id, ended.reason) if ended else None
+
+    def _view(self, caller: Caller, request: StoredRequest, now: Moment) -> LeaseRequest:
+        shown = super()._view(caller, request, now)
+        is_downloading = shown.state == "downloading"
+        return self._components.with_progress(shown, request) if is_downloading else shown
 
     def _with_lease(self, request: LeaseRequest, lease_id: str, now: Moment) -> LeaseRequest:
         ended = None if lease_id in self._pool.leases else self._runtime.ended(lease_id)

@@ -83,6 +83,10 @@ def _create(world, name, package, profile):
 def sdkmanager(args):
     world = World()
     world.log("sdkmanager", *args)
+    if args[:-2] == [f"--sdk_root={world.sdk}"] and args[1] in ("--install", "--uninstall"):
+        from . import downloads
+
+        return getattr(downloads, args[1].removeprefix("--"))(world, args[2])
     if args != ["--list_installed"]:
         return world.unknown("sdkmanager", *args)
     print(f"{PROGRESS}Installed packages:\n  Path | Version | Description | Location")

@@ -74,6 +74,10 @@ def bundle_id(app):
 
 
 def main(args):
+    if args[:-1] == ["xcodebuild", "-downloadPlatform", "iOS", "-buildVersion"]:
+        from xcode_tools.downloads import download
+
+        return download(os.environ["XCRUN_STAND_IN"], args[-1])
     with State(os.environ["XCRUN_STAND_IN"]) as state:
         state["calls"].append(args)
         try:
@@ -111,6 +115,10 @@ def _dispatch(state, args):
             from xcode_tools.runner import run_tests
 
             run_tests(state, destination, options)
+        case ["simctl", "list" | "runtime", *_]:
+            from xcode_tools.downloads import simctl
+
+            simctl(state, args[1:])
         case ["devicectl", *rest]:
             from xcode_tools.devicectl import call
 

@@ -17,6 +17,7 @@ from simlease.drivers.android import diagnosis, passthrough, rotation
 from simlease.drivers.android.adb import Adb
 from simlease.drivers.android.avd import Avd, Saved
 from simlease.drivers.android.catalog import Pair
+from simlease.drivers.android.downloads import SystemImages
 from simlease.drivers.android.emulator import Emulator, serial_of
 from simlease.drivers.android.ports import EMULATOR_PORTS, LOOPBACK
 from simlease.drivers.android.private_server import PrivateServer
@@ -45,6 +46,7 @@ class EmulatorDriver:
         self._host = host
         self._folder = host.folder(self.platform)
         self._tools = SdkTools(self._folder, host.ledger.scope(self.platform), settings)
+        self.components = SystemImages(self._sdk, self._tools, host)
         self._server = PrivateServer(
             self._folder, host.ledger.scope("android-adb"), settings.adb_server_port
         )

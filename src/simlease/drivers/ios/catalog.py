@@ -45,7 +45,8 @@ def pairings(listing: Listing, defaults: Mapping[str, Models | None]) -> dict[Sp
     for runtime, *others in by_id.values():
         builds = tuple(sorted(each.buildversion for each in (runtime, *others)))
         for model in (details.get(m.identifier, m) for m in runtime.supported_device_types):
-            pairing = Pairing(_kind(model, runtime), model.identifier, runtime.identifier, builds)
+            kind = kind_of(model, runtime.version)
+            pairing = Pairing(kind, model.identifier, runtime.identifier, builds)
             place = preference(defaults.get(pairing.kind.device_class or ""), pairing.is_called)
             ranked.append(((place, _rank(model)), pairing))
 
@@ -56,12 +57,12 @@ def pairings(listing: Listing, defaults: Mapping[str, Models | None]) -> dict[Sp
     return found
 
 
-def _kind(model: Model, runtime: Runtime) -> Kind:
+def kind_of(model: Model, version: str) -> Kind:
     # The id's last part gives an ASCII alias, which one model's non-ASCII name needs.
     slug = model.identifier.rpartition(".")[2]
     names = (" ".join(slug.replace("-", " ").split()), slug, model.model_identifier)
     aliases = tuple(name for name in dict.fromkeys(names) if name and name != model.name)
-    spec = Spec(PLATFORM, model.name, runtime.version, False)
+    spec = Spec(PLATFORM, model.name, version, False)
     return Kind(spec, _CLASSES.get(model.product_family), aliases)
 
 

@@ -35,6 +35,7 @@ class Model(_Row, frozen=True):
     product_family: str = ""
     model_identifier: str = ""
     min_runtime_version: int = 0
+    max_runtime_version: int = 0xFFFFFFFF
 
 
 class Runtime(_Row, frozen=True):

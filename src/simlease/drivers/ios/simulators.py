@@ -22,6 +22,7 @@ from simlease.drivers.ios import rotation
 from simlease.drivers.ios.baselines import Baselines
 from simlease.drivers.ios.catalog import Pairing, pairings
 from simlease.drivers.ios.device_set import DeviceSet, SimctlError
+from simlease.drivers.ios.downloads import Runtimes
 from simlease.drivers.ios.passthrough import listing_only, require_tool, simctl_arguments
 from simlease.drivers.ios.seeds import SEED_PREFIX
 from simlease.drivers.ios.set_choice import SetChoice
@@ -50,6 +51,7 @@ class SimulatorDriver:
         self._settings = settings
         self._host = host
         self._simctl = Xcrun("simctl", host, settings.timeout_ms)
+        self.components = Runtimes(self._simctl, host)
         self._sets = Sets(settings, host, self._simctl)
         self._choice = SetChoice(
             settings.device_set, agent_device or AgentDevice(), host, settings.timeout_ms

@@ -19,7 +19,7 @@ from simlease.core.matching import lacks_required
 from simlease.core.outcome import Moment
 from simlease.core.placement import Refusal
 from simlease.core.scheduler import Scheduler
-from simlease.core.state import DriverKey, StoredRequest
+from simlease.core.state import Download, DriverKey, StoredRequest
 from simlease.core.teams import Use
 from simlease.worker.pool import slim
 from simlease.worker.pool.cleanup import due_actions
@@ -204,6 +204,18 @@ class Pool(Scheduler[Effect, StoredLease]):
         self._supply.offered(driver, offer, now)
         self._offer_changed(now)
 
+    def download_ended(self, download: Download, error: SimleaseError | None, now: Moment) -> None:
+        """Call it once the driver's offer shows what was installed."""
+        for request in [r for r in self.requests.downloading() if download in r.downloads]:
+            left = tuple(each for each in request.downloads if each != download)
+            request = self._requests.update(request, downloads=left)
+            if error:
+                self._fail(request, Refusal("download-failed", error), now)
+            elif not left and (refusal := self._placement.unsatisfiable(request, now)):
+                self._fail(request, refusal, now)
+            else:
+                self._requests.enqueue(request.id)
+
     def unavailable(self, driver: DriverKey, error: SimleaseError, now: Moment) -> None:
         """The driver has never said what it has, so nobody can wait for it."""
         for request in self._requests.in_order():
@@ -363,7 +375,7 @@ class Pool(Scheduler[Effect, StoredLease]):
     def _offer_changed(self, now: Moment) -> None:
         if refusals := self._placement.offer_changed(now):
             for request in self._requests.in_order():
-                if request.demand in refusals and not request.away:
+                if request.demand in refusals and not (request.away or request.downloads):
                     self._fail(request, refusals[request.demand], now)
 
     def _slim_step_finished(self, before: StoredDevice, now: Moment) -> None:
