@@ -184,6 +184,14 @@ class ConvertBaseline(m.Params, frozen=True, forbid_unknown_fields=False):
     max_bytes: int
 
 
+def size_limit(params: CaptureBaseline | ConvertBaseline, spec: Spec) -> tuple[int, str]:
+    """The most bytes that the baseline may have, and the key of `baselines` that says so."""
+    is_whole_disk = spec.platform in ("ios", "android")
+    if is_whole_disk and isinstance(params, CaptureBaseline) and params.max_device_bytes:
+        return params.max_device_bytes, "maxDeviceBytes"
+    return params.max_bytes, "maxBytes"
+
+
 class CheckOptions(m.Params, frozen=True, forbid_unknown_fields=False):
     want: Want
 

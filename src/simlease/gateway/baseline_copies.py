@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
-from simlease.contract.fleet import BaselineCopy, CaptureBaseline, ConvertBaseline
+from simlease.contract.fleet import BaselineCopy, CaptureBaseline, ConvertBaseline, size_limit
 from simlease.contract.journal import Journal
 from simlease.contract.records import Caller
 from simlease.core.state import DriverKey
@@ -83,6 +83,6 @@ class BaselineCopies:
 
 
 def _checked(copy: BaselineCopy, params: CaptureBaseline | ConvertBaseline) -> BaselineCopy:
-    if copy.id != params.baseline_id or copy.size_bytes > params.max_bytes:
+    if copy.id != params.baseline_id or copy.size_bytes > size_limit(params, copy.spec)[0]:
         raise SimleaseError("BASELINE_SAVE_FAILED", "The worker answered for another baseline.")
     return copy

@@ -9,7 +9,7 @@ from pathlib import Path
 from simlease.contract import messages as m
 from simlease.contract.driver import BaselineDriver, ImportingDriver, Offer
 from simlease.contract.errors import SimleaseError
-from simlease.contract.fleet import BaselineCopy, CaptureBaseline, ConvertBaseline
+from simlease.contract.fleet import BaselineCopy, CaptureBaseline, ConvertBaseline, size_limit
 from simlease.contract.records import Caller, Spec
 from simlease.core.matching import build_of, no_baselines
 from simlease.core.state import DriverKey
@@ -92,10 +92,7 @@ class BaselineCopies:
         self, path: Path, params: CaptureBaseline | ConvertBaseline, spec: Spec, offer: Offer
     ) -> BaselineCopy:
         size = await asyncio.to_thread(size_of, path)
-        if isinstance(params, CaptureBaseline) and spec.platform in ("ios", "android"):
-            check_size(size, params.max_device_bytes or params.max_bytes, "maxDeviceBytes")
-        else:
-            check_size(size, params.max_bytes)
+        check_size(size, *size_limit(params, spec))
         portable = "portable-baselines" in offer.abilities
         sha256 = await asyncio.to_thread(sha256_of, path) if portable else None
         new = BaselineCopy(

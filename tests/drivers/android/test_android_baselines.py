@@ -6,6 +6,7 @@ import pytest
 from support import android_sdk
 from support.android_sdk import SPEC, boot
 from support.api import take
+from support.waiting import until
 
 from simlease.drivers import Handle, SimleaseError
 
@@ -55,23 +56,28 @@ async def test_a_baseline_has_the_last_writes_and_its_copies_start_from_its_snap
     assert raised.value.code == "BASELINE_STALE"
 
 
-def test_a_baseline_is_stale_once_the_emulator_is_updated(lab):
-    lab.env |= android_sdk.install(lab.root / "android")
-    lab.configure(android_sdk.config() + "[baselines]\nmaxBytes = 1\n")
-    sdk = android_sdk.Sdk(lab.root / "android")
-    lab.start()
-    lease = take(lab, platform="android")
-    saved = lab.cli("baseline", "save", "login", "--lease", lease["id"])
+def test_a_fleets_baseline_is_stale_once_the_emulator_is_updated(fleet, tmp_path):
+    gateway = fleet.start("[baselines]\nmaxBytes = 1\n").gateway
+    env = android_sdk.install(tmp_path / "android")
+    worker = fleet.worker("mac", android_sdk.config(), env=env)
+    sdk = android_sdk.Sdk(tmp_path / "android")
+    lease = take(gateway, platform="android")
+    saved = gateway.cli("baseline", "save", "login", "--lease", lease["id"])
     assert saved.code == 0, saved
-    lab.http("DELETE", f"/v1/leases/{take(lab, platform='android', baseline='login')['id']}")
-    lab.cli("daemon", "stop")
+    take(gateway, platform="android", baseline="login")
+
     (sdk.root / "emulator/source.properties").write_text("Pkg.Revision=36.1.9\n")
-    lab.start()
-    refused = lab.cli("lease", "--platform", "android", "--baseline", "login", "--detach")
-    assert "BASELINE_STALE" in refused.stderr + refused.stdout, refused
-    assert "now has emulator 36.1.9" in lab.cli("baseline", "list").stdout
-    lab.cli("nuke", "--delete-devices", "--yes")
-    lab.cli("daemon", "stop")
+    refused = gateway.cli("lease", "--platform", "android", "--baseline", "login", "--detach")
+    assert "BASELINE_STALE" in refused.stderr, refused
+
+    def listed_as_stale():
+        worker.http("GET", "/v1/catalog")
+        [baseline] = gateway.http("GET", "/v1/baselines").json["baselines"]
+        return baseline.get("staleReason")
+
+    assert "now has emulator 36.1.9" in until(listed_as_stale)
+    worker.cli("nuke", "--delete-devices", "--yes")
+    worker.cli("daemon", "stop")
     sdk.close()
 
 
