@@ -139,12 +139,17 @@ def test_equal_requests_share_one_download_which_holds_up_nobody(mac):
     until(lambda: '"percent":42' in waiter.stderr)
     for request_id in (first, later):
         assert mac.lab.http("DELETE", f"/v1/lease-requests/{request_id}").status == 204
+    more = [mac.download(f"many{n}", f"19.{n}") for n in range(7)]
+    assert mac.ask("ninth", "19.7", allowDownload=True).error["code"] == "COMPONENT_BUSY"
+    for request_id in more:
+        assert mac.lab.http("DELETE", f"/v1/lease-requests/{request_id}").status == 204
+    assert [each["version"] for each in mac.lab.status()["installs"]] == ["18.1"]
     mac.hold.unlink()
 
     assert waiter.wait().json["lease"]["os"] == "18.1"
     assert json_lines(waiter.stderr)[0]["stage"] == "downloading"
     until(lambda: not mac.lab.status()["installs"])
-    assert mac.downloaded() == ["18.1"]  # Nobody waited for 16.4 when its turn came.
+    assert mac.downloaded() == ["18.1"]  # Nobody waited for the others when their turn came.
     assert [each["version"] for each in mac.lab.events("component.installed")][-1] == "18.1"
     assert mac.remove("18.1").error["code"] == "COMPONENT_IN_USE"
 

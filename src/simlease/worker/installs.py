@@ -55,6 +55,7 @@ class Job:
     started_at: int | None = None
     percent: int | None = None
     result: Outcome | SimleaseError | None = None
+    task: asyncio.Task[None] | None = None
     watchers: set[ChangeWaiter] = field(default_factory=set)
 
     def shown(self) -> Install:
@@ -103,7 +104,7 @@ class Installs:
         await self.tasks.close()
 
     def shown(self) -> list[Install]:
-        return [job.shown() for job in self.jobs.values()]
+        return [job.shown() for job in self.jobs.values() if self._is_wanted(job.download)]
 
     def tools(self, platform: str) -> ComponentTools:
         driver = self._drivers.get(DriverKey(platform, physical=False))
@@ -121,7 +122,7 @@ class Installs:
     def check_room_for(self, download: Download) -> None:
         """Raises if too many other versions are waiting for their turn."""
         others = [d for d in self.jobs if d.platform == download.platform and self._is_wanted(d)]
-        if download not in self.jobs and len(others) >= _MOST_PER_PLATFORM:
+        if download not in others and len(others) >= _MOST_PER_PLATFORM:
             message = f"{len(others)} {download.platform} downloads are under way or waiting."
             raise SimleaseError("COMPONENT_BUSY", message, hint="`simlease status` shows them.")
 
@@ -146,10 +147,17 @@ class Installs:
 
     def _job(self, download: Download) -> Job:
         if download not in self.jobs:
-            self.jobs[download] = Job(download)
-            self.tasks.start(self._run(self.jobs[download]))
+            self._drop_unwanted()
+            job = self.jobs[download] = Job(download)
+            job.task = self.tasks.start(self._run(job))
             self._drivers.announce()
         return self.jobs[download]
+
+    def _drop_unwanted(self) -> None:
+        """Or requests that come and go during a long download would pile up jobs."""
+        for download in [each for each in self.jobs if not self._is_wanted(each)]:
+            if task := self.jobs.pop(download).task:
+                task.cancel()
 
     def _is_wanted(self, download: Download) -> bool:
         job, waiting = self.jobs[download], self._pool.requests.downloading()
@@ -176,7 +184,8 @@ class Installs:
         finally:
             # If it was cancelled, its requests stay stored, and the next daemon begins it again.
             job.result = job.result or _stopping(download)
-            del self.jobs[download]
+            if self.jobs.get(download) is job:
+                del self.jobs[download]
             job.wake()
             self._drivers.announce()
 
