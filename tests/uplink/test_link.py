@@ -9,6 +9,7 @@ from support.waiting import eventually
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
+from simlease.contract.fleet import CaptureBaseline
 from simlease.contract.records import LOCAL, LeaseFile
 from simlease.uplink.calls import Remote, answer_call
 from simlease.uplink.frames import CHUNK_BYTES, SMALL_BYTES, WINDOW_BYTES, Kind, pack, unpack
@@ -128,6 +129,23 @@ async def test_an_upload_that_the_worker_never_answers_has_a_deadline(pair, monk
     pair.methods["put_file"] = put_file
     with pytest.raises(SimleaseError, match="not connected"):
         await pair.remote.ask("put_file", LOCAL, PUT, LeaseFile, m.Blob(Source(40).chunks()))
+
+
+async def test_a_save_outlasts_the_deadline_of_other_calls(pair, monkeypatch):
+    may_answer = asyncio.Event()
+
+    async def slow(caller, params):
+        await may_answer.wait()
+
+    monkeypatch.setattr("simlease.uplink.calls._ANSWER_SECONDS", 0.05)
+    pair.methods |= {"capture_baseline": slow, "drop_baseline": slow}
+    capture = CaptureBaseline("lse_1", "bsl_1", 1)
+    saving = asyncio.create_task(pair.remote.tell("capture_baseline", LOCAL, capture))
+    await settle()
+    with pytest.raises(SimleaseError, match="not connected"):
+        await pair.remote.tell("drop_baseline", LOCAL, m.ById("bsl_1"))
+    may_answer.set()
+    await saving
 
 
 async def test_a_refused_upload_stops_being_read(pair):

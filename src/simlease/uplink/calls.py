@@ -20,6 +20,9 @@ from simlease.uplink.link import Link
 T = TypeVar("T")
 
 _ANSWER_SECONDS = 120
+_BOOTING = frozenset(("capture_baseline", "seed"))
+_BOOTING_SECONDS = 14 * 60
+"""Those calls boot a device and let it settle. A client waits for them a minute longer."""
 _URGENT = frozenset(("renew", "release", "dispatch", "abandon", "list_workers", "check_options"))
 """These go ahead of all other calls, and so do their answers. Both are always small."""
 _OUTPUT_CHARS = 64 << 10
@@ -135,6 +138,7 @@ class _Exchange:
         self._link = link
         self._channel = link.open(_encode(call), _share_of(name, caller, params))
         self._channel.on_progress = self._extend_deadline
+        self._seconds = _BOOTING_SECONDS if name in _BOOTING else _ANSWER_SECONDS
         self._deadline: asyncio.TimerHandle | None = None
         self._sender = asyncio.create_task(self._send(body)) if body else None
 
@@ -179,7 +183,7 @@ class _Exchange:
             self._set_deadline()
 
     def _set_deadline(self) -> None:
-        self._deadline = asyncio.get_running_loop().call_later(_ANSWER_SECONDS, self._time_out)
+        self._deadline = asyncio.get_running_loop().call_later(self._seconds, self._time_out)
 
     def _time_out(self) -> None:
         self._channel.fail(worker_unreachable())
