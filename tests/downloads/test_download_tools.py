@@ -116,7 +116,8 @@ async def test_xcodebuilds_exit_code_is_not_trusted(runtimes, mac):
     assert "551.5 MB" not in error.message
 
 
-async def test_a_runtime_is_gone_when_its_removal_returns(runtimes, mac):
+async def test_a_runtime_is_gone_when_its_removal_returns(runtimes, mac, monkeypatch):
+    monkeypatch.setattr("simlease.drivers.ios.downloads._POLL_SECONDS", 0)
     with mac.edit() as state:
         add(state, "18.1")
         runtime = state["runtimes"][-1]["identifier"]

@@ -198,7 +198,12 @@ def test_a_gateway_downloads_for_an_operator_and_never_for_a_lease(mac):
     path = "/v1/components/ios/18.3?worker=mac&dryRun=true"
     assert mac.gateway.http("DELETE", path).json["outcome"] == "would-remove"
     assert "18.3.1" in mac.ours()
-    assert mac.gateway.cli("component", "remove", "ios", "18.3", "--worker=mac", "--yes").code == 0
+    mac.hold.touch()
+    removal = mac.gateway.spawn("component", "remove", "ios", "18.3", "--worker=mac", "--yes")
+    until(lambda: "Deleting" in str(mac.xcode.state["images"]))
+    assert mac.ask("a", "18.3").error["code"] == "RUNTIME_MISSING"  # simctl still lists it.
+    mac.hold.unlink()
+    assert removal.wait().code == 0
     assert "18.3.1" not in runtimes()
     assert mac.lab.events("component.removed")[-1]["version"] == "18.3.1"
 

@@ -1,24 +1,22 @@
-"""A worker's operations on components, and the downloads that a request for a lease needs."""
+"""A worker's operations on components: list, install and remove."""
 
 import asyncio
 import contextlib
-
-from msgspec.structs import replace
 
 from simlease.contract import components as c
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
 from simlease.contract.journal import Change
-from simlease.contract.records import Caller, Finding, LeaseRequest, Spec, Want
+from simlease.contract.records import Caller, Finding, Spec, Want
 from simlease.contract.versions import parse_os_range, version_key
-from simlease.core.matching import wants_of
-from simlease.core.state import Download, DriverKey, StoredRequest
+from simlease.core.state import Download, DriverKey
 from simlease.worker.driver_results import as_failure
 from simlease.worker.installs import STORED_KIND, StoredComponent, key_of
 from simlease.worker.runtime import WorkerRuntime
 
 _REMOVAL_SECONDS = 100
 """Less than a gateway waits for an answer."""
+_HOW_TO_DELETE = "Once they are idle, `simlease cleanup` stops them, and a second run deletes them."
 
 
 class ComponentService:
@@ -27,36 +25,6 @@ class ComponentService:
         self._installs = runtime.installs
         self._pool = runtime.pool
         self._drivers = runtime.drivers
-
-    async def downloads_for(self, ask: m.AskForLease) -> tuple[Download, ...] | SimleaseError:
-        """What has to be downloaded first, or the refusal of a request that may not download."""
-        if not any(each.os for each in (ask, *ask.others)):
-            return ()
-        policy = self._runtime.policy.downloads.policy
-        allowed = ask.allow_download or (policy == "always" and not ask.no_wait)
-        downloads: dict[Download, None] = {}
-        for want in dict.fromkeys(wants_of(ask)):
-            if (refusal := self._why_not_served(want)) is None:
-                continue
-            download = None if _has_baseline(ask, want) else await self._download_for(want, refusal)
-            if download is None:
-                return refusal if downloads else ()
-            if policy == "never" or not allowed:
-                return _missing(want, download, refusal, downloadable=policy != "never")
-            try:
-                self._installs.check_room_for(download)
-            except SimleaseError as busy:
-                return busy
-            downloads[download] = None
-        return tuple(downloads)
-
-    def with_progress(self, shown: LeaseRequest, request: StoredRequest) -> LeaseRequest:
-        download = request.downloads[0]
-        job = self._installs.jobs.get(download)
-        if job is None or job.started_at is None:
-            first = next((d for d in self._installs.jobs if d.platform == download.platform), None)
-            return replace(shown, component=str(download), waiting=first not in (None, download))
-        return replace(shown, component=str(download), waiting=False, percent=job.percent)
 
     async def list_components(self, caller: Caller, params: m.ByPlatform) -> c.Components:
         drivers = self._drivers.by_key.items()
@@ -116,29 +84,6 @@ class ComponentService:
         first = next(each for each in self._installs.jobs if each.platform == download.platform)
         return None if first == download else c.InstallProgress("waiting")
 
-    def _why_not_served(self, want: Want) -> SimleaseError | None:
-        try:
-            self._pool.can_serve(want)
-        except SimleaseError as error:
-            return error
-        return None
-
-    async def _download_for(self, want: Want, refusal: SimleaseError) -> Download | None:
-        """A model is unknown too while no runtime that it needs is installed."""
-        if refusal.code not in ("RUNTIME_MISSING", "UNKNOWN_MODEL"):
-            return None
-        if want.physical or want.image_tag or not want.os_version:
-            return None
-        with contextlib.suppress(SimleaseError):  # Then the refusal is the better answer.
-            tools = self._installs.tools(want.platform)
-            version = tools.version_to_install(want.os_version)
-            if await tools.would_serve(want, version):
-                return Download(want.platform, version)
-            if Download(want.platform, version) in self._installs.jobs:
-                # It may be installed already, and only missing from the driver's last offer.
-                await self._drivers.read_again(DriverKey.of(want))
-        return None
-
     async def _remove(self, platform: str, version: str, dry_run: bool) -> c.RemovedComponent:
         tools, turn = self._installs.tools(platform), self._installs.turns[platform]
         if turn.locked():
@@ -197,7 +142,7 @@ class ComponentService:
         wants = [want for request in self._pool.requests.in_order() for want in request.wants]
         copies = [each.copy.spec for each in self._pool.copies.values()]
         users = {
-            ("simlease's devices", "`simlease nuke --delete-devices` deletes them."): view.devices,
+            ("simlease's devices", _HOW_TO_DELETE): view.devices,
             ("your own devices", "Delete them in Xcode or Android Studio."): view.foreign_devices,
             ("baselines", "`simlease baseline remove` deletes one."): sum(
                 _needs(spec, platform, component) for spec in copies
@@ -237,14 +182,6 @@ def _platform(name: str) -> str:
     return name.strip().lower()
 
 
-def _has_baseline(ask: m.AskForLease, want: Want) -> bool:
-    """A baseline fits only the very runtime that it was saved on, so no download helps it."""
-    return any(
-        each.baseline and (_platform(each.platform), each.os) == (want.platform, want.os_version)
-        for each in (ask, *ask.others)
-    )
-
-
 def _needs(spec: Spec, platform: str, component: c.Installed) -> bool:
     runtime = spec.platform, spec.os_version, spec.image_tag
     return not spec.physical and runtime == (platform, component.version, component.image_tag)
@@ -254,22 +191,6 @@ def _names(want: Want, platform: str, component: c.Installed) -> bool:
     if want.platform != platform or want.physical or want.os_version is None:
         return False
     return parse_os_range(want.os_version).admits(component.version)
-
-
-def _missing(
-    want: Want, download: Download, refusal: SimleaseError, *, downloadable: bool
-) -> SimleaseError:
-    install = f"`simlease component install {download}`"
-    hint = f"Pass --allow-download (allowDownload) to download it, or run {install}."
-    if not downloadable:
-        by_hand = refusal.hint if refusal.code == "RUNTIME_MISSING" else None
-        hint = f'downloads.policy is "never", so it is not downloaded. {by_hand or ""}'.strip()
-    message, details = refusal.message, refusal.details
-    if refusal.code != "RUNTIME_MISSING":
-        message = f"{want.model or want.platform} needs {download}, which is not installed."
-        details = {"runtimes": [], "platform": want.platform, "osVersion": want.os_version}
-    details = details | {"downloadable": downloadable}
-    return SimleaseError("RUNTIME_MISSING", message, hint=hint, **details)
 
 
 def _refuse_workers(workers: object) -> None:

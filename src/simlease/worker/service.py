@@ -41,6 +41,7 @@ from simlease.worker.doctor import Doctor
 from simlease.worker.driver_results import as_failure
 from simlease.worker.host_header import retry_with_own_host
 from simlease.worker.pool.state import StoredDevice, StoredLease
+from simlease.worker.request_downloads import RequestDownloads
 from simlease.worker.resources import LeaseResources
 from simlease.worker.runtime import CLEANUP_SECONDS, WorkerRuntime
 from simlease.worker.seeding import prepare_seed
@@ -66,7 +67,7 @@ class Worker(RequestService):
         self._daemon = daemon
         self.exec_timeout_ms = exec_timeout_ms
         self._doctor = Doctor(runtime)
-        self._components = components = ComponentService(runtime)
+        self._downloads, components = RequestDownloads(runtime), ComponentService(runtime)
         self.list_components = components.list_components
         self.install_component = components.install_component
         self.remove_component = components.remove_component
@@ -113,7 +114,7 @@ class Worker(RequestService):
         for want in dict.fromkeys(wants_of(params)):
             if unserved := await self._drivers.prepare(want) or await self._lacks_required(want):
                 return await self._submit(caller, params, unserved)
-        downloads = await self._components.downloads_for(params)
+        downloads = await self._downloads.downloads_for(params)
         if isinstance(downloads, SimleaseError):
             return await self._submit(caller, params, downloads)
         try:
@@ -401,7 +402,7 @@ class Worker(RequestService):
     def _view(self, caller: Caller, request: StoredRequest, now: Moment) -> LeaseRequest:
         shown = super()._view(caller, request, now)
         is_downloading = shown.state == "downloading"
-        return self._components.with_progress(shown, request) if is_downloading else shown
+        return self._downloads.with_progress(shown, request) if is_downloading else shown
 
     def _with_lease(self, request: LeaseRequest, lease_id: str, now: Moment) -> LeaseRequest:
         ended = None if lease_id in self._pool.leases else self._runtime.ended(lease_id)

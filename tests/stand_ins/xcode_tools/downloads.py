@@ -1,6 +1,7 @@
 """`xcodebuild -downloadPlatform`, and simctl's commands on runtimes. Nothing is fetched.
 
-While the file `hold` is in the stand-in's folder, a download stays at 42%.
+While the file `hold` is in the stand-in's folder, a download stays at 42%, and a runtime that is
+being deleted stays listed.
 """
 
 import json
@@ -88,7 +89,9 @@ def simctl(state, args):
             print(json.dumps({**listing, "devices": devices}, indent=2))
         case ["runtime", "list", "-j"]:
             print(json.dumps(images, indent=2))
-            for image in [each for each in images.values() if each["state"] == "Deleting"]:
+            deleting = [each for each in images.values() if each["state"] == "Deleting"]
+            is_held = os.path.exists(f"{os.environ['XCRUN_STAND_IN']}/hold")
+            for image in () if is_held else deleting:
                 del images[image["identifier"]]
                 kept = [r for r in state["runtimes"] if r["buildversion"] != image["build"]]
                 state["runtimes"] = kept
