@@ -1,5 +1,8 @@
 """Slim and full devices in a pool and in a fleet. support.world judges the memory budget."""
 
+import os
+import random
+
 import pytest
 from msgspec.structs import replace
 from support.fleet_world import FleetWorld
@@ -145,6 +148,10 @@ def test_a_group_that_fits_only_slim_fails_if_its_devices_come_up_full():
     group = world.ask("ios", mode="slim", count=4)
     boot_full(world)
     assert world.view(group).error["code"] == "GROUP_TOO_LARGE"
+    world.wait(1)
+    again = world.ask("ios", mode="slim", count=4)
+    world.settle()
+    assert [shown(world, lease).mode for lease in world.leases(again)] == ["slim"] * 4
 
 
 def test_a_warm_target_keeps_its_mode_and_exceptions_ready():
@@ -198,3 +205,28 @@ def test_a_gateway_sends_a_mode_only_to_a_worker_that_lends_it():
     world.add("wrk_slim", ios=replace(offer, modes=("slim",)))
     for mode, worker in [("slim", "wrk_slim"), ("full", "wrk_old")] * 2:
         assert world.take("ios", mode=mode).lease.worker_id == worker
+
+
+def test_random_histories_of_both_modes_keep_the_budget_and_starve_nobody():
+    """The histories of test_machine.py seldom fill the memory with slim devices."""
+    asks = [{}, {"mode": "slim", "slim_except": ("siri",)}, {"mode": "slim", "count": 3}]
+    asks += [{"mode": "slim"}] * 4
+    for seed in range(int(os.environ.get("SIMLEASE_TEST_EXAMPLES", "10"))):
+        rng = random.Random(seed)
+        world = mac({"warmPool": {"learn": seed % 2 == 0}})
+        for _ in range(80):
+            world.wait(1)
+            chance = rng.random()
+            if chance < 0.2:
+                world.ask("ios", **rng.choice(asks))
+            elif chance < 0.75 and world.steps:
+                world.finish(rng.choice(list(world.steps)), full=rng.random() < 0.3)
+            elif chance < 0.9 and world.held:
+                world.release(rng.choice(list(world.held)))
+            elif chance < 0.97 and world.devices:
+                world.kill(rng.choice(list(world.devices)), alert=True)
+                world.answer_probes()
+            else:
+                world.crash()
+                world.offer_again()
+        world.drain()

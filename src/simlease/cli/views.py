@@ -206,7 +206,7 @@ def catalog(reply: Json) -> None:
                 ", ".join(filter(None, p["modelRuntimes"].get(model, ()))),
                 ", ".join(sorted({image["tag"] for image in p.get("images", ())})),
                 ", ".join(p.get("tools", ())),
-                ", ".join(p.get("abilities", []) + (["slim"] if p.get("slimRuntimes") else [])),
+                ", ".join(p.get("abilities", []) + ["slim"] * _can_be_slim(p, model)),
             )
             for p in reply["platforms"]
             for model in p["models"]
@@ -369,6 +369,11 @@ def _list(
 
 def _state(state: str) -> Styled:
     return Styled(state, _STYLES.get(state, ""))
+
+
+def _can_be_slim(platform: Json, model: str) -> bool:
+    runtimes = set(platform["modelRuntimes"].get(model, ())) & set(platform.get("slimRuntimes", ()))
+    return bool(runtimes) and platform["modelClasses"].get(model) in ("phone", "tablet")
 
 
 def _model(spec: Json) -> str:

@@ -195,7 +195,9 @@ class Inventory:
 
     def put(self, device: StoredDevice) -> StoredDevice:
         driver, device_id = self.of(device.driver), device.id
-        device = replace(device, memory_bytes=driver.size(device.is_slim))
+        size = driver.size(device.is_slim) if driver.slim_bytes else driver.memory_bytes
+        if device.memory_bytes != size:
+            device = replace(device, memory_bytes=size)
         self._changes.append(DeviceChanged(self.by_id.get(device_id), device))
         group = driver.groups[_group_of(device)]
         if device_id in group:
@@ -222,7 +224,7 @@ class Inventory:
 
     def _count(self, device: StoredDevice, times: int) -> None:
         driver = self.drivers[device.driver]
-        if device.is_slim and _group_of(device) in _IN_USE:
+        if device.kind.spec.mode and device.is_slim and _group_of(device) in _IN_USE:
             driver.slim_in_use += times
         footprint = driver.footprint(device.memory_bytes, exists=not device.fixed, up=device.up)
         for resource, amount in footprint.items():

@@ -19,7 +19,7 @@ from simlease.worker.pool.groups import Gather, gather, slots_when_idle
 from simlease.worker.pool.inventory import MEMORY, DeviceChanged, DriverInventory, Inventory
 from simlease.worker.pool.leases import Leases
 from simlease.worker.pool.lifecycle import Lifecycle
-from simlease.worker.pool.plan import Grant, Need, Plan, Prepare
+from simlease.worker.pool.plan import Eviction, Grant, Need, Plan, Prepare
 from simlease.worker.pool.state import Effect, StoredDevice
 from simlease.worker.pool.warm import Warming
 
@@ -274,8 +274,12 @@ class DevicePlacement:
             return self._checked(group, found, now)
         is_first = not (self._pending or self._set_aside)
         is_short = is_first and self._plan.lacking_shared() == MEMORY
-        if is_short and (error := slim.too_large_when_full(self._inventory, group.size)):
-            return Refusal("group-too-large", error)
+        if is_short and (full := slim.in_the_way_of_a_group(self._inventory)):
+            # It fails only for what came up full while it waited. Earlier devices are replaced.
+            if earlier := [Eviction(d, destroy=True) for d in full if d.since < group.asked]:
+                actions = [Prepare(None, None, earlier), *[None] * len(group.others)]
+                return Blocked(wants, set_aside=Gather(actions))
+            return Refusal("group-too-large", slim.too_large_when_full(group.size, full[0]))
         for want, need, action in zip(wants, needs, found.actions, strict=True):
             if action is None:
                 self._note_next_up(group, self._inventory.drivers[DriverKey.of(want)], need)

@@ -32,18 +32,20 @@ def to_stop_for(grown: StoredDevice, inventory: Inventory) -> list[StoredDevice]
     return [grown] if excess > 0 and grown.lease_id is None else chosen
 
 
-def too_large_when_full(inventory: Inventory, size: int) -> SimleaseError | None:
-    """For a group that lacks memory. It was admitted since its devices would have fitted slim."""
+def in_the_way_of_a_group(inventory: Inventory) -> list[StoredDevice]:
+    """The devices that came up full, if no memory will come free while they count as full."""
     drivers = [driver for driver in inventory.drivers.values() if driver.memory_bytes]
     may_end: tuple[Group, ...] = ("leased", "booting", "resetting", "stopping")
     if inventory.pressure == "critical" or any(d.groups[g] for d in drivers for g in may_end):
-        return None
-    reasons = (device.handle.not_slim for driver in drivers for device in driver.devices())
-    if (reason := next(filter(None, reasons), None)) is None:
-        return None
+        return []
+    idle = (d for each in drivers for d in (each.groups["ready"] | each.groups["stopped"]).values())
+    return [device for device in idle if device.handle.not_slim]
+
+
+def too_large_when_full(size: int, came_up_full: StoredDevice) -> SimleaseError:
     return SimleaseError(
         "GROUP_TOO_LARGE",
         f"The group's {size} devices fit this machine's memory only if they are slim, and a "
-        f"simulator came up full: {reason.rstrip('.')}.",
-        hint="Ask for fewer. `simlease cleanup` deletes the stopped ones, so slim is tried afresh.",
+        f"simulator came up full: {str(came_up_full.handle.not_slim).rstrip('.')}.",
+        hint="Ask for fewer, or try again.",
     )

@@ -187,10 +187,9 @@ class PoolViews:
             if driver.offer is None:
                 continue
             own = min(driver.offer.max_running, driver.offer.max_devices) - busy[key]
-            full, slim = (
-                self._slots(driver, driver.size(is_slim), own, running, memory)
-                for is_slim in (False, True)
-            )
+            full = slim = self._slots(driver, driver.memory_bytes, own, running, memory)
+            if driver.slim_bytes:
+                slim = self._slots(driver, driver.slim_bytes, own, running, memory)
             pressed = bool(driver.memory_bytes) and inventory.pressure != "normal"
             rooms.append(Room(*key, full, own > 0 >= full, pressed, slim if slim > full else 0))
         return rooms
