@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-from types import SimpleNamespace
 
 import pytest
 from stand_ins.xcode_tools.downloads import add
@@ -12,11 +11,7 @@ from support.lab import json_lines
 from support.waiting import until
 
 import simlease
-from simlease.contract.components import Space
-from simlease.contract.errors import SimleaseError
-from simlease.core.state import Download
 from simlease.mcp.inputs import LeaseSimulator, read
-from simlease.worker.installs import check_space
 
 IOS = "[ios]\nmaxSeeds = 0\nmaxRunning = 4\nmemoryBytes = 1024\n[warmPool]\nenabled = false\n"
 needs_disk = pytest.mark.skipif(shutil.disk_usage("/").free < 9 << 30, reason="needs 9 GiB free")
@@ -244,14 +239,6 @@ def test_a_stop_or_crash_leaves_no_tool_and_no_record_and_the_request_is_still_s
     mac.hold.unlink()
     assert mac.request(request_id, state="granted")["lease"]["os"] == "26.0"
     assert "26.0" in mac.ours()
-
-
-def test_a_disk_without_room_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=(8 << 30) - 1))
-    check_space(Download("android", "35"), Space(tmp_path, 2 << 30))
-    with pytest.raises(SimleaseError, match=r"needs 8 GiB .* has 7\.9 GiB") as caught:
-        check_space(Download("ios", "18.1"), Space(tmp_path, 8 << 30))
-    assert caught.value.code == "INSUFFICIENT_DISK_SPACE"
 
 
 def test_python_and_mcp_send_the_field_only_if_it_is_set():

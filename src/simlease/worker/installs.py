@@ -211,7 +211,7 @@ class Installs:
         if any(is_version(each, version, tools) for each in before):
             return "already-installed"
         self._check_policy()
-        check_space(job.download, tools.space())
+        _check_space(job.download, tools.space())
         async with self._engine.transaction() as began:
             job.started_at = began.wall
             self.record("component.install-started", **names)
@@ -234,7 +234,7 @@ class Installs:
         return "installed"
 
 
-def check_space(download: Download, space: Space) -> None:
+def _check_space(download: Download, space: Space) -> None:
     free = shutil.disk_usage(space.folder).free
     if free < space.size_bytes:
         raise SimleaseError(
