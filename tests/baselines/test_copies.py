@@ -1,14 +1,18 @@
 """Baselines in a fleet: copied where they are needed, and whole after any crash."""
 
+import asyncio
 import contextlib
 import http.client
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import api, saving_toy
 from support.fleet import Fleet
 from support.saving_toy import copies, disk
-from support.waiting import until
+from support.waiting import eventually, until
+
+from simlease.worker.baseline_files import BaselineFiles
 
 LARGE = "0123456789" * 300_000
 
@@ -147,3 +151,24 @@ def test_one_whose_only_worker_was_removed_is_stale_until_that_is_back(fleet):
     assert len(fleet.gateway.events("baseline.stale")) == 1
     fleet.restore(fleet.one)
     assert disk(take(fleet, baseline="login")).read_text() == "cookie"
+
+
+async def test_a_draft_is_removed_even_if_its_writer_is_cancelled_twice(tmp_path):
+    loop, threads_are_free = asyncio.get_running_loop(), threading.Event()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    busy = loop.run_in_executor(None, threads_are_free.wait, 30)
+
+    async def write():
+        async with BaselineFiles(tmp_path).draft() as path:
+            path.write_text("half")
+            await asyncio.Event().wait()
+
+    writer = asyncio.create_task(write())
+    for _ in range(2):
+        await asyncio.sleep(0)
+        writer.cancel()
+    await asyncio.wait([writer])
+    assert list(tmp_path.glob("*/*/state"))
+    threads_are_free.set()
+    await busy
+    await eventually(lambda: not list(tmp_path.glob("*/*")), timeout=5)

@@ -6,6 +6,7 @@ and renamed once it is whole and on the disk.
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import os
 import shutil
@@ -40,7 +41,9 @@ class BaselineFiles:
         try:
             yield folder / _STATE
         finally:
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            # A link that ends may cancel its calls twice, which would drop a job not yet begun.
+            remove = functools.partial(shutil.rmtree, folder, ignore_errors=True)
+            await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, remove))
 
     async def keep(self, draft: Path, baseline_id: str) -> None:
         await asyncio.to_thread(_sync_and_rename, draft.parent, self._folder / baseline_id)
