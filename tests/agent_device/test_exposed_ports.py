@@ -10,6 +10,8 @@ from support.fleet import lease_ids
 from support.isolated_fleet import IsolatedFleet
 from support.real_agent_device import Agent
 
+pytestmark = pytest.mark.outside
+
 
 class Page(BaseHTTPRequestHandler):
     def do_GET(self):

@@ -11,6 +11,8 @@ from support.api import take
 from support.fleet import Fleet, lease_ids, pool
 from support.waiting import until
 
+pytestmark = pytest.mark.outside
+
 HOSTILE = '<img src=x onerror="document.title=1"><b>bold</b>' + "W" * 140
 OFFLINE = [
     "--disable-background-networking",

@@ -3,6 +3,8 @@
 import pytest
 from support import browser_clients
 
+pytestmark = pytest.mark.outside
+
 PLAYWRIGHT = """
 import { chromium } from "playwright-core";
 const browser = await chromium.connectOverCDP(process.env.SIMLEASE_DEVICE_ADDRESS);

@@ -12,6 +12,8 @@ from support.waiting import until
 
 from simlease.contract import limits
 
+pytestmark = pytest.mark.outside
+
 MODIFIED_MS = 1_600_000_000_123
 PAGE = """data:text/html,<input id=files type=file multiple><input id=folder type=file \
 webkitdirectory><a id=save download=report.txt href="data:text/plain,far away">Save</a>"""

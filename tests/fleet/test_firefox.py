@@ -3,8 +3,11 @@
 import re
 from pathlib import Path
 
+import pytest
 from support.browser_clients import firefox, node_command
 from support.isolated_fleet import IsolatedFleet
+
+pytestmark = pytest.mark.outside
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "firefox"
 

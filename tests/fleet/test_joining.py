@@ -1,6 +1,7 @@
 """Who may hold an uplink, and to which gateway."""
 
 import contextlib
+import re
 import shutil
 import sqlite3
 
@@ -31,7 +32,7 @@ def joining(fleet, label, token):
 
 def test_a_join_token_opens_the_uplink_and_nothing_else(shared):
     for operation in (*SERVICE_OPERATIONS, *DAEMON_OPERATIONS):
-        path = operation.path.format(id="x", name="x")
+        path = re.sub(r"{\w+}", "x", operation.path)
         reply = shared.gateway.http(operation.method, path, token=shared.one.join_token)
         assert reply.status == 403, operation.name
     for role in ("agent", "viewer", "operator"):
