@@ -10,10 +10,12 @@ import subprocess
 from urllib.parse import urlencode
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from support.android_sdk import free_port
 from support.stores import opened
 
-from simlease.authority import StoreUnavailable, StoreUnsafe, probe_store
+from simlease.authority import Rejected, StoreUnavailable, StoreUnsafe, Unknown, probe_store
 
 _KEYS = "region=us-east-1&access_key_id=key&secret_access_key=hunter2"
 
@@ -111,3 +113,14 @@ def test_a_ttl_that_google_cannot_serve_fails_the_start_and_config_check(gateway
     checked = lab.cli("config", "check")
     assert checked.code == 2
     assert "one write a second" in checked.stdout + checked.stderr
+
+
+@pytest.mark.parametrize(("status", "outcome"), [(409, Unknown), (412, Rejected)])
+async def test_a_create_that_met_another_write_in_flight_has_no_known_outcome(status, outcome):
+    async def answer(request):
+        return web.Response(status=status)
+
+    async with RawTestServer(answer, host="127.0.0.1") as server:
+        url = f"s3://leases/x?endpoint=http://127.0.0.1:{server.port}&{_KEYS}"
+        async with opened(url) as store:
+            assert isinstance(await store.swap("k", b"1", None), outcome)

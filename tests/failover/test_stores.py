@@ -40,6 +40,12 @@ async def read(store, key="a/k"):
     return await retry(lambda: store.get(key), timeout=10, within=30)
 
 
+async def test_a_lost_race_is_rejected_whatever_numbers_its_error_happens_to_show(pair):
+    ours, theirs = pair
+    await ours.swap("a/409", b"1", None)
+    assert isinstance(await theirs.swap("a/409", b"2", None), Rejected)
+
+
 async def test_a_swap_applies_only_at_the_version_that_it_names(pair):
     ours, theirs = pair
     assert await ours.get("a/k") is None

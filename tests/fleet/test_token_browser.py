@@ -21,6 +21,8 @@ from support.waiting import until
 from simlease.system.identity import identify
 from simlease.system.ledger import Ledger
 
+pytestmark = pytest.mark.outside
+
 WORKER_TOML = f"[web]\n{OFFLINE_BROWSER}"
 HOLD = """printf '{"address": "%s"}\\n' "$SIMLEASE_DEVICE_ADDRESS"; exec sleep 600"""
 HOT_MODULE = "document.body.textContent = '%s'; import.meta.hot.accept();"

@@ -81,7 +81,8 @@ class BucketStore:
             return Rejected()
         except AlreadyExistsError as error:
             # Also S3's 409, which only says that another write was in flight, and it may fail.
-            return Unknown(_cause(error)) if version or "409" in str(error) else Rejected()
+            in_flight = "status code: 409" in str(error)
+            return Unknown(_cause(error)) if version or in_flight else Rejected()
         except (BaseError, OSError) as error:
             return Unknown(_cause(error))
         return Applied(_version(put))
