@@ -1,5 +1,6 @@
 """Every target on its seeds and its kept findings, and the harness on code that is at fault."""
 
+import importlib
 import logging
 import pkgutil
 from pathlib import Path
@@ -20,6 +21,7 @@ def test_a_target_passes_its_seeds_and_what_it_once_failed_on(name):
 def test_what_a_target_claims_to_cover_exists(name):
     for covered in load(name).covers:
         pkgutil.resolve_name(f"simlease.{covered}")
+        importlib.import_module(f"simlease.{covered.partition(':')[0]}")
 
 
 def test_every_target_is_named():

@@ -26,7 +26,7 @@ def check(data):
 
 TARGET = Target(
     check,
-    covers=["drivers.download_output.DownloadOutput", "drivers.ios.downloads.parse_disk_images"],
+    covers=["drivers.download_output:DownloadOutput", "drivers.ios.downloads:parse_disk_images"],
     seeds=[
         b"Finding content...\nDownloading iOS 17.5 Simulator (21F79): 7.5% (551.5 MB of 7.34 GB)\r",
         b"[=====  ] 100% Computing updates...\r[==     ] 33% Downloading x86_64-35_r08.zip...\r",
