@@ -32,6 +32,7 @@ PROGRAMS = {
     "bwrap": ("bubblewrap", "demo test bench"),
     "chromedriver": ("chromium-driver", "test"),
     "faketime": ("faketime", "test"),
+    "ffmpeg": ("ffmpeg", "test bench"),
     "firefox-esr": ("firefox-esr", "test"),
     "git": ("git", "test"),
     "nginx": ("nginx-light", "test"),
