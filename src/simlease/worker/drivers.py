@@ -11,6 +11,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
 from simlease.contract.records import Capability, Spec, Want
 from simlease.contract.reload import DriverChange, ListingDriver
+from simlease.contract.screens import InputDriver, ScreencastDriver
 from simlease.core.matching import no_driver
 from simlease.core.outcome import Moment
 from simlease.core.state import DriverKey
@@ -307,9 +308,13 @@ async def _offer_or_error(key: DriverKey, driver: Driver) -> Offer | SimleaseErr
         offer = checked_offer(await driver.offer(), key)
     except Exception as error:
         return as_failure(error, f"listing {key.platform} devices")
-    if isinstance(driver, ExposingDriver):
-        return replace(offer, abilities=(*offer.abilities, "expose"))
-    return offer
+    abilities = {
+        "expose": isinstance(driver, ExposingDriver),
+        "screencast": isinstance(driver, ScreencastDriver),
+        "input": isinstance(driver, InputDriver),
+    }
+    more = [name for name, has_it in abilities.items() if has_it]
+    return replace(offer, abilities=(*offer.abilities, *more)) if more else offer
 
 
 async def _first_offer(key: DriverKey, driver: Driver) -> Offer | SimleaseError:

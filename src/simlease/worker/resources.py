@@ -14,6 +14,7 @@ from simlease.contract import limits
 from simlease.contract.driver import Handle
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import HostedDaemon
+from simlease.runtime.shared_screen import SharedScreen
 from simlease.system.ledger import Ledger, Scope
 from simlease.system.tasks import Tasks, wake
 from simlease.worker.exposed_ports import ExposedPorts
@@ -34,6 +35,7 @@ class LeaseResources:
         self.scope = scope
         self.folder = folder
         self.daemon: HostedDaemon | None = None
+        self.screen: SharedScreen | None = None
         self.streams = Streams()
         self.exposed = ExposedPorts()
         self._open = True
@@ -76,6 +78,8 @@ class LeaseResources:
             for task in self._callers:
                 task.cancel()
         self._tunnels.cancel()
+        if self.screen is not None:
+            await self.screen.close(self._refusal())
         await self.streams.close()
         await self._tasks.close()
         await self._tunnels.close()

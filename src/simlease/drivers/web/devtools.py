@@ -64,11 +64,21 @@ async def frame_size(address: str, *, timeout_s: float) -> tuple[int, int]:
     return window["width"] - page["clientWidth"], window["height"] - page["clientHeight"]
 
 
-async def capture(address: str, *, timeout_s: float) -> bytes:
-    """A PNG of the page that was last opened or brought forward, unless that one is blank."""
+async def pages(address: str, *, timeout_s: float) -> list[Any]:
+    """At least one. The page that was last opened or brought forward is the first."""
     async with _session(timeout_s) as session:
-        pages = await _pages(session, address)
-        page = min(pages, key=lambda page: page["url"].startswith(_BLANK_PAGES))
+        return await _pages(session, address)
+
+
+def front_page(pages: list[Any]) -> Any:
+    """The page that was last opened or brought forward, unless that one is blank."""
+    return min(pages, key=lambda page: page["url"].startswith(_BLANK_PAGES))
+
+
+async def capture(address: str, *, timeout_s: float) -> bytes:
+    """A PNG of the front page."""
+    async with _session(timeout_s) as session:
+        page = front_page(await _pages(session, address))
         url = f"{address}/devtools/page/{page['id']}"
         async with session.ws_connect(url, max_msg_size=_MESSAGE_BYTES) as socket:
             shot = asyncio.create_task(_call(socket, "Page.captureScreenshot"))

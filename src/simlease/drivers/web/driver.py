@@ -11,7 +11,7 @@ import logging
 import os
 import secrets
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -21,6 +21,7 @@ from simlease.config.settings import Web
 from simlease.contract.driver import Command, Handle, Health, Kind, Offer, PortTarget, Setup
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Spec
+from simlease.contract.screens import SendInput, Tabs
 from simlease.drivers.exit_watchers import ExitWatchers
 from simlease.drivers.files import remove_tree
 from simlease.drivers.findings import Severity, finding
@@ -31,10 +32,12 @@ from simlease.drivers.web.baselines import CONVERTER, Baselines, set_kept_cookie
 from simlease.drivers.web.browser import Browser
 from simlease.drivers.web.confinement import Confinement
 from simlease.drivers.web.executable import find_browser
+from simlease.drivers.web.input import control
 from simlease.drivers.web.locale_override import LocaleOverrides
 from simlease.drivers.web.network import Networks
 from simlease.drivers.web.options import SPECS, options_of, parse_options
 from simlease.drivers.web.profile import Profile
+from simlease.drivers.web.screencast import Screencasts
 from simlease.drivers.web.version import read_spec
 from simlease.drivers.web.window import WindowSizer
 from simlease.system import disk, machine
@@ -63,6 +66,7 @@ class WebDriver:
         self._networks = Networks(settings.args)
         self._windows = WindowSizer(settings.args)
         self._locales = LocaleOverrides()
+        self._screencasts = Screencasts()
         self._confinement = Confinement(settings, host)
         self._baselines = Baselines(self, self._profile, self._quit, settings.args)
         self._settings = settings
@@ -81,7 +85,7 @@ class WebDriver:
         assert isinstance(former, WebDriver)
         self._networks.share_listeners_with(former._networks)
         self._baselines.converting = former._baselines.converting
-        self._locales = former._locales
+        self._locales, self._screencasts = former._locales, former._screencasts
         self._tasks, self._cleanups = former._tasks, former._cleanups
         self._watchers, self._failed_pings = former._watchers, former._failed_pings
         self._retired_ports, self._adopted = former._retired_ports, former._adopted
@@ -221,6 +225,13 @@ class WebDriver:
         except devtools.DevToolsError as error:
             message = f"Browser {device.id} gave no screenshot: {error}."
             raise SimleaseError("TOOL_FAILED", message) from error
+
+    def screencast(self, device: Handle) -> AsyncGenerator[bytes | Tabs, None]:
+        running = self._adopt(device.id)
+        return self._screencasts.run(device.id, running.address if running else None)
+
+    def control(self, device: Handle) -> contextlib.AbstractAsyncContextManager[SendInput]:
+        return control(lambda: self._screencasts.find(device.id))
 
     def command(
         self, device: Handle, tool: str, args: Sequence[str], *, confine_to: Path | None

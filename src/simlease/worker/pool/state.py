@@ -102,6 +102,8 @@ class StoredLease(Record, frozen=True, kw_only=True):
     """How many of them the holder has received."""
     exposed: tuple[ExposedPort, ...] = ()
     baseline: BaselineVersion | None = None
+    controller: str | None = None
+    """Who has taken control of the device in the live view."""
 
     def notices_after(self, count: int) -> list[Notice]:
         return list(self.notices[count - self.noticed :]) if count < self.noticed else []
