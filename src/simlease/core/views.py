@@ -1,12 +1,13 @@
 """Requests and catalogs as callers see them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from simlease.contract.driver import Offer
 from simlease.contract.modes import SlimCategory
+from simlease.contract.policy import TeamPolicy
 from simlease.contract.records import (
     Caller,
     DeviceClass,
@@ -20,6 +21,7 @@ from simlease.contract.records import (
 )
 from simlease.contract.versions import version_key
 from simlease.core.holders import team_of
+from simlease.core.order import Rank
 from simlease.core.outcome import Moment
 from simlease.core.placement import Placement, Progress, Wait
 from simlease.core.requests import Requests
@@ -28,6 +30,8 @@ from simlease.core.teams import Teams
 from simlease.core.waits import Waits
 
 CAPACITY_KEYS = ("running", "maxRunning", "warm", "used", "limit", "reserved", "overLimit")
+CRASHED = "it stopped running"
+"""The cause of a crash, if the driver gave none."""
 
 
 class RequestViews:
@@ -91,6 +95,20 @@ class RequestViews:
         if self._teams.policies:
             rows.sort(key=lambda row: row.queue_position or 0)
         return rows
+
+    def waiting_ids(self) -> list[str]:
+        return list(self._requests.waiting)
+
+    def waiter(self, request_id: str, now: Moment) -> Waiting | None:
+        is_waiting = request_id in self._requests.waiting
+        return self._row(self._requests.by_id[request_id], now) if is_waiting else None
+
+    def rank(self, request_id: str) -> Rank:
+        return self._requests.queue.rank(self._requests.by_id[request_id])
+
+    @property
+    def team_policies(self) -> Mapping[str, TeamPolicy]:
+        return self._teams.policies
 
     def _progress(self, request: StoredRequest, now: Moment) -> tuple[Progress, Wait]:
         if request.downloads:

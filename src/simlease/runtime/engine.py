@@ -34,7 +34,7 @@ class ChangeWaiter:
 
 
 class Engine(Generic[E]):
-    """The scheduler is read and changed only inside `transaction`, `deferred` or `guard`.
+    """The scheduler is read and changed only inside one of the blocks that this class offers.
 
     Any exception there but a `SimleaseError` may have left a decision half made. It fences the
     journal, so nothing of that decision is stored and the daemon exits.
@@ -51,6 +51,8 @@ class Engine(Generic[E]):
         """The daemon is stopping, so a closed connection does not mean that its caller hung up."""
         self.observer: Callable[[Outcome[E], Moment], Callable[[], None] | None] | None = None
         """Sees each outcome, and may return a function to call once that is stored."""
+        self.listeners: list[Callable[[set[str], Moment], None]] = []
+        """Each is told which keys a decision has touched, before that is stored."""
         self._scheduler = scheduler
         self._journal = journal
         self._clock = clock
@@ -87,6 +89,13 @@ class Engine(Generic[E]):
             asyncio.get_running_loop().call_soon(self._flush)
         with self.guard():
             yield self._advance()
+
+    @contextlib.contextmanager
+    def unsettled_read(self) -> Iterator[Moment]:
+        """A read that does not wait for storage. Show its result only after a `transaction`."""
+        self._commit(now := self._advance())
+        with self.guard():
+            yield now
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
@@ -158,6 +167,8 @@ class Engine(Generic[E]):
         elif outcome.changes or outcome.events:
             self._journal.commit(outcome.changes.values(), outcome.events)
         if outcome.touched:
+            for listener in tuple(self.listeners):  # A listener may remove itself.
+                listener(outcome.touched, now)
             # Sorted, so that a simulated run can be replayed whatever the hash seed is.
             for key in sorted(self._waiters.keys() & outcome.touched):
                 for waiter in self._waiters[key]:
