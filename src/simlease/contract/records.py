@@ -16,6 +16,7 @@ DeviceClass = Literal["phone", "tablet", "watch", "tv", "vision", "auto", "deskt
 DeviceState = Literal[
     "provisioning", "ready", "leased", "reclaiming", "shutdown", "quarantined", "absent", "deleted"
 ]
+HeldBy = Literal["local", "group"]
 RequestState = Literal[
     "queued",
     "downloading",
@@ -165,7 +166,8 @@ class Device(Record, frozen=True, kw_only=True):
     id: str
     driver_device_id: str
     spec: Spec
-    state: DeviceState
+    state: DeviceState | Literal["unknown"]
+    """`unknown` on a gateway that has not heard from the device's worker since it started."""
     physical: bool
     device_class: DeviceClass | None = field(default=None, name="class")
     address: str | None = None
@@ -181,6 +183,15 @@ class Device(Record, frozen=True, kw_only=True):
     """A phone has none."""
     mode_reason: str | None = None
     """Why a device that was started slim is full."""
+    crash_cause: str | None = None
+    """It is leased, has crashed, and has not been restarted yet."""
+    held_by: HeldBy | None = None
+    """On a gateway, for a leased device with no lease here: a caller of the worker itself has it,
+    or it is set aside for a group that is not complete."""
+    drained: bool = False
+    """On a gateway: its worker is drained, so it is given to no request."""
+    unreachable: bool = False
+    """On a gateway: its worker is not connected, so its state is the last that was reported."""
 
     def shown_to(self, caller: Caller, own_leases: Container[str | None] = ()) -> "Device":
         """An address gives access to the device, so only operators and the holder see it."""
@@ -219,6 +230,9 @@ class Lease(Record, frozen=True, kw_only=True):
     data_plane: None
     ttl_ms: int
     remaining_ms: int
+    time_left_unknown: bool = False
+    """A gateway has not heard from its worker since it started, and does not store renewals. The
+    times left and the deadlines are then those of the grant, and say nothing about now."""
     baseline: BaselineVersion | None = None
     hold_remaining_ms: int | None = None
     """The time until `maxHoldMs` ends it, however it is renewed."""

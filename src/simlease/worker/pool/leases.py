@@ -162,6 +162,8 @@ class Leases:
             ownerId=lease.owner,
             reason="explicit" if reason == "released" else reason,
             platform=device.driver.platform,
+            model=device.kind.spec.model,
+            udid=device.handle.name,
             heldMs=held_ms,
             **holder_fields(lease),
         )
@@ -217,7 +219,7 @@ class Leases:
             self.end(lease, "device-lost", now)
         else:
             self._notify(lease, Notice("device_unhealthy", lease.id, device.id))
-            self._lifecycle.begin(device, "leased", "restart", now)
+            self._lifecycle.begin(device, "leased", "restart", now, cause=how.reason or None)
 
     def _notify(self, lease: StoredLease, notice: Notice) -> None:
         notices = (*lease.notices, notice)[-_NOTICES_KEPT:]

@@ -20,7 +20,7 @@ from simlease.contract.records import (
 )
 from simlease.core.holders import team_of
 from simlease.core.outcome import Moment
-from simlease.core.views import CAPACITY_KEYS
+from simlease.core.views import CAPACITY_KEYS, CRASHED
 from simlease.worker.pool.inventory import MEMORY, DriverInventory, Inventory, Resource
 from simlease.worker.pool.lifecycle import Lifecycle
 from simlease.worker.pool.placement import DevicePlacement
@@ -60,6 +60,7 @@ class PoolViews:
             absent_reason=device.cause if device.state == "absent" else None,
             mode=_mode(device),
             mode_reason=device.handle.not_slim,
+            crash_cause=_crash_cause(device),
         )
 
     def device_of(self, lease: StoredLease, now: Moment) -> Device:
@@ -220,6 +221,11 @@ class PoolViews:
         kept = self._inventory.kept
         in_use -= sum(why == "learned" and key in groups["booting"] for key, why in kept.items())
         return in_use + stuck + self._placement.making_room(driver.key)
+
+
+def _crash_cause(device: StoredDevice) -> str | None:
+    """A leased device has a step, or waits for one, only to recover from a crash."""
+    return (device.cause or CRASHED) if device.state == "leased" and not device.at_rest else None
 
 
 def _mode(device: StoredDevice) -> Mode | None:
