@@ -47,7 +47,7 @@ class Tokens:
         self._expiries = {t.id: t.expires_at for t in self._by_digest.values() if t.expires_at}
 
     def caller(self, secret: str) -> Caller:
-        token = self._by_digest.get(_digest(secret))
+        token = self._by_digest.get(digest_of(secret))
         if token is None or _has_expired(token):
             raise SimleaseError(
                 "UNAUTHENTICATED",
@@ -56,7 +56,11 @@ class Tokens:
                 else "This call needs a token.",
                 hint="Send `Authorization: Bearer TOKEN`; `simlease token create` makes one.",
             )
-        return Caller(token.id, token.label or token.id, token.role, "token", token.team)
+        return _caller(token)
+
+    def caller_by_id(self, token_id: str) -> Caller | None:
+        token = next((each for each in self._by_digest.values() if each.id == token_id), None)
+        return None if token is None or _has_expired(token) else _caller(token)
 
     def revocable(self, caller: Caller) -> "_Revocable":
         """Cancel the current task if the caller's token is revoked or expires during the block."""
@@ -83,7 +87,7 @@ class Tokens:
         )
         if token.expires_at:
             self._expiries[token.id] = token.expires_at
-        stored = StoredToken(token, _digest(secret))
+        stored = StoredToken(token, digest_of(secret))
         self._by_digest[stored.digest] = token
         named = {"tokenLabel": token.label} if token.label else {}
         payload = {"tokenId": token.id, "role": token.role, "team": token.team or token.id, **named}
@@ -119,9 +123,13 @@ class Tokens:
                 self._calls.pop(token.id, None)
 
 
+def _caller(token: Token) -> Caller:
+    return Caller(token.id, token.label or token.id, token.role, "token", token.team)
+
+
 def _has_expired(token: Token) -> bool:
     return token.expires_at is not None and token.expires_at <= wall_ms()
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from simlease.api.replies import keep_alive
+from simlease.api.watch_links import token_protocol
 from simlease.contract.errors import bad_request, presentable
 from simlease.contract.messages import Blob
 from simlease.system.tasks import first_of
@@ -18,10 +19,15 @@ _REFUSED = 4000
 async def serve_tunnel(
     request: web.Request, connect: Callable[[Blob], Awaitable[Blob]], headers: Mapping[str, str]
 ) -> web.StreamResponse:
+    protocols = [protocol] if (protocol := token_protocol(request)) else []
     # aiohttp refuses a message of exactly `max_msg_size`.
-    ws = web.WebSocketResponse(max_msg_size=_MESSAGE_BYTES + 1, compress=False, timeout=1)
+    ws = web.WebSocketResponse(
+        max_msg_size=_MESSAGE_BYTES + 1, compress=False, timeout=1, protocols=protocols
+    )
     if not ws.can_prepare(request).ok:
-        raise bad_request("A tunnel is a WebSocket.", "Use `simlease tunnel`.")
+        raise bad_request(
+            "This route is a WebSocket.", "Use `simlease tunnel` or `simlease watch`."
+        )
     ws.headers.update(headers)
     incoming: asyncio.Queue[bytes] = asyncio.Queue(1)
 

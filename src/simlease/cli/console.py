@@ -28,14 +28,18 @@ def console(call: Invocation) -> None:
             f"The role {caller['role']} may not use the console.",
             hint="Use a token with the role viewer or operator.",
         )
-    url = _page(call, client.call("GET", "/status")["daemon"])
+    url = page_url(call, client.call("GET", "/status")["daemon"])
     if caller["role"] == "operator":
         role = "viewer" if args.read_only else "operator"
         url += f"#token={_sign_in(client, caller, role, args.ttl)}"
     else:
         # A browser's history keeps URLs, so only a token that expires is put in one.
         output.notice("Only an operator can make a sign-in link. Paste your token into the page.")
-    if args.no_open:
+    open_page(url, only_print=args.no_open)
+
+
+def open_page(url: str, *, only_print: bool) -> None:
+    if only_print:
         output.text(url)
     elif _has_browser() and webbrowser.open(url):
         output.notice(f"Opened {url.partition('#')[0]} in your browser.")
@@ -44,7 +48,7 @@ def console(call: Invocation) -> None:
         output.text(url)
 
 
-def _page(call: Invocation, daemon: Json) -> str:
+def page_url(call: Invocation, daemon: Json) -> str:
     endpoint = call.client.endpoint
     if not endpoint.is_socket:
         door = endpoint.addresses[0]  # The one that has just answered.
@@ -52,7 +56,7 @@ def _page(call: Invocation, daemon: Json) -> str:
         url = next(each for each in urls if each.endswith(f"//{door.headers['Host']}{door.prefix}"))
     elif not (url := daemon.get("url", "")):
         raise usage(
-            "The console needs the daemon's TCP port, and `http.enabled` is false.",
+            "The page needs the daemon's TCP port, and `http.enabled` is false.",
             f"Run `{call.daemon().cli} config set http.enabled true`, then `{call.restart}`.",
         )
     return f"{url}/"

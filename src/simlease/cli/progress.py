@@ -7,7 +7,13 @@ import time
 
 from simlease.cli import output
 from simlease.client.calls import Json
-from simlease.client.wording import MAX_HOLD, describe_hold_ending, describe_wait
+from simlease.client.wording import (
+    CONTROL_NOTICES,
+    MAX_HOLD,
+    describe_control,
+    describe_hold_ending,
+    describe_wait,
+)
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _BAR_CELLS = 16
@@ -107,6 +113,8 @@ def announce(notice: Json) -> None:
         sentence = f"The device of lease {notice['leaseId']} has stopped, and is being restarted."
     elif notice["event"] == "hold_ending":
         sentence = describe_hold_ending(notice)
+    elif notice["event"] in CONTROL_NOTICES:
+        sentence = describe_control(notice)
     elif notice["event"] == "renewal_refused":
         sentence = f"Lease {notice['leaseId']} could not be renewed; retrying. {notice['cause']}"
     else:

@@ -2,6 +2,7 @@
 
 from simlease.client.calls import Json
 
+CONTROL_NOTICES = ("control_taken", "control_returned")
 MAX_HOLD = "It was held for as long as maxHoldMs allows, and renewing does not extend that."
 
 
@@ -32,6 +33,16 @@ def describe_hold_ending(notice: Json) -> str:
         f"Lease {notice['leaseId']} ends in {rounded_duration(notice.get('remainingMs', 0))}, "
         "when it reaches maxHoldMs. Renewing does not extend it, so save what you need."
     )
+
+
+def describe_control(notice: Json) -> str:
+    who, lease = notice.get("controller", "Somebody"), notice["leaseId"]
+    if notice["event"] == "control_taken":
+        return (
+            f"{who} has taken control of the device of lease {lease}. "
+            "It is still yours, but its screen may change until control is returned."
+        )
+    return f"{who} has returned control of the device of lease {lease}. Look at its screen again."
 
 
 def without_password(text: str) -> str:

@@ -44,6 +44,10 @@ class Tabs(Record, frozen=True):
     """The id of the tab that the frames are of."""
     dialog: Dialog | None = None
 
+    @property
+    def url(self) -> str | None:
+        return next((tab.url for tab in self.tabs if tab.id == self.shown), None)
+
 
 class ScreenState(Record, frozen=True, kw_only=True):
     """All that a viewer is told besides the frames."""

@@ -23,6 +23,8 @@ class Frame(NamedTuple):
     jpeg: bytes
     at: float
     """When it arrived, by the event loop's clock."""
+    url: str | None = None
+    """On a worker: the address of the browser's tab that it shows."""
 
 
 class SharedScreen:
@@ -82,9 +84,9 @@ class SharedScreen:
                 async with asyncio.timeout(left):
                     await self._demand.wait()
 
-    def show(self, jpeg: bytes) -> None:
+    def show(self, jpeg: bytes, url: str | None = None) -> None:
         if self.frame is None or jpeg != self.frame.jpeg:
-            self.frame = Frame(jpeg, asyncio.get_running_loop().time())
+            self.frame = Frame(jpeg, asyncio.get_running_loop().time(), url)
             for each in self._subscribers:
                 each._new_frame.set()
 

@@ -94,7 +94,7 @@ class Remote:
                 # On one line, whatever the worker sent, or it could forge further events.
                 yield m.Frame(frame.name, msgspec.Raw(b"".join(bytes(frame.data).splitlines())))
             if frame is None:
-                raise _not_understood("a stream ended before it began")
+                raise not_understood("a stream ended before it began")
 
     async def blob(
         self, name: str, caller: Caller, params: m.Params, body: m.Blob | None = None
@@ -110,7 +110,7 @@ class Remote:
         if kind == Kind.DONE:
             await exchange.aclose()
             if head.size != len(whole):
-                raise _not_understood(f"{len(whole)} bytes came in place of {head.size}")
+                raise not_understood(f"{len(whole)} bytes came in place of {head.size}")
             return m.Blob.of(whole, head.media_type, head.status, head.headers)
         chunks = _chunks(exchange, head.size)
         await anext(chunks)
@@ -127,7 +127,7 @@ async def _chunks(exchange: "_Exchange", promised: int | None) -> AsyncGenerator
             yield data
         # Or the caller would wait for the rest for ever.
         if promised not in (None, size):
-            raise _not_understood(f"{size} bytes came in place of {promised}")
+            raise not_understood(f"{size} bytes came in place of {promised}")
 
 
 class _Exchange:
@@ -200,7 +200,7 @@ def decode(data: object, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(data, type=shape)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise _not_understood(str(error)) from None
+        raise not_understood(str(error)) from None
 
 
 def decode_report(data: bytes) -> Report:
@@ -209,11 +209,11 @@ def decode_report(data: bytes) -> Report:
     try:
         msgspec.msgpack.encode(report)
     except (OverflowError, RecursionError) as error:
-        raise _not_understood(str(error)) from None
+        raise not_understood(str(error)) from None
     return report
 
 
-def _not_understood(why: str) -> SimleaseError:
+def not_understood(why: str) -> SimleaseError:
     return SimleaseError(
         "PROTOCOL_VERSION_UNSUPPORTED",
         f"A message on the uplink was not understood: {why[:200]}.",

@@ -9,7 +9,7 @@ from PIL import Image
 
 from simlease.contract.driver import Driver, Handle
 from simlease.contract.errors import SimleaseError
-from simlease.contract.records import LOCAL
+from simlease.contract.records import LOCAL, Caller
 from simlease.contract.screens import FRAME_BYTES, InputDriver, ScreencastDriver, ScreenState, Tabs
 from simlease.runtime.shared_screen import SharedScreen
 from simlease.system.backoff import ExponentialDelay
@@ -33,6 +33,11 @@ def screen_of(runtime: WorkerRuntime, lease: StoredLease) -> SharedScreen:
     if resources.screen is None:
         resources.screen = SharedScreen(lambda screen: _Capture(runtime, lease.id, screen).run())
     return resources.screen
+
+
+async def find_screen(runtime: WorkerRuntime, caller: Caller, lease_id: str) -> SharedScreen:
+    async with runtime.engine.transaction():
+        return screen_of(runtime, runtime.lease(caller, lease_id, change=False))
 
 
 class _Capture:
@@ -109,7 +114,7 @@ class _Capture:
                 if len(update) > FRAME_BYTES:
                     message = f"A frame has more than {FRAME_BYTES >> 20} MiB."
                     raise SimleaseError("TOOL_FAILED", message)
-                self._screen.show(bytes(update))
+                self._screen.show(bytes(update), self._tabs.url if self._tabs else None)
                 self._set_problem(None)
                 delay.reset()
                 await self._screen.wanted()

@@ -13,12 +13,14 @@ from simlease.config.settings import Android
 from simlease.contract.driver import Build, Command, Handle, Health, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, Orientation, Spec
+from simlease.contract.screens import SendInput
 from simlease.drivers.android import diagnosis, passthrough, rotation
 from simlease.drivers.android.adb import Adb
 from simlease.drivers.android.avd import Avd, Saved
 from simlease.drivers.android.catalog import Pair
 from simlease.drivers.android.downloads import SystemImages
 from simlease.drivers.android.emulator import Emulator, serial_of
+from simlease.drivers.android.input import Inputs
 from simlease.drivers.android.ports import EMULATOR_PORTS, LOOPBACK
 from simlease.drivers.android.private_server import PrivateServer
 from simlease.drivers.android.reverse_forwards import ReverseForwards
@@ -43,6 +45,7 @@ class EmulatorDriver:
 
     def __init__(self, settings: Android, host: DriverHost) -> None:
         self._settings = settings
+        self._inputs = Inputs()
         self._host = host
         self._folder = host.folder(self.platform)
         self._tools = SdkTools(self._folder, host.ledger.scope(self.platform), settings)
@@ -199,7 +202,10 @@ class EmulatorDriver:
 
     async def screenshot(self, device: Handle) -> bytes:
         with failing_as(f"Taking a screenshot of emulator {device.id}"):
-            return await (await self._connect(device)).screenshot()
+            return self._inputs.seen(device.id, await (await self._connect(device)).screenshot())
+
+    def control(self, device: Handle) -> contextlib.AbstractAsyncContextManager[SendInput]:
+        return self._inputs.control(device.id, lambda: self._connect(device))
 
     def command(
         self, device: Handle, tool: str, args: Sequence[str], *, confine_to: Path | None

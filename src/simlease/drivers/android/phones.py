@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,8 +12,10 @@ from simlease.config.settings import Android
 from simlease.contract.driver import HARDWARE_ID, Command, Handle, Health, Kind, Offer, PortTarget
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import DeviceClass, Finding, Orientation, Spec
+from simlease.contract.screens import SendInput
 from simlease.drivers.android import network, output, passthrough, rotation
 from simlease.drivers.android.adb import Adb, attempts
+from simlease.drivers.android.input import Inputs
 from simlease.drivers.android.output import Attached
 from simlease.drivers.android.reverse_forwards import ReverseForwards
 from simlease.drivers.android.sdk import find_adb
@@ -45,6 +48,7 @@ class AndroidPhoneDriver(Phones):
 
     def __init__(self, settings: Android, host: DriverHost) -> None:
         self._settings = settings
+        self._inputs = Inputs()
         self._host = host
         self._server = SharedServer()
         self._reverse_forwards = ReverseForwards()
@@ -169,7 +173,13 @@ class AndroidPhoneDriver(Phones):
         await rotation.rotate(adb, orientation)
 
     async def screenshot(self, device: Handle) -> bytes:
-        return await self._adb(device.name, device.id).screenshot()
+        return self._inputs.seen(device.id, await self._adb(device.name, device.id).screenshot())
+
+    def control(self, device: Handle) -> AbstractAsyncContextManager[SendInput]:
+        async def connect() -> Adb:
+            return self._adb(device.name, device.id)
+
+        return self._inputs.control(device.id, connect)
 
     def command(
         self, device: Handle, tool: str, args: Sequence[str], *, confine_to: Path | None

@@ -4,6 +4,7 @@ Input goes to the page and never to the browser around it. A key with no native 
 none of the browser's own shortcuts, so there is no way to open a file, an address or DevTools.
 """
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import assert_never
@@ -50,6 +51,7 @@ _KEY_CODES = {
     "Delete": 46,
 }
 _KEYS_HELD = 16
+_LET_GO_SECONDS = 1
 
 
 @contextlib.asynccontextmanager
@@ -58,8 +60,8 @@ async def control(find: Callable[[], Screencast | None]) -> AsyncIterator[SendIn
     try:
         yield page.send
     finally:
-        with contextlib.suppress(SimleaseError):
-            await page.let_go()
+        with contextlib.suppress(SimleaseError, TimeoutError):
+            await asyncio.wait_for(page.let_go(), _LET_GO_SECONDS)
 
 
 class _PageInput:

@@ -205,7 +205,8 @@ class Screencast:
         # The browser lists the latest used first, but a row of tabs should keep its order.
         places = {tab.id: place for place, tab in enumerate(self.tabs.tabs)}
         listed = [front, *(page for page in pages if page is not front)][:_TABS]
-        listed = sorted(listed[::-1], key=lambda page: places.get(page["id"], _TABS))
+        listed.reverse()
+        listed.sort(key=lambda page: places.get(page["id"], _TABS))
         tabs = tuple(
             Tab(x["id"], _text(html.unescape(x["title"])), _text(x["url"])) for x in listed
         )
