@@ -22,10 +22,12 @@ from simlease.api.replies import (
     json_reply,
     stream_blob,
     stream_frames,
+    stream_video,
     tagged_reply,
 )
 from simlease.api.tokens import Tokens
 from simlease.api.tunnel import serve_tunnel
+from simlease.api.watch_links import secret_of
 from simlease.contract import limits
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
@@ -52,6 +54,8 @@ class Route(NamedTuple):
     cost: Cost = "quick"
     token_in_query: bool = False
     """It also takes `?token=`, for tools that cannot set a header."""
+    watching: bool = False
+    """It also takes a watch link, and a token as a WebSocket's subprotocol."""
 
     def __str__(self) -> str:
         return f"{self.method} {self.path.replace(':.+', '').replace(':.*', '')}"
@@ -77,6 +81,7 @@ class Api:
         self.app.router.add_get("/v1/readyz", self._readyz)
         mount_console(self.app, HEADERS)
         own = DaemonOperations(service, journal, self._tokens)
+        self._links = own.links
         self.add_operations(service, SERVICE_OPERATIONS)
         self.add_operations(own, DAEMON_OPERATIONS)
         # aiohttp tries this catch-all last. A middleware would do the same, but slow every call.
@@ -93,6 +98,16 @@ class Api:
         caller = None
         try:
             caller = self._tokens.caller(secret.strip() if scheme.lower() == "bearer" else "")
+            return caller
+        finally:
+            _connection(request).identify(caller.principal if caller else None)
+
+    async def _watcher(self, request: web.Request) -> Caller:
+        if (secret := secret_of(request)) is None:
+            return self.caller(request)
+        caller = None
+        try:
+            caller = await self._links.caller(secret, request.match_info["id"])
             return caller
         finally:
             _connection(request).identify(caller.principal if caller else None)
@@ -140,7 +155,8 @@ class Api:
             handler = functools.partial(
                 self._call_operation, operation, getattr(target, operation.name)
             )
-            self.add(Route(operation.method, path, operation.access, handler, operation.cost))
+            route = Route(operation.method, path, operation.access, handler, operation.cost)
+            self.add(route._replace(watching=operation.watching))
 
     def add(self, route: Route) -> None:
         name = str(route)
@@ -148,7 +164,10 @@ class Api:
         async def handle(request: web.Request) -> web.StreamResponse:
             headers = HEADERS
             try:
-                caller = self.caller(request, token_in_query=route.token_in_query)
+                if route.watching:
+                    caller = await self._watcher(request)
+                else:
+                    caller = self.caller(request, token_in_query=route.token_in_query)
                 headers = _ROLE_HEADERS[caller.role]
                 _authorise(caller, route)
                 self.refuse_if_stopping()
@@ -195,6 +214,8 @@ class Api:
             # A download may be read at any pace, but a slow call holds a slot that others wait for.
             timeout = limits.UNREAD_REPLY_SECONDS if operation.cost == "slow" else None
             headers = {**headers, "Content-Type": result.media_type, **NO_SNIFF}
+            if operation.watching:
+                return await stream_video(request, result, headers)
             return await stream_blob(request, result, 200, headers, write_timeout=timeout)
         if request.method == "GET":
             return tagged_reply(request, result, headers)
@@ -238,7 +259,7 @@ async def _unknown_route(request: web.Request) -> web.Response:
             methods |= (await resource.resolve(request))[1]
     allowed = ",".join(sorted(methods))
     path = re.sub(r"[^ -~]", "?", request.raw_path.partition("?")[0][:100])
-    path = re.sub(r"slk_\w+", "slk_...", path)  # As in /v1/cdp&token=, with & in place of ?.
+    path = re.sub(r"(sl[kw]_)\w+", r"\1...", path)  # As in /v1/cdp&token=, with & in place of ?.
     error = SimleaseError(
         "UNKNOWN_REQUEST",
         f"There is no route {request.method} {path}.",

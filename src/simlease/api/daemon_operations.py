@@ -5,6 +5,7 @@ import contextlib
 from simlease.api.event_pages import read_page
 from simlease.api.stats import read_stats, window
 from simlease.api.tokens import Tokens
+from simlease.api.watch_links import WatchLinks
 from simlease.contract import messages as m
 from simlease.contract.errors import bad_request
 from simlease.contract.journal import Journal
@@ -22,6 +23,8 @@ class DaemonOperations:
         self.create_token = tokens.create
         self.list_tokens = tokens.listing
         self.revoke_token = tokens.revoke
+        self.links = WatchLinks(service.get_lease, journal, tokens)
+        self.create_watch_link = self.links.create_watch_link
 
     async def identity(self, caller: Caller, params: m.Params) -> Caller:
         # This fails if another daemon has taken over, which may have revoked the token since.

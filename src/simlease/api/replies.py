@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import hashlib
+import socket
 from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
 from aiohttp import web
 
+from simlease.contract import limits
 from simlease.contract.errors import presentable
 from simlease.contract.messages import Blob, Frame, Frames
 
@@ -16,6 +18,7 @@ UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 NO_SNIFF = {"X-Content-Type-Options": "nosniff"}
 
 _KEEPALIVE_SECONDS = 15
+_UNSENT_VIDEO_BYTES = 16 << 10
 _encode = msgspec.json.Encoder().encode
 
 
@@ -103,6 +106,19 @@ async def stream_blob(
             presentable(error)  # This logs it, if it is unexpected.
             abort_reply(request)
         return response
+
+
+async def stream_video(
+    request: web.Request, blob: Blob, headers: Mapping[str, str]
+) -> web.StreamResponse:
+    """With small buffers, so that a slow reader misses frames and does not get old ones."""
+    if (transport := request.transport) is not None:
+        transport.set_write_buffer_limits(_UNSENT_VIDEO_BYTES)
+        with contextlib.suppress(OSError, AttributeError):
+            tcp = transport.get_extra_info("socket")
+            tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_VIDEO_BYTES)
+    headers, timeout = {**headers, **UNBUFFERED}, limits.UNREAD_REPLY_SECONDS
+    return await stream_blob(request, blob, 200, headers, write_timeout=timeout)
 
 
 def abort_reply(request: web.Request) -> None:

@@ -28,6 +28,7 @@ COMMANDS = {
     "adb": ("device", "vendor_tool", "Run adb on your leased Android emulator or phone"),
     "devicectl": ("device", "vendor_tool", "Run devicectl on your leased iPhone or iPad"),
     "screenshot": ("device", "screenshot", "Save a PNG of a leased device's screen"),
+    "watch": ("watch", "watch", "Watch a leased device in a browser, and take control of it"),
     "rotate": ("rotate", "rotate", "Turn your leased device to portrait or landscape"),
     "tunnel": ("tunnel", "tunnel", "Forward a local port to a leased device"),
     "cdp": ("cdp", "cdp", "Serve a CDP endpoint that leases a browser while it is in use"),

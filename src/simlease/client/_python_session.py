@@ -16,7 +16,13 @@ from simlease.client.device_calls import run_tool, take_screenshot
 from simlease.client.files import LeaseFiles
 from simlease.client.held_lease import HeldLease
 from simlease.client.session import LeaseSession
-from simlease.client.wording import MAX_HOLD, describe_hold_ending, describe_progress
+from simlease.client.wording import (
+    CONTROL_NOTICES,
+    MAX_HOLD,
+    describe_control,
+    describe_hold_ending,
+    describe_progress,
+)
 from simlease.contract.errors import SimleaseError
 
 _OUTPUT_BYTES = 256 << 20
@@ -176,6 +182,8 @@ class PythonSession:
             self.lost = self.lost or self._loss(notice)
         elif notice["event"] == "hold_ending":
             _log_warning("hold_ending", describe_hold_ending(notice))
+        elif notice["event"] in CONTROL_NOTICES:
+            log.warning("%s", describe_control(notice))
         elif notice["event"] == "renewal_refused":
             log.warning("Lease %s could not be renewed. %s", notice["leaseId"], notice["cause"])
         else:

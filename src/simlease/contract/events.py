@@ -14,6 +14,8 @@ EventName = Literal[
     "lease.rejected",
     "lease.declined",
     "lease.hold-ending",
+    "lease.control-taken",
+    "lease.control-returned",
     "baseline.saved",
     "baseline.removed",
     "baseline.stale",

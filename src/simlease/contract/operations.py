@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from simlease.contract import components as c
 from simlease.contract import messages as m
+from simlease.contract import screens as s
 from simlease.contract.events import Event
 from simlease.contract.records import (
     Caller,
@@ -68,6 +69,8 @@ class Operation(NamedTuple):
     """The type of a `Blob` result. A gateway uses this, whatever its worker says."""
     resumable: bool = False
     """It can also be called over a stream, which outlives an outage."""
+    watching: bool = False
+    """It is part of the live view, so a watch link to the lease `id` may stand for a token."""
     errors: Sequence[int] = ()
     """For OpenAPI: the error statuses beyond those that every route of its shape can answer."""
     events: Mapping[str, type] = {}
@@ -143,6 +146,12 @@ _OF_ONE_LEASE = _with_scope(
             errors=[409, 422, 504], events={"output": m.Output, "exit": m.Exit}, resumable=True),
     _slow("screenshot", "GET /leases/{id}/screenshot", "hold", m.ById, m.Blob,
           media_type="image/png", errors=[409, 422]),
+    _stream("screen", "GET /leases/{id}/screen", "read", s.WatchScreen, m.Blob,
+            media_type=s.MULTIPART, watching=True, errors=[409, 422]),
+    _stream("live", "GET /leases/{id}/live", "read", s.WatchScreen, m.Blob, 101, True, True,
+            watching=True, errors=[409]),
+    _stream("control", "GET /leases/{id}/control", "hold", m.ById, m.Blob, 101, True, True,
+            watching=True, errors=[409, 422]),
     _stream("tunnel", "GET /leases/{id}/tunnel", "hold", m.ById, m.Blob, 101, True, True,
             errors=[409, 422], resumable=True),
     _stream("stream", "GET /leases/{id}/streams/{name}", "hold", m.AttachStream, m.Blob, 101, True,
@@ -186,6 +195,8 @@ DAEMON_OPERATIONS = (
     _quick("create_token", "POST /tokens", "operate", m.CreateToken, m.NewToken, 201),
     _listing("list_tokens", "GET /tokens", "operate", m.Params, m.Tokens),
     _quick("revoke_token", "DELETE /tokens/{id}", "operate", m.ById, m.Revoked),
+    _slow("create_watch_link", "POST /leases/{id}/watch-links", "hold", s.CreateWatchLink,
+          s.WatchLink, 201),
     _listing("stats", "GET /stats", "inspect", m.ReadStats, m.Stats),
     _listing("read_events", "GET /events", "inspect", m.ReadEvents, m.Events),
     _stream("follow_events", "GET /events/stream", "inspect", m.FollowEvents, m.Frame,

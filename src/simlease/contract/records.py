@@ -314,7 +314,14 @@ class Waiting(Record, frozen=True, kw_only=True):
 class Notice(Record, frozen=True):
     """Something that happened to a held device."""
 
-    event: Literal["device_unhealthy", "device_recovered", "hold_ending", "lease_lost"]
+    event: Literal[
+        "device_unhealthy",
+        "device_recovered",
+        "hold_ending",
+        "control_taken",
+        "control_returned",
+        "lease_lost",
+    ]
     lease_id: str
     device_id: str
     attempts: int | None = None
@@ -322,6 +329,8 @@ class Notice(Record, frozen=True):
     address: str | None = None
     remaining_ms: int | None = None
     """With `hold_ending`: the time that was left until `maxHoldMs` ends the lease."""
+    controller: str | None = None
+    """Who has taken or returned control."""
 
 
 class Image(Record, frozen=True):

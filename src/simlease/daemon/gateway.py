@@ -38,7 +38,9 @@ async def running_gateway(
     if missing := named - {worker.id for worker in stored.workers}:
         raise journal.damaged(f"it has no record of worker {min(missing)}")
     fleet = Fleet(gateway_id, settings.lease, settings.gateway, new_id, settings.teams)
-    welcome = wire.Welcome(gateway_id, report.describe().epoch, version=__version__)
+    welcome = wire.Welcome(
+        gateway_id, report.describe().epoch, version=__version__, reads_control_notices=True
+    )
     uplinks = Uplinks(fleet, journal, clock, welcome)
     with uplinks.engine.deferred() as now:
         fleet.restore(stored, now)

@@ -16,6 +16,7 @@ from simlease.contract.driver import (
 )
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Finding, OptionSpec, Spec
+from simlease.contract.screens import InputDriver, Key, Mouse, ScreencastDriver, Text, Touch, Wheel
 from simlease.drivers.confinement import confine_arguments
 from simlease.drivers.host import DriverHost
 from simlease.drivers.loading import load_drivers
@@ -32,13 +33,20 @@ __all__ = [
     "Handle",
     "Health",
     "ImportingDriver",
+    "InputDriver",
+    "Key",
     "Kind",
+    "Mouse",
     "Offer",
     "OptionDriver",
     "OptionSpec",
     "PortTarget",
+    "ScreencastDriver",
     "SimleaseError",
     "Spec",
+    "Text",
+    "Touch",
+    "Wheel",
     "confine_arguments",
     "inherited_environment",
     "load_drivers",

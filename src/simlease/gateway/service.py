@@ -11,6 +11,7 @@ from simlease.contract.fleet import CheckOptions
 from simlease.contract.journal import Journal
 from simlease.contract.operations import SERVICE_OPERATIONS
 from simlease.contract.records import Caller, Catalog, LeaseRequest, Status
+from simlease.contract.screens import WatchScreen
 from simlease.contract.service import DaemonReport
 from simlease.core.matching import wants_of
 from simlease.core.outcome import Moment
@@ -19,9 +20,11 @@ from simlease.gateway.components import FleetComponents, explain_no_download
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.forwarding import Forwarder
 from simlease.gateway.routing import former_location
+from simlease.gateway.screens import FleetScreens
 from simlease.gateway.uplinks import GATEWAY, Uplinks
 from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.host import this_host
+from simlease.runtime.live_view import LiveView
 from simlease.runtime.request_service import RequestService
 
 _ROUND_TRIP_SECONDS = 0.25
@@ -31,6 +34,8 @@ _CHECK_SECONDS = 2
 class Gateway(RequestService):
     """The methods for calls on one lease come from the table of operations."""
 
+    get_lease: Callable[[Caller, m.ById], Coroutine[Any, Any, m.OneLease]]
+    live: Callable[[Caller, WatchScreen, m.Blob], Coroutine[Any, Any, m.Blob]]
     renew: Callable[[Caller, m.Renew], Coroutine[Any, Any, m.Renewed]]
     expose: Callable[[Caller, m.Expose], Coroutine[Any, Any, m.Exposed]]
     release: Callable[[Caller, m.ById], Coroutine[Any, Any, m.Released]]
@@ -63,6 +68,9 @@ class Gateway(RequestService):
         for operation in SERVICE_OPERATIONS:
             if operation.scope == "lease":
                 setattr(self, operation.name, forwarder.method(operation))
+        # Viewers share one forwarded stream, in place of one each.
+        view = LiveView(FleetScreens(self.get_lease, self.live).find)
+        self.screen, self.live = view.screen, view.live
         self._uplinks = uplinks
         self._serve_baselines(uplinks.baseline_copies, self.release)
 

@@ -22,7 +22,12 @@ from mcp.shared.exceptions import MCPDeprecationWarning
 from simlease._version import __version__
 from simlease.client.calls import Cancelled, Json
 from simlease.client.endpoint import Endpoint
-from simlease.client.wording import MAX_HOLD, describe_hold_ending
+from simlease.client.wording import (
+    CONTROL_NOTICES,
+    MAX_HOLD,
+    describe_control,
+    describe_hold_ending,
+)
 from simlease.contract.errors import SimleaseError, presentable
 from simlease.mcp import inputs
 from simlease.mcp.call import Call
@@ -252,6 +257,8 @@ class _Handlers:
 def _advice(notice: Json) -> str:
     if notice["event"] == "hold_ending":
         return describe_hold_ending(notice)
+    if notice["event"] in CONTROL_NOTICES:
+        return describe_control(notice)
     advice = [_ADVICE.get(notice["event"]), notice.get("message")]
     if notice.get("reason") == "max-hold":
         advice.insert(0, MAX_HOLD)

@@ -1,4 +1,7 @@
-"""Keeps what release 0.1.0 cannot read out of the messages to a gateway of that release."""
+"""Keeps what release 0.1.0 cannot read out of the messages to a gateway of that release.
+
+Notices are also kept from a later gateway that does not know them yet.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,12 +24,16 @@ def sender(send: Callable[[fleet.Report], None]) -> Callable[[fleet.Report], Non
     return send_readable
 
 
-def handlers(method: fleet.Handlers) -> fleet.Handlers:
+def handlers(method: fleet.Handlers, welcome: fleet.Welcome) -> fleet.Handlers:
+    unknown = set() if welcome.version else {"hold_ending"}
+    if not welcome.reads_control_notices:
+        unknown |= {"control_taken", "control_returned"}
+
     async def renew(caller: Caller, params: m.Renew) -> m.Renewed:
         renewed: m.Renewed = await method("renew")(caller, params)
-        return replace(renewed, notices=[n for n in renewed.notices if n.event != "hold_ending"])
+        return replace(renewed, notices=[n for n in renewed.notices if n.event not in unknown])
 
     def readable(name: str) -> Callable[..., Any]:
         return renew if name == "renew" else method(name)
 
-    return readable
+    return readable if unknown else method

@@ -29,6 +29,7 @@ from simlease.core.state import DriverKey, StoredRequest
 from simlease.core.views import catalog_view
 from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.host import this_host
+from simlease.runtime.live_view import LiveView
 from simlease.runtime.request_service import RequestService
 from simlease.system.identity import ProcessId
 from simlease.system.machine import host_name
@@ -37,6 +38,7 @@ from simlease.worker.baseline_copies import BaselineCopies
 from simlease.worker.cdp_filter import filter_for, filtered
 from simlease.worker.commands import lease_variables, run_command, timed_out
 from simlease.worker.components import ComponentService
+from simlease.worker.control import Control
 from simlease.worker.doctor import Doctor
 from simlease.worker.driver_results import as_failure
 from simlease.worker.host_header import retry_with_own_host
@@ -44,6 +46,7 @@ from simlease.worker.pool.state import StoredDevice, StoredLease
 from simlease.worker.request_downloads import RequestDownloads
 from simlease.worker.resources import LeaseResources
 from simlease.worker.runtime import CLEANUP_SECONDS, WorkerRuntime
+from simlease.worker.screen_capture import find_screen
 from simlease.worker.seeding import prepare_seed
 from simlease.worker.stream_calls import answer_call
 
@@ -71,6 +74,8 @@ class Worker(RequestService):
         self.list_components = components.list_components
         self.install_component = components.install_component
         self.remove_component = components.remove_component
+        view = LiveView(functools.partial(find_screen, runtime))
+        self.screen, self.live, self.control = view.screen, view.live, Control(runtime).control
         self._serve_baselines(BaselineCopies(runtime), self.release)
 
     async def status(self, caller: Caller, params: m.Params) -> Status:

@@ -7,6 +7,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from simlease.contract.driver import Handle, Health
+from simlease.contract.errors import SimleaseError
 from simlease.contract.policy import Policy
 from simlease.contract.records import EndReason, ExposedPort, Notice
 from simlease.core.holders import holder_fields
@@ -62,6 +63,9 @@ class Leases:
         self._timers.set_all(self._expire, {lease.id: lease.deadline for lease in leases})
         self._timers.set_all(self._warn, {x.id: x.warn_at for x in leases if x.warn_at})
         self._outcome.effects.extend(ExposeAgain(lease.id) for lease in leases if lease.exposed)
+        for lease in leases:
+            if lease.controller is not None:  # Its connection ended with the last daemon.
+                self.return_control(lease)
 
     def end_hosted(self, now: Moment) -> None:
         """Their agent-device daemons hold sessions that do not outlive this process."""
@@ -132,6 +136,24 @@ class Leases:
     def record_exposed(self, lease: StoredLease, ports: Sequence[ExposedPort]) -> None:
         if (exposed := merge_ports(lease.exposed, ports)) != lease.exposed:
             self._put(replace(lease, exposed=exposed))
+
+    def take_control(self, lease: StoredLease, controller: str) -> None:
+        if lease.controller is not None:
+            raise SimleaseError(
+                "DEVICE_BUSY",
+                f"{lease.controller} has control of this device.",
+                hint="Wait until they return it, or close their page.",
+            )
+        ids = {"leaseId": lease.id, "deviceId": lease.device_id}
+        self._outcome.emit("lease.control-taken", **ids, controller=controller)
+        notice = Notice("control_taken", lease.id, lease.device_id, controller=controller)
+        self._notify(replace(lease, controller=controller), notice)
+
+    def return_control(self, lease: StoredLease) -> None:
+        ids = {"leaseId": lease.id, "deviceId": lease.device_id}
+        self._outcome.emit("lease.control-returned", **ids, controller=lease.controller)
+        notice = Notice("control_returned", lease.id, lease.device_id, controller=lease.controller)
+        self._notify(replace(lease, controller=None), notice)
 
     def mark_delivered(self, lease: StoredLease) -> None:
         self._put(replace(lease, delivered=lease.noticed))

@@ -183,6 +183,14 @@ class Pool(Scheduler[Effect, StoredLease]):
     def exposed(self, lease_id: str, ports: Sequence[ExposedPort]) -> None:
         self._leases.record_exposed(self._index.by_id[lease_id], ports)
 
+    def take_control(self, lease_id: str, controller: str) -> None:
+        self._leases.take_control(self._index.by_id[lease_id], controller)
+
+    def return_control(self, lease_id: str, fence: int) -> None:
+        """Nothing happens if the lease with that fence has ended."""
+        if (lease := self._index.by_id.get(lease_id)) and lease.fence == fence:
+            self._leases.return_control(lease)
+
     def notices_delivered(self, lease_id: str) -> None:
         self._leases.mark_delivered(self._index.by_id[lease_id])
 
