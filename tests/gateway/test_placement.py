@@ -126,7 +126,9 @@ def test_what_a_gateway_stores_is_format_version_1(world):
     assert (lease["id"], lease["requesterId"]) == ("is", "agent_4")
     steps = ("Provision", "Boot", "Reclaim", "Ready")
     assert list(stored["held"]["holding"].pop("timing")) == [f"estimated{s}Ms" for s in steps]
+    assert list(stored["known-device.v1"].pop("spec"))[:3] == ["platform", "model", "osVersion"]
     assert stored == {
+        "known-device.v1": {"workerId": "wrk_a", "id": "b3", "name": "b3"},
         "held": {"workerId": "wrk_a", "owner": "tok_1", "holding": {}},
         "worker": [
             {

@@ -21,6 +21,9 @@ _STYLES = {
     "quarantined": "red",
     "absent": "red",
     "unreachable": "red",
+    "crashed": "red",
+    "unknown": "yellow",
+    "drained": "yellow",
     "error": "red",
     "fixed": "green",
     "connected": "green",
@@ -39,6 +42,7 @@ _UNDER_PRESSURE = {
     "warn": "Idle devices are being stopped.",
     "critical": "Idle devices are being stopped, and no further one is started.",
 }
+_HELD_BY = {"local": "(a caller on the worker)", "group": "(set aside for a group)"}
 _TOTALS = ("global", "ramBudget")
 # A status carries no error code, so a tool that is not installed is known by these words in the
 # reason. Any other reason is shown, since it may mean that a driver is broken.
@@ -116,11 +120,12 @@ def devices(rows: list[Json], state: Json) -> None:
                 d["driverDeviceId"] or d["id"],
                 d["spec"]["platform"],
                 _model(d["spec"] | {"mode": d.get("mode") if "mode" in d["spec"] else None}),
-                _state(d["state"]),
-                holders.get(d.get("leaseId"), ""),
+                _state(_device_state(d)),
+                holders.get(d.get("leaseId")) or _HELD_BY.get(d.get("heldBy", ""), ""),
                 labels.get(d.get("workerId")) or d.get("workerId", ""),
                 d.get("leaseId", ""),
-                d.get("quarantineCause")
+                d.get("crashCause")
+                or d.get("quarantineCause")
                 or d.get("absentReason")
                 or _step(d)
                 or d.get("modeReason", ""),
@@ -142,7 +147,7 @@ def leases(rows: list[Json]) -> None:
                 name_of(lease),
                 _age(lease["grantedAt"]),
                 _span(lease["remainingMs"]) if lease["state"] == "live" else _state(lease["state"]),
-                _span(lease["holdRemainingMs"]) if "holdRemainingMs" in lease else "",
+                _hold_left(lease),
                 *owners(lease),
                 lease["udid"],
                 lease.get("worker", {}).get("label", ""),
@@ -389,11 +394,27 @@ def _wants(members: list[Json]) -> str:
     return f"{text} with {required}" if required else text
 
 
+def _hold_left(lease: Json) -> str:
+    if "holdRemainingMs" not in lease:
+        return ""
+    return "unknown" if lease.get("timeLeftUnknown") else _span(lease["holdRemainingMs"])
+
+
 def _worker_note(worker: Json) -> str:
     notes = ["drained"] if worker["drained"] else []
     if worker["connection"] == "disconnected":
         notes.append(f"last seen {_age(worker['lastSeenAt'])} ago")
     return ", ".join(notes)
+
+
+def _device_state(device: Json) -> str:
+    """`ready` and `leased` only for a device that can be granted, or used by its holder."""
+    state: str = device["state"]
+    if device.get("unreachable") and state != "unknown":
+        return "unreachable"
+    if "crashCause" in device:
+        return "crashed"
+    return "drained" if device.get("drained") and state == "ready" else state
 
 
 def _step(device: Json) -> str:

@@ -15,6 +15,7 @@ from simlease.core.state import DriverKey, StoredRequest
 from simlease.core.teams import Use
 from simlease.gateway.fleet.copies import WorkerCopies
 from simlease.gateway.fleet.dispatches import Dispatches, use_id
+from simlease.gateway.fleet.known_devices import KnownDevices
 from simlease.gateway.fleet.leases import FleetLease, FleetLeases, with_holder
 from simlease.gateway.fleet.placement import WorkerPlacement
 from simlease.gateway.fleet.prospects import Prospects
@@ -45,6 +46,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
         self._policy = policy
         self._began = 0
         self._registry = WorkerRegistry(outcome, self._changes)
+        self._known_devices = KnownDevices(outcome)
         self._candidates = candidates = self._registry.candidates
         self._leases = FleetLeases(
             self._index, self._teams, outcome, self._changes, timers, _keep_ms(lease)
@@ -86,6 +88,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
         self._baselines.restore(stored.baselines)
         self._dispatches.restore(stored.dispatches)
         self._leases.restore(stored, self.workers, now)
+        self._known_devices.restore(stored, self.workers)
         self._restore_requests(stored.requests, now)
         for request_id in self._dispatches.by_request.keys() & self._requests.waiting:
             self._requests.dequeue(self._requests.by_id[request_id])
@@ -135,6 +138,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
         first = not worker.reachable
         if first and (report.profile is None or report.last_seq is None):
             raise InvalidReport("its first report is not a whole one")
+        self._known_devices.before_report(worker, report)
         changed = worker.update(report, now)
         if first:
             worker.connection, worker.since = "connected", now.ms
@@ -144,6 +148,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
                 if was.worker_id == worker.id and not self._dispatches.is_abandoning(was.lease_id):
                     self._leases.locate_again(was)
         if report.profile is not None:
+            self._outcome.touched.add(worker.id)
             self._candidates.offers_changed(worker)
             self._copies.drop_unused_on([worker])
             if report.profile.complete:
@@ -191,6 +196,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
             self._lost(dispatch)
         for lease_id in sorted(worker.lease_ids):
             self._leases.drop(worker, lease_id, None, now, worker_removed=True)
+        self._known_devices.before_removal(worker)
         self._registry.remove(worker)
 
     def confirm_hosted(self, lease_id: str, *, retained: bool) -> None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from simlease.contract import limits
 from simlease.contract.fleet import LeaseReport
+from simlease.contract.overview import device_key
 from simlease.contract.records import BaselineVersion, EndReason, Lease
 from simlease.core.lease_index import LeaseIndex
 from simlease.core.outcome import Moment, Outcome
@@ -140,6 +141,7 @@ class FleetLeases:
         )
         stored = StoredLeaseReport(worker.id, owner, replace(report, environment={}))
         self._outcome.store("held", report.lease.id, stored)
+        self._outcome.touched.add(device_key(worker.id, report.lease.device_id))
 
     def drop(
         self,
@@ -158,6 +160,7 @@ class FleetLeases:
             self._index.remove(lease)
             self._outcome.store("held", lease_id, None)
             shown = lease.report.lease
+            self._outcome.touched.add(device_key(worker.id, shown.device_id))
             held_ms = min(max(now.wall - worker.shift - shown.granted_at, 0), limits.DURATION_MS)
             # With no reason, it ended at some unknown time while its worker was away.
             self._teams.lease_ended(lease_id, shown.platform, held_ms if reason else None)

@@ -59,6 +59,7 @@ class WorkerRegistry:
         self.update(worker, label=joining.label, token_ids=tokens[-_TOKENS_KEPT:])
         self._links += 1
         worker.link, worker.connection = self._links, "connecting"
+        self._outcome.touched.add(worker.id)
         return worker
 
     def disconnect(self, worker: KnownWorker, why: str, now: Moment) -> None:

@@ -10,8 +10,10 @@ from msgspec import field
 
 from simlease.contract import fleet
 from simlease.contract.journal import Journal
-from simlease.contract.records import EndReason, Record
+from simlease.contract.records import EndReason, Record, Spec
 from simlease.core.state import DriverKey, StoredBaseline, StoredRequest, load_requests
+
+KNOWN_DEVICE = "known-device.v1"
 
 
 class StoredWorker(Record, frozen=True, kw_only=True):
@@ -75,6 +77,15 @@ class StoredLeaseReport(Record, frozen=True):
     report: fleet.LeaseReport = field(name="holding")
 
 
+class StoredDevice(Record, frozen=True):
+    """That a worker has a device. After a restart it is shown until that worker is back."""
+
+    worker_id: str
+    id: str
+    name: str
+    spec: Spec
+
+
 class Stored(NamedTuple):
     workers: list[StoredWorker]
     requests: list[StoredRequest]
@@ -82,6 +93,7 @@ class Stored(NamedTuple):
     locations: list[LeaseLocation]
     leases: list[StoredLeaseReport]
     baselines: list[StoredBaseline]
+    devices: list[StoredDevice]
 
     @classmethod
     def load(cls, journal: Journal) -> "Stored":
@@ -93,6 +105,7 @@ class Stored(NamedTuple):
             journal.load("placed", LeaseLocation),
             journal.load("held", StoredLeaseReport),
             journal.load("baseline", StoredBaseline),
+            journal.load(KNOWN_DEVICE, StoredDevice),
         )
 
 

@@ -10,6 +10,7 @@ from simlease.contract.records import (
     Capability,
     Device,
     EndReason,
+    HeldBy,
     Lease,
     LeaseRequest,
     PlatformCatalog,
@@ -20,11 +21,11 @@ from simlease.contract.records import (
 )
 from simlease.core.outcome import Moment
 from simlease.core.state import DriverKey
-from simlease.core.views import CAPACITY_KEYS, catalog_view
+from simlease.core.views import CAPACITY_KEYS, CRASHED, catalog_view
 from simlease.gateway.fleet.dispatches import Dispatches
 from simlease.gateway.fleet.leases import FleetLease, FleetLeases
 from simlease.gateway.fleet.registry import WorkerRegistry
-from simlease.gateway.fleet.state import LeaseLocation, request_of
+from simlease.gateway.fleet.state import LeaseLocation, StoredDevice, request_of
 from simlease.gateway.fleet.workers import KnownWorker
 
 _LATEST_MS = 2**47
@@ -37,6 +38,7 @@ def lease_view(lease: Lease, worker: KnownWorker, owner: str) -> Lease:
     return replace(
         lease,
         state="live" if worker.reachable else "unreachable",
+        time_left_unknown=worker.profile is None,
         request_id=request_of(lease.request_id),
         owner_id=owner,
         team=lease.team or owner,
@@ -51,9 +53,35 @@ def lease_view(lease: Lease, worker: KnownWorker, owner: str) -> Lease:
 
 
 def device_view(device: Device, worker: KnownWorker) -> Device:
-    if device.lease_id in worker.lease_ids:
-        return replace(device, worker_id=worker.id)
-    return replace(device, worker_id=worker.id, lease_id=None, address=None)
+    is_ours = device.lease_id in worker.lease_ids
+    held_by: HeldBy | None = None
+    crash_cause = device.crash_cause
+    if device.state == "leased":
+        # A worker reports no lease id for its own callers' leases.
+        held_by = None if is_ours else "group" if device.lease_id else "local"
+        if device.step and not crash_cause:  # A 0.1.0 worker reports only the restart.
+            crash_cause = CRASHED
+    return replace(
+        device,
+        worker_id=worker.id,
+        lease_id=device.lease_id if is_ours else None,
+        address=device.address if is_ours else None,
+        crash_cause=crash_cause,
+        held_by=held_by,
+        drained=worker.stored.drained,
+        unreachable=not worker.reachable,
+    )
+
+
+def _unknown_device(stored: StoredDevice, lease_id: str | None) -> Device:
+    return Device(
+        id=stored.id,
+        driver_device_id=stored.name,
+        spec=stored.spec,
+        state="unknown",
+        physical=stored.spec.physical,
+        lease_id=lease_id,
+    )
 
 
 class FleetViews:
@@ -128,10 +156,18 @@ class FleetViews:
         return self._leases.reasons.get(former.lease_id, former.reason)
 
     def devices(self) -> list[Device]:
-        return [device_view(d, w) for w in self._workers.values() for d in w.devices.values()]
+        workers = self._workers.values()
+        found = (self.device(w, key) for w in workers for key in (*w.devices, *w.unreported))
+        return list(filter(None, found))
+
+    def device(self, worker: KnownWorker, device_id: str) -> Device | None:
+        device = worker.devices.get(device_id)
+        if stored := worker.unreported.get(device_id):
+            device = _unknown_device(stored, worker.restored_leases.get(device_id))
+        return device_view(device, worker) if device else None
 
     def workers(self, now: Moment) -> list[Worker]:
-        workers = [_worker_view(worker, now) for worker in self._workers.values()]
+        workers = [worker_view(worker, now) for worker in self._workers.values()]
         return sorted(workers, key=lambda worker: (worker.label, worker.id))
 
     def capacity(self) -> dict[str, dict[str, int]]:
@@ -179,7 +215,7 @@ class FleetViews:
         return replace(shown, model_workers=by_model, runtime_workers=by_runtime)
 
 
-def _worker_view(worker: KnownWorker, now: Moment) -> Worker:
+def worker_view(worker: KnownWorker, now: Moment) -> Worker:
     profile = worker.profile
     return Worker(
         id=worker.id,

@@ -16,7 +16,7 @@ from simlease.contract.records import Device
 from simlease.core.matching import Fit, names_of
 from simlease.core.outcome import Moment
 from simlease.core.state import DriverKey
-from simlease.gateway.fleet.state import StoredWorker
+from simlease.gateway.fleet.state import StoredDevice, StoredWorker
 
 MAX_DEVICES = 50_000
 _DRIFT_MS = 250
@@ -62,6 +62,10 @@ class KnownWorker:
     rooms: dict[DriverKey, fleet.Room] = field(default_factory=dict)
     capacity: dict[str, dict[str, int]] = field(default_factory=dict)
     devices: dict[str, Device] = field(default_factory=dict)
+    unreported: dict[str, StoredDevice] = field(default_factory=dict)
+    """The devices that it had before this gateway started, until its first report."""
+    restored_leases: dict[str, str] = field(default_factory=dict)
+    """The lease that each of those had then."""
     lease_ids: set[str] = field(default_factory=set)
     dispatch_ids: set[str] = field(default_factory=set)
     in_flight: dict[str, DriverKey] = field(default_factory=dict)
