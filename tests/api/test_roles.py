@@ -25,7 +25,7 @@ OPERATOR_ONLY |= {"create_token", "list_tokens", "revoke_token", "attach_process
 OPERATOR_ONLY |= {"drain", "undrain", "remove_worker"}
 OPERATOR_ONLY |= {"install_component", "remove_component", "seed"}
 FLEET_READS = {"list_workers", "list_requests", "list_devices", "read_events", "follow_events"}
-FLEET_READS |= {"stats"}
+FLEET_READS |= {"stats", "overview", "history"}
 
 
 def refused(api, token):

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from simlease.contract import components as c
 from simlease.contract import messages as m
+from simlease.contract import overview as o
 from simlease.contract import screens as s
 from simlease.contract.events import Event
 from simlease.contract.records import (
@@ -105,6 +106,8 @@ _LEASE_EVENTS = dict.fromkeys(get_args(Notice.__annotations__["event"]), Notice)
 _OF_THE_DAEMON = _with_scope(
     "daemon",
     _listing("status", "GET /status", "read", m.Params, Status),
+    _listing("overview", "GET /overview", "inspect", o.ReadOverview, o.Overview),
+    _listing("history", "GET /history", "inspect", o.ReadHistory, o.History),
     _listing("catalog", "GET /catalog", "read", m.ByPlatform, Catalog, errors=[422]),
     _quick("request_lease", "POST /lease-requests", "hold", m.AskForLease, m.OneRequest, 201,
            errors=[409, 410, 422], created_id=lambda result: result.request.id),

@@ -166,7 +166,7 @@ class Device(Record, frozen=True, kw_only=True):
     id: str
     driver_device_id: str
     spec: Spec
-    state: DeviceState | Literal["unknown"]
+    state: Literal[DeviceState, "unknown"]
     """`unknown` on a gateway that has not heard from the device's worker since it started."""
     physical: bool
     device_class: DeviceClass | None = field(default=None, name="class")

@@ -17,6 +17,7 @@ from simlease.core.matching import wants_of
 from simlease.core.outcome import Moment
 from simlease.gateway.admin import FleetAdmin
 from simlease.gateway.components import FleetComponents, explain_no_download
+from simlease.gateway.fleet.by_key import FleetRecords
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.forwarding import Forwarder
 from simlease.gateway.routing import former_location
@@ -25,6 +26,7 @@ from simlease.gateway.uplinks import GATEWAY, Uplinks
 from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.host import this_host
 from simlease.runtime.live_view import LiveView
+from simlease.runtime.overview.service import OverviewService
 from simlease.runtime.request_service import RequestService
 
 _ROUND_TRIP_SECONDS = 0.25
@@ -72,6 +74,9 @@ class Gateway(RequestService):
         view = LiveView(FleetScreens(self.get_lease, self.live).find)
         self.screen, self.live = view.screen, view.live
         self._uplinks = uplinks
+        records = FleetRecords(fleet.workers, fleet.leases, fleet.views)
+        overview = OverviewService(uplinks.engine, fleet, records, journal, daemon)
+        self.overview, self.history = overview.overview, overview.history
         self._serve_baselines(uplinks.baseline_copies, self.release)
 
     async def status(self, caller: Caller, params: m.Params) -> Status:

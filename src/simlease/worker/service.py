@@ -30,6 +30,7 @@ from simlease.core.views import catalog_view
 from simlease.runtime.admission_command import AdmissionCommand
 from simlease.runtime.host import this_host
 from simlease.runtime.live_view import LiveView
+from simlease.runtime.overview.service import OverviewService
 from simlease.runtime.request_service import RequestService
 from simlease.system.identity import ProcessId
 from simlease.system.machine import host_name
@@ -42,6 +43,7 @@ from simlease.worker.control import Control
 from simlease.worker.doctor import Doctor
 from simlease.worker.driver_results import as_failure
 from simlease.worker.host_header import retry_with_own_host
+from simlease.worker.pool.by_key import PoolRecords
 from simlease.worker.pool.state import StoredDevice, StoredLease
 from simlease.worker.request_downloads import RequestDownloads
 from simlease.worker.resources import LeaseResources
@@ -76,6 +78,15 @@ class Worker(RequestService):
         self.remove_component = components.remove_component
         view = LiveView(functools.partial(find_screen, runtime))
         self.screen, self.live, self.control = view.screen, view.live, Control(runtime).control
+        overview = OverviewService(
+            runtime.engine,
+            runtime.pool,
+            PoolRecords(runtime.pool),
+            runtime.journal,
+            daemon,
+            lambda: runtime.uplink,
+        )
+        self.overview, self.history = overview.overview, overview.history
         self._serve_baselines(BaselineCopies(runtime), self.release)
 
     async def status(self, caller: Caller, params: m.Params) -> Status:
