@@ -192,7 +192,7 @@ def test_a_variable_or_a_file_that_is_ignored_gets_a_notice(daemon):
 @pytest.mark.parametrize(
     "line",
     [
-        *("alerts", "update", "worker update"),
+        *("update", "worker update"),
         "nuke --platform",
     ],
 )

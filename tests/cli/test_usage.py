@@ -33,7 +33,7 @@ def cli(lab, monkeypatch, capfd):
         ("start", "Did you mean `daemon start`"),
         ("renew", "Did you mean `lease renew`"),
         ("version", "Did you mean `--version`"),
-        ("alerts test", "no `alerts` command"),
+        ("update", "no `update` command"),
         ("baseline save Login", "cannot be the name of a baseline"),
         ("baseline save a --lease l --storage-state f", "name different states"),
         ("baseline save a --storage-state nowhere.json", "Cannot read"),

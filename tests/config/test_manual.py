@@ -24,7 +24,9 @@ def test_the_manual_lists_exactly_the_keys_that_exist():
 def test_the_manual_gives_the_real_defaults(home, file):
     empty = 'pools.NAME.devices = ["a"]\npools.NAME.options.NAME = {}\n[teams.NAME]'
     for key, default in DEFAULTS.items():
-        if key.endswith("NAME") or key.startswith(("warmPool.targets", "pools.NAME.devices")):
+        if key.endswith("NAME") or key.startswith(
+            ("warmPool.targets", "alerts.destinations", "pools.NAME.devices")
+        ):
             continue
         file.write_text(empty)  # One key's default may depend on another key.
         real = get(home, key)

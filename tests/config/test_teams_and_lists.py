@@ -68,7 +68,8 @@ def test_a_value_that_would_be_misread_is_refused_with_the_fix(home, file, key, 
     assert not file.exists()
 
 
-@pytest.mark.parametrize("theirs", ALIASES, ids=".".join)
+# The destinations of alerts are shown redacted, and tests/alerts has that key.
+@pytest.mark.parametrize("theirs", [key for key in ALIASES if "alerts" not in key], ids=".".join)
 def test_simlocks_name_for_a_key_is_read_and_set_writes_ours(home, file, theirs):
     ours, theirs = ".".join(ALIASES[theirs]), ".".join(theirs)
     first, second = {

@@ -37,6 +37,7 @@ NEVER_SUCCEED |= {"install_component", "remove_component"}  # Nor these.
 NEVER_SUCCEED |= {"reload"}  # Like attach_process, it is served on the unix socket only.
 NEVER_SUCCEED |= {"cancel_request", "stream", "cdp"}  # The last two need a WebSocket.
 NEVER_SUCCEED |= {"import_baseline"}  # It needs a browser. Its reply is that of save_baseline.
+NEVER_SUCCEED |= {"test_alert"}  # It needs a destination.
 GATEWAY_ONLY = {"list_workers", "drain", "undrain", "remove_worker"}
 # After these the lease is gone, or has a TTL that may be about to run out.
 ENDING = {"request_lease", "renew", "release", "release_all", "nuke", "save_baseline"}

@@ -14,6 +14,7 @@ from simlease.contract import messages as m
 from simlease.contract.errors import CODES
 from simlease.contract.operations import (
     AGENT_DEVICE_OPERATIONS,
+    ALERT_OPERATIONS,
     DAEMON_OPERATIONS,
     ROLES,
     SERVICE_OPERATIONS,
@@ -27,6 +28,7 @@ _OPERATIONS = (
     *SERVICE_OPERATIONS,
     *DAEMON_OPERATIONS,
     *AGENT_DEVICE_OPERATIONS,
+    *ALERT_OPERATIONS,
     *SETTINGS_OPERATIONS,
 )
 _REF = "#/components/schemas/{name}"

@@ -78,6 +78,7 @@ COMMANDS = {
     "config check": ("config", "check", "Report settings that are invalid or have no effect"),
     "seed": ("seeds", "seed", "Do a model's slow first boot now, before a lease needs it"),
     "doctor": ("admin", "doctor", "Look for problems and say how to fix them"),
+    "alerts test": ("alerts", "test", "Send a test alert to one destination"),
     "cleanup": ("admin", "cleanup", "Shut down and delete idle devices now"),
     "warm forget": ("warm", "forget", "Stop keeping a learned kind of device ready"),
     "nuke": ("admin", "nuke", "End every lease, and optionally delete every device"),
@@ -93,7 +94,7 @@ COMMANDS = {
 }
 
 # Commands that simlock has and simlease does not.
-_NOT_BUILT = ("alerts", "update")
+_NOT_BUILT = ("update",)
 _SEE_HELP = "`simlease --help` lists the commands."
 _SIGINT, _SIGPIPE = 128 + 2, 128 + 13
 

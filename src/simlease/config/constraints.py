@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from simlease.config.alerts import check_destinations
 from simlease.config.keys import Key, Problem, quote
 from simlease.config.settings import GatewaySettings, Http, Pool, Settings, option_variable
 from simlease.config.urls import PIN_FIX, is_pin, parse_url
@@ -50,6 +51,7 @@ def check_constraints(settings: Settings) -> Iterator[Problem]:
     yield from _check_modes(settings)
     yield from _check_http(settings.http)
     yield from _check_uplink(settings.gateway)
+    yield from check_destinations(settings.alerts)
     if (command := settings.gateway.admission.command) and not command[0].strip():
         yield Problem(ADMISSION_COMMAND, "names no program", ARGV_FIX)
     seen: dict[str, str] = {}

@@ -7,6 +7,7 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from simlease.config import schema
+from simlease.config.alerts import DESTINATIONS
 from simlease.config.constraints import ADMISSION_COMMAND, ARGV_FIX, check_constraints
 from simlease.config.keys import Key, Problem, quote
 from simlease.config.redact import redact
@@ -14,6 +15,7 @@ from simlease.config.settings import VERSION, Settings
 from simlease.config.simlock_keys import lacking_key, translate
 from simlease.config.unknown_keys import unknown_key
 from simlease.config.values import PLAIN_FIX, BadValue, is_plain_name, read_value
+from simlease.contract.alerts import AlertSettings
 from simlease.contract.policy import LeasePolicy
 
 
@@ -48,7 +50,26 @@ def check(tables: dict[str, Any]) -> Checked:
         problem = Problem(tuple(place.rstrip("`").split(".")), "is not valid", f"{fault}.")
         return Checked(Settings(), [*reader.errors, problem], reader.warnings)
     errors = [*reader.errors, *check_constraints(settings)]
-    return Checked(_fold_platform_names(settings), errors, reader.warnings)
+    checked = Checked(_fold_platform_names(settings), errors, reader.warnings)
+    if DESTINATIONS in as_written:
+        return _without_bad_destinations(checked, as_written[DESTINATIONS])
+    return checked
+
+
+def _without_bad_destinations(checked: Checked, written: Key) -> Checked:
+    """Under simlock's key a fault is only a warning, as above, and then no alert is sent."""
+    bad = [problem for problem in checked.errors if problem.key[:2] == DESTINATIONS]
+    if not bad:
+        return checked
+    warnings = [
+        Problem((*written, *each.key[2:]), each.fault, f"{each.fix} Until then no alert is sent.")
+        for each in bad
+    ]
+    return Checked(
+        replace(checked.settings, alerts=AlertSettings()),
+        [problem for problem in checked.errors if problem not in bad],
+        [*checked.warnings, *warnings],
+    )
 
 
 def _fold_platform_names(settings: Settings) -> Settings:

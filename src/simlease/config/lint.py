@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator
 from importlib.metadata import entry_points
 from typing import Any, get_args
 
+from simlease.config.alerts import ineffective_destinations
 from simlease.config.constraints import ADMISSION_COMMAND, ARGV_FIX
 from simlease.config.decode import check
 from simlease.config.file import file_error, read_file
@@ -131,6 +132,7 @@ def _ineffective(
 ) -> Iterator[Problem]:
     """`tables` is the file as parsed, and `plugins` names the drivers that are installed."""
     yield from _other_role(tables, gateway=gateway)
+    yield from ineffective_destinations(settings.alerts, gateway=gateway)
     for name, team in settings.teams.items():
         if (team.max_waiting or 0) > (most := settings.lease.max_waiting):
             fault = f"is {team.max_waiting}, but lease.maxWaiting allows only {most}"

@@ -24,11 +24,19 @@ def redact(key: Key, value: Any) -> Any:
         return [redact(key, inner) for inner in value]
     if value is None or isinstance(value, bool):
         return value
-    if _is_secret(key):
+    if _is_secret(key) or _may_be_a_webhook(key, value):
         return REDACTED
     if isinstance(value, str):
         return _ASSIGNED.sub(rf"\1{REDACTED}", _URL_PASSWORD.sub(rf"\1{REDACTED}", value))
     return value
+
+
+def _may_be_a_webhook(key: Key, value: object) -> bool:
+    """Whoever has a webhook's URL can post to it, and any part of the URL may be the secret."""
+    if key[:1] != ("alerts",):
+        return False
+    is_public = not {"name", "events", "format"}.isdisjoint(key[2:])
+    return not is_public or "/" in str(value)
 
 
 def _is_secret(key: Key) -> bool:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from simlease.contract.alerts import AlertSettings
 from simlease.contract.modes import Mode, SlimCategory
 from simlease.contract.policy import (
     MINUTE,
@@ -198,6 +199,7 @@ class Settings(Policy, frozen=True):
     agent_device: AgentDevice = AgentDevice()
     exec: ExecSettings = ExecSettings()
     event_log: EventLog = EventLog()
+    alerts: AlertSettings = AlertSettings()
     web: Web = Web()
     ios: Ios = Ios()
     android: Android = Android()

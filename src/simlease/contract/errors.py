@@ -97,6 +97,8 @@ CODES: Mapping[str, tuple[int, Category]] = {
     "BASELINE_SAVE_FAILED": (502, "failed"),
     "ROTATION_UNSUPPORTED": (422, "unavailable"),
     "GROUP_TOO_LARGE": (422, "unavailable"),
+    "UNKNOWN_ALERT_DESTINATION": (404, "unavailable"),
+    "ALERT_SEND_FAILED": (502, "failed"),
     "COMMAND_NOT_RUNNABLE": (400, "not-runnable"),
     "COMMAND_NOT_FOUND": (400, "not-found"),
 }

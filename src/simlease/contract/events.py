@@ -16,6 +16,7 @@ EventName = Literal[
     "lease.hold-ending",
     "lease.control-taken",
     "lease.control-returned",
+    "lease.long-wait-detected",
     "baseline.saved",
     "baseline.removed",
     "baseline.stale",
@@ -79,3 +80,7 @@ class Event(Record, frozen=True):
     event: str
     payload: dict[str, Any]
     module: str
+
+
+class RepeatedEvent(Event, frozen=True):
+    """A worker's event that another gateway of the same store has published already."""

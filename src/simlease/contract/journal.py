@@ -17,7 +17,18 @@ class Change(NamedTuple):
     """If set, the record is dropped after this long."""
 
 
+EventHook = Callable[
+    [Sequence[PendingEvent | Event]], tuple[list[Change], Sequence[PendingEvent | Event]]
+]
+"""Gets a commit's events. Returns more changes for the same write, and the events to store."""
+
+FURTHEST_CURSOR = "furthest-cursor.v1"
+"""The kind of record that says how far any gateway of a store has read one worker's events."""
+
+
 class Journal(Protocol):
+    on_events: EventHook | None
+
     def load(self, kind: str, shape: type[T]) -> list[T]:
         """Every stored record of one kind."""
 

@@ -8,6 +8,7 @@ from simlease.contract import components as c
 from simlease.contract import messages as m
 from simlease.contract import overview as o
 from simlease.contract import screens as s
+from simlease.contract.alerts import SendTestAlert, TestAlertSent
 from simlease.contract.events import Event
 from simlease.contract.records import (
     Caller,
@@ -212,6 +213,12 @@ AGENT_DEVICE_OPERATIONS = (
             m.Frame, errors=[409, 422], events={"leases": m.LeaseIds}),
 )
 """Answered by the agent-device front. Its other routes speak agent-device's protocol."""
+
+ALERT_OPERATIONS = (
+    _slow("test_alert", "POST /alerts/test", "operate", SendTestAlert, TestAlertSent,
+          errors=[404, 502]),
+)
+"""Answered by the daemon's own alerts. A gateway does not forward them."""
 
 SETTINGS_OPERATIONS = (_slow("reload", "POST /reload", "local", m.Params, Reloaded),)
 """Answered by the daemon's process, also while it stands by."""

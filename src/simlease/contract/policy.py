@@ -35,6 +35,8 @@ class LeasePolicy(Table, frozen=True):
     max_hold_ms: Period | None = None
     priority_step_ms: Period = MINUTE
     """Waiting this long is worth one point of priority."""
+    long_wait_ms: Period = 5 * MINUTE
+    """A request that has waited this long gets the event `lease.long-wait-detected`."""
 
 
 class TeamPolicy(Table, frozen=True):

@@ -80,6 +80,11 @@ class Queue:
         self._with_priority += request.priority != 0
         self._forecasts.clear()
 
+    def refresh(self, request: StoredRequest) -> None:
+        """Hold a newer version of a request, which differs in nothing that a plan reads."""
+        if request in self:
+            self._requests[request.id] = request
+
     def remove(self, request: StoredRequest) -> None:
         driver, team = DriverKey.of(request.want), self._teams.name_of(request)
         teams = self._by_driver[driver]

@@ -120,6 +120,11 @@ class Requests:
             self.enqueue(request.id)
         return request
 
+    def mark_waited_long(self, request: StoredRequest) -> None:
+        """Unlike `update`, it causes no plan, and the request keeps a turn that it was promised."""
+        self._store(request := replace(request, waited_long=True))
+        self.queue.refresh(request)
+
     def change_wants(self, request: StoredRequest, want: Want, others: tuple[Want, ...]) -> None:
         """For the same platforms. It is queued again, also if it had been sent to a worker."""
         self.dequeue(request)

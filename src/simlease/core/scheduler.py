@@ -18,6 +18,7 @@ from simlease.core.baselines import Baselines
 from simlease.core.gauges import Gauges
 from simlease.core.holders import holder_fields
 from simlease.core.lease_index import Indexable, LeaseIndex
+from simlease.core.long_waits import LongWaits
 from simlease.core.matching import wants_of
 from simlease.core.outcome import Moment, Outcome
 from simlease.core.placement import ChangeLog, Placement, Refusal
@@ -57,6 +58,9 @@ class Scheduler(ABC, Generic[E, L]):
         self._changes: ChangeLog = []
         self._teams = Teams(teams)
         self._requests = Requests(policy, self._teams, self._outcome, self._timers, self._changes)
+        self._long_waits = LongWaits(
+            self._requests, self._timers, self._outcome, lambda each: self._waits.why(each)
+        )
         self._gauges = Gauges(self._outcome)
         self._gauges.add("queue.changed", lambda: {"depth": len(self._requests.waiting)})
         self._index = LeaseIndex[L]()
@@ -197,7 +201,10 @@ class Scheduler(ABC, Generic[E, L]):
             self._requests.collect(request_id)
 
     def _set_limits(self, policy: LeasePolicy, teams: Mapping[str, TeamPolicy]) -> None:
-        self._limits = self._requests.policy = policy
+        former, self._limits = self._limits, policy
+        self._requests.policy = policy
+        if policy.long_wait_ms != former.long_wait_ms:
+            self._long_waits.watch_all(self._requests.in_order())
         queue = self._requests.queue
         if (teams, policy.priority_step_ms) != (self._teams.policies, queue.step_ms):
             self._teams.recount(teams, self._uses())
@@ -222,6 +229,7 @@ class Scheduler(ABC, Generic[E, L]):
         self._gauges.start_from_here()
         time_outs = {r.id: r.asked + r.timeout_ms for r in waiting if r.timeout_ms is not None}
         self._timers.set_all(self._time_out, time_outs)
+        self._long_waits.watch_all(waiting)
         due = now.ms + self._limits.abandon_after_ms
         self._timers.set_all(self._caller_gone, {r.id: due for r in waiting if not r.dispatched})
         # The agent-device calls that waited for these ended with the last process.
@@ -285,6 +293,8 @@ class Scheduler(ABC, Generic[E, L]):
         request = self._requests.by_id.get(new.id, new)
         if request.error is not None:
             raise SimleaseError.from_wire(request.error)
+        if request.id in self._requests.waiting:
+            self._long_waits.watch(request)
         is_queued = request.id in self._requests.waiting and not request.downloads
         if is_queued and (position := self._placement.progress(request, now).position):
             self._outcome.emit(
@@ -314,6 +324,7 @@ class Scheduler(ABC, Generic[E, L]):
 
     def _grant(self, request: StoredRequest, lease_ids: Sequence[str], now: Moment) -> None:
         self._timers.clear(self._time_out, request.id)
+        self._long_waits.forget(request.id)
         self._requests.grant(request, lease_ids, now)
 
     def _fail(self, request: StoredRequest, refusal: Refusal, now: Moment) -> None:
@@ -335,6 +346,7 @@ class Scheduler(ABC, Generic[E, L]):
         self._emit_rejected(request, reason)
         self._timers.clear(self._caller_gone, request.id)
         self._timers.clear(self._time_out, request.id)
+        self._long_waits.forget(request.id)
         self._requests.settle(request, now, **to)
         self._placement.withdraw(request)
 

@@ -71,6 +71,8 @@ class StoredRequest(Record, frozen=True, kw_only=True):
     """Its caller hung up and has not come back."""
     downloads: tuple[Download, ...] = ()
     """Until these are installed it stays out of the queue, so it holds up no other request."""
+    waited_long: bool = False
+    """Its `lease.long-wait-detected` has been emitted."""
     failures: int = 0
     settled: int | None = None
     """When it stopped waiting, on the listening clock."""

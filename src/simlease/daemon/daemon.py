@@ -11,6 +11,8 @@ from pathlib import Path
 from aiohttp import web
 
 from simlease.agent_device.front.routes import Front
+from simlease.alerts.sender import HttpSender
+from simlease.alerts.service import Alerts
 from simlease.api.app import Api
 from simlease.api.cdp import CdpRoutes
 from simlease.api.monitoring import monitoring_routes
@@ -18,7 +20,11 @@ from simlease.authority import Ending, open_store
 from simlease.config.settings import Settings
 from simlease.contract.events import PendingEvent
 from simlease.contract.journal import Journal
-from simlease.contract.operations import AGENT_DEVICE_OPERATIONS, SETTINGS_OPERATIONS
+from simlease.contract.operations import (
+    AGENT_DEVICE_OPERATIONS,
+    ALERT_OPERATIONS,
+    SETTINGS_OPERATIONS,
+)
 from simlease.daemon import tcp, tls
 from simlease.daemon.fences import count_fences
 from simlease.daemon.garbage_collection import collection_paused
@@ -31,6 +37,7 @@ from simlease.daemon.reserve import keep_reserve
 from simlease.daemon.running import Running
 from simlease.daemon.standby import standby_app
 from simlease.daemon.worker import running_worker
+from simlease.gateway.event_sync import worker_label
 from simlease.resident import Home, Server
 from simlease.runtime.admission_command import AdmissionCommand
 from simlease.storage.cell_journal import CellJournal
@@ -61,6 +68,7 @@ class Daemon:
             home.directory, settings, warnings, self._reloaded, self._local, gateway=gateway
         )
         self._on_reload = on_reload
+        self._alerts = Alerts(self._local, settings.alerts, worker_label, HttpSender)
         self._port: socket.socket | None = None
         self._report = Report(
             "gateway" if gateway else "worker",
@@ -68,6 +76,7 @@ class Daemon:
             self._local,
             home.database,
             self.reloader.findings,
+            self._alerts.findings,
         )
         self._fences = functools.partial(count_fences, home.directory)
         self._listeners = Listeners()
@@ -83,6 +92,7 @@ class Daemon:
             # Closed last: until the service has stopped, callers are told to try again.
             stack.push_async_callback(self._listeners.close)
             stack.push_async_callback(tasks.close)
+            stack.push_async_callback(self._alerts.close)
             stack.push_async_callback(self.reloader.close)
             # Before any device is touched, so that a port in use fails the start harmlessly.
             await self._bind()
@@ -103,6 +113,7 @@ class Daemon:
                 service = running_gateway(settings, local, local.clock, self._report, admission)
             else:
                 service = running_worker(settings, Path(self._home.directory), local, self._report)
+            self._alerts.serve(local)
             with collection_paused():
                 running = await stack.enter_async_context(service)
                 gc.freeze()
@@ -131,6 +142,7 @@ class Daemon:
     ) -> None:
         self._report.standby, self._report.epoch = False, epoch
         await self.reloader.pause()
+        self._alerts.serve(journal)
         settings, admission = self.reloader.settings, await self._admission_command()
         service = running_gateway(settings, journal, journal.clock, self._report, admission)
         async with service as running:
@@ -154,6 +166,7 @@ class Daemon:
         front = Front(running.service, running.host_link, api, self.reloader.settings)
         front.mount(api.app)
         api.add_operations(front, AGENT_DEVICE_OPERATIONS)
+        api.add_operations(self._alerts, ALERT_OPERATIONS)
         api.add_operations(self.reloader, SETTINGS_OPERATIONS)
 
         async def reconfigure(settings: Settings) -> None:
@@ -175,6 +188,7 @@ class Daemon:
 
     def _reloaded(self, settings: Settings) -> None:
         self._local.settings = settings.event_log
+        self._alerts.reconfigure(settings.alerts)
         if self._port is not None:
             self._report.public_url = tcp.public_url_of(self._port, settings.http)
         self._on_reload(settings)

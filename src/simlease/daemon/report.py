@@ -46,6 +46,7 @@ class Report:
     journal: Journal
     database: str
     config_findings: Callable[[], Awaitable[list[Finding]]]
+    alert_findings: Callable[[], list[Finding]] = list
     url: str | None = None
     public_url: str | None = None
     pin: str | None = None
@@ -66,7 +67,7 @@ class Report:
         )
 
     async def findings(self) -> list[Finding]:
-        findings = await self.config_findings()
+        findings = await self.config_findings() + self.alert_findings()
         try:
             await asyncio.to_thread(check_database, self.database)
         except StorageError as error:

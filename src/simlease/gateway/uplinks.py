@@ -149,12 +149,15 @@ class Uplinks:
             _log.warning("worker %s loses its link: %s", worker_id, error)
             raise ProtocolError(str(error)) from None
         if first:
-            connection.start(self._sync_events(worker_id, connection))
+            connection.start(self._sync_events(worker_id, connection, report.last_seq))
 
-    async def _sync_events(self, worker_id: str, connection: _Connection) -> None:
+    async def _sync_events(
+        self, worker_id: str, connection: _Connection, last_seq: int | None
+    ) -> None:
+        prefix = self._fleet.owner_prefix
         try:
             await sync_events(
-                connection.remote, GATEWAY, self._journal, worker_id, self._fleet.owner_prefix
+                connection.remote, GATEWAY, self._journal, worker_id, prefix, last_seq
             )
         except SimleaseError as error:
             connection.remote.link.close(f"its events could not be read: {error.message}")

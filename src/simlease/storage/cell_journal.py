@@ -18,7 +18,7 @@ from simlease.authority import (
 )
 from simlease.contract.errors import SimleaseError
 from simlease.contract.events import Event, PendingEvent
-from simlease.contract.journal import Change
+from simlease.contract.journal import FURTHEST_CURSOR, Change, EventHook
 from simlease.storage.sqlite_journal import Row, SqliteJournal, unencodable
 from simlease.system.clocks import ListeningClock
 
@@ -27,6 +27,7 @@ T = TypeVar("T")
 _FORMAT = 1
 # A cursor moves with every relayed event, which is not worth an upload each time. It is stored
 # locally, and joins the cell's next write, for a gateway that takes over with no cursor of its own.
+# The furthest cursor joins the next write too, but is not stored locally.
 _CURSOR = "cursor"
 
 
@@ -102,7 +103,8 @@ class CellJournal:
         self._gate = cell.gate
         self._local = local
         self.history, self.follow = local.history, local.follow
-        self._cursors: dict[str, Row] = {}
+        self.on_events: EventHook | None = None
+        self._cursors: dict[tuple[str, str], Row] = {}
         self._latest: asyncio.Future[None] | None = None
         """The last write to the cell. Events and effects wait for it, which keeps them in order."""
         self._pending_callbacks = 0
@@ -143,16 +145,24 @@ class CellJournal:
     ) -> None:
         self._records.clock = now = self.clock.now()
         rows, cursors = [], []
-        for change in changes:
-            try:
-                value = None if change.value is None else msgspec.json.encode(change.value)
-            except Exception as error:
-                self.fence(unencodable(error))
-                raise
+        try:
+            if self.on_events and events:
+                more, events = self.on_events(events)
+                changes = [*changes, *more]
+            encoded = [
+                (c, None if c.value is None else msgspec.json.encode(c.value)) for c in changes
+            ]
+        except Exception as error:
+            self.fence(unencodable(error))
+            raise
+        for change, value in encoded:
             row = change.kind, change.key, value, change.keep_ms and now + change.keep_ms
             if change.kind == _CURSOR:
                 cursors.append(change)
-                self._cursors[change.key] = row
+            # A worker's first cursor is written at once, or a successor would skip its events.
+            is_cursor = change.kind in (_CURSOR, FURTHEST_CURSOR)
+            if is_cursor and change.key in self._records.by_kind.get(change.kind, ()):
+                self._cursors[change.kind, change.key] = row
             else:
                 rows.append(row)
         if rows:

@@ -21,7 +21,7 @@ from simlease.authority import (
 from simlease.config.settings import EventLog
 from simlease.contract.errors import SimleaseError
 from simlease.contract.events import Event, PendingEvent
-from simlease.contract.journal import Change
+from simlease.contract.journal import Change, EventHook
 from simlease.system.clocks import ListeningClock, wall_ms
 
 T = TypeVar("T")
@@ -44,6 +44,7 @@ class SqliteJournal:
         self._claim = claim
         self._gate = claim.gate
         self.settings = settings
+        self.on_events: EventHook | None = None
         counters = self._read("SELECT listening_ms, last_seq FROM counters", ())
         if len(counters) != 1:
             raise self.damaged("its clock is missing")
@@ -106,6 +107,9 @@ class SqliteJournal:
         then: Callable[[], None] | None = None,
     ) -> None:
         try:
+            if self.on_events and events:
+                more, events = self.on_events(events)
+                changes = [*changes, *more]
             records = {change[:2]: self._record(change) for change in changes}
             rows = [self._event(each, seq) for seq, each in enumerate(events, self._given_seq + 1)]
         except Exception as error:

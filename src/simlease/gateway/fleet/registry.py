@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from simlease.contract.errors import SimleaseError
 from simlease.contract.fleet import JoiningWorker
+from simlease.contract.journal import FURTHEST_CURSOR
 from simlease.core.outcome import Moment, Outcome
 from simlease.core.placement import ChangeLog
 from simlease.gateway.fleet.candidates import CandidateIndex
@@ -92,4 +93,5 @@ class WorkerRegistry:
         self.candidates.gone(worker.id)
         self._outcome.store("worker", worker.id, None)
         self._outcome.store("cursor", worker.id, None)
+        self._outcome.store(FURTHEST_CURSOR, worker.id, None)
         self._outcome.emit("worker.removed", workerId=worker.id)
