@@ -1,0 +1,1 @@
+"""Records leases, and keeps the recordings. See docs/recordings.md."""
