@@ -19,6 +19,7 @@ NAMES = (
     "failover",
     "relay",
     "remote",
+    "recording",
     "renewals",
     "scale",
     "teams",

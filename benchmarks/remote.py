@@ -40,19 +40,12 @@ with sync_playwright() as playwright:
 
 
 def run(quick):
-    with contextlib.ExitStack() as stack:
-        fleet = IsolatedFleet(_ONE_BROWSER)
-        try:
-            fleet.__enter__()
-        except unittest.SkipTest as reason:
-            raise Unavailable(str(reason)) from None
-        stack.callback(_close_quietly, fleet)
-        client = fleet.add_client(direct=True)
+    with one_remote_browser() as (fleet, client):
         with private_home(_ONE_BROWSER + web_app.LOCAL_BROWSER) as lab:
             remote, local = interleave(
                 1 if quick else 7,
-                lambda: _time_suite(client, fleet.worker),
-                lambda: _time_suite(lab, lab),
+                lambda: time_suite(client, fleet.worker),
+                lambda: time_suite(lab, lab),
                 warm_up=not quick,
             )
         yield from side_by_side(
@@ -63,9 +56,23 @@ def run(quick):
         yield from _download(fleet, client, 20 if quick else 500)
 
 
-def _time_suite(client, worker):
+@contextlib.contextmanager
+def one_remote_browser():
+    """An isolated fleet, and a client of its gateway."""
+    fleet = IsolatedFleet(_ONE_BROWSER)
+    try:
+        fleet.__enter__()
+    except unittest.SkipTest as reason:
+        raise Unavailable(str(reason)) from None
+    try:
+        yield fleet, fleet.add_client(direct=True)
+    finally:
+        _close_quietly(fleet)
+
+
+def time_suite(client, worker, *flags):
     port = web_app.free_port()
-    argv = _run_command(port, *web_app.suite_command(port))
+    argv = _run_command(port, *web_app.suite_command(port), flags=flags)
     seconds, output = time_process(argv, client.env, deadline=300)
     assert web_app.ALL_PASSED in output.decode(), output.decode()
     until(lambda: all(device["state"] == "ready" for device in worker.status()["devices"]))
@@ -73,8 +80,8 @@ def _time_suite(client, worker):
     return seconds
 
 
-def _run_command(port, *command):
-    return ["simlease", "run", "--platform", "web", "--expose", str(port), "--", *command]
+def _run_command(port, *command, flags=()):
+    return ["simlease", "run", "--platform", "web", "--expose", str(port), *flags, "--", *command]
 
 
 def _download(fleet, client, megabytes):

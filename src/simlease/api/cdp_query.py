@@ -13,7 +13,7 @@ from simlease.contract.messages import AskForLease
 
 _FIELDS = (
     *("platform", "device", "class", "os", "baseline", "ttlMs", "timeoutMs", "noWait"),
-    *("priority", "label", "runId", "requesterId"),
+    *("priority", "label", "runId", "requesterId", "record"),
 )
 _PAIRS = {"option": "options", "meta": "metadata"}
 REPEATABLE = (*_PAIRS, "requires")
@@ -66,8 +66,7 @@ def read_query(request: web.Request) -> CdpQuery:
         )
     if idle_ms is None:
         idle_ms = DEFAULT_IDLE_MS if session else 0
-    if fields.get("noWait") == "":
-        fields["noWait"] = True
+    fields |= {name: True for name in ("noWait", "record") if fields.get(name) == ""}
     ask = convert_params({"platform": "web"} | fields, AskForLease, strict=False)
     assert isinstance(ask, AskForLease)
     return CdpQuery(ask, session, idle_ms)

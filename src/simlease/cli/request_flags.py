@@ -32,7 +32,9 @@ _KIND_FIELDS = {key: key for key in _KIND_KEYS} | {
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def add_request_flags(call: Invocation) -> None:
+def add_request_flags(call: Invocation, *, can_fail: bool = False) -> None:
+    """`can_fail`: the command knows if its work failed, so it takes --record=on-failure."""
+
     def repeatable(flag: str, metavar: str, text: str, **options: str) -> None:
         help_text = f"{text}; repeatable"
         call.add(flag, action="append", default=[], metavar=metavar, help=help_text, **options)
@@ -87,6 +89,15 @@ def add_request_flags(call: Invocation) -> None:
     repeatable(
         "--expose", "PORT[:MINE]", "let the device reach this machine's port MINE as localhost:PORT"
     )
+    call.add(
+        "--record",
+        nargs="?",
+        const="always",
+        choices=("always", "on-failure") if can_fail else ("always",),
+        metavar="WHEN",
+        help="keep a video and the logs, for `artifacts get`"
+        + ("; --record=on-failure discards them after a success" if can_fail else ""),
+    )
     call.add("--bind-pid", type=int, metavar="PID", help="release the lease when this process ends")
 
 
@@ -113,6 +124,7 @@ def request_body(args: Namespace, default_requester: str) -> Json:
         "timeoutMs": args.timeout,
         "noWait": args.no_wait or None,
         "allowDownload": args.allow_download,
+        "record": args.record is not None,
         "priority": args.priority,
         "leaseId": args.lease_id,
         "requesterId": default_requester if args.agent_id is None else args.agent_id,

@@ -23,12 +23,14 @@ from simlease.contract.errors import SimleaseError
 
 
 def run(call: Invocation) -> int:
-    add_request_flags(call)
+    add_request_flags(call, can_fail=True)
     call.add("--save-baseline", metavar="NAME", help="save the device if the command succeeds")
     args = call.parse(tail="-- COMMAND [ARGS...]")
     body = request_body(args, unique_requester())
     if not args.tail:
         raise usage("Name the command to run.", "As in `simlease run --platform web -- npm test`.")
+    if args.record and args.tail[0] in ("always", "on-failure"):
+        raise usage(f"Write --record={args.tail[0]}, with the equals sign.")
     check_runnable(args.tail[0])
     save: Callable[[str], None] | None = None
     if args.save_baseline is not None:
@@ -40,12 +42,31 @@ def run(call: Invocation) -> int:
     outlives_parent = acquire.is_under_nohup() and not is_bound
     owner_is_gone = (lambda: False) if outlives_parent else acquire.watch_owner(args.bind_pid)
     session = LeaseSession(call.client, body, output.notice)
+    code = None
+    try:
+        code = _lease_and_run(session, args.tail, body, owner_is_gone, is_bound, save)
+        return code
+    finally:
+        if args.record and session.members:
+            from simlease.cli.artifacts import after_run
+
+            after_run(args, session, succeeded=code == 0)
+
+
+def _lease_and_run(
+    session: LeaseSession,
+    argv: list[str],
+    body: Json,
+    owner_is_gone: Callable[[], bool],
+    is_bound: bool,
+    save: Callable[[str], None] | None,
+) -> int:
     try:
         acquire.wait_for_grant(session, owner_is_gone)
         if not acquire.connect_devices(session, session.expose, session.open_tunnels):
             return acquire.release_the_rest(session)
         environment = _environment(session, body.get("runId"))
-        command = Command(args.tail, environment)  # It forks, so no thread may run yet.
+        command = Command(argv, environment)  # It forks, so no thread may run yet.
         try:
             code = _supervise(session, command, owner_is_gone if is_bound else None, save)
         except BaseException:

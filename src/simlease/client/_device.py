@@ -24,6 +24,11 @@ class _DeviceInfo:
         return str(self._member.grant.lease["id"])
 
     @property
+    def recording_id(self) -> str | None:
+        """Set if the lease is being recorded."""
+        return self._member.grant.lease.get("recordingId")
+
+    @property
     def name(self) -> str:
         """The driver's name for the device: a UDID, an AVD, or a name from a pool."""
         return str(self._member.grant.device["driverDeviceId"])

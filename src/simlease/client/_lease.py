@@ -46,6 +46,7 @@ def lease(
     timeout: float | timedelta | str | None = None,
     wait: bool = True,
     allow_download: bool = False,
+    record: bool = False,
     label: str | None = None,
     expose: int | str | Sequence[int | str] | None = None,
     priority: int = 0,
@@ -70,6 +71,8 @@ def lease(
 
     With `allow_download`, a worker downloads the exact `os` if it is missing.
 
+    With `record`, a video and the logs outlast the lease. `get_artifacts` fetches them.
+
     With `expose=3000`, the device reaches this machine's port 3000 as `localhost:3000`. With
     `expose="3000:5173"`, that address leads to port 5173. A list names several ports.
     """
@@ -82,6 +85,7 @@ def lease(
         "timeoutMs": _milliseconds("timeout", timeout),
         "noWait": not wait or None,
         "allowDownload": allow_download,
+        "record": record,
         "label": label,
         "expose": ports_on_wire(parse_ports(as_list(expose))) or None,
         "priority": priority,
@@ -108,6 +112,7 @@ class _LeaseKeywords(TypedDict, total=False):
     timeout: float | timedelta | str | None
     wait: bool
     allow_download: bool
+    record: bool
     label: str | None
     expose: int | str | Sequence[int | str] | None
     priority: int

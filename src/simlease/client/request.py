@@ -29,6 +29,7 @@ _NEWER_FIELDS = {
     "except": "slim simulators (--except)",
     "allowDownload": "downloads (--allow-download)",
     "options": "options (--option)",
+    "record": "recordings (--record)",
     "baseline": "baselines (--baseline, SIMLEASE_BASELINE or SIMLOCK_BASELINE)",
 }
 _UNKNOWN_FIELD = ("is not a field here", "is a simlock field")

@@ -48,6 +48,8 @@ def checked(fields: Json) -> Json:
     _check_range("priority", body.get("priority", 0), -limits.PRIORITY, limits.PRIORITY)
     if not isinstance(allowed := body.get("allowDownload", False), bool):
         raise _usage(f"allow_download must be True or False, not {_shown(allowed)}.")
+    if not isinstance(record := body.get("record", False), bool):
+        raise _usage(f"record must be True or False, not {_shown(record)}.")
     if "runId" in body:
         check_run_id(body["runId"])
     elif run_id := _inherited_run_id():
@@ -57,7 +59,7 @@ def checked(fields: Json) -> Json:
     if "metadata" in body:
         body["metadata"] = _metadata(body["metadata"])
     # These say nothing when empty, and a 0.1.0 daemon would refuse them.
-    optional = ("and", "priority", "requires", "metadata", "allowDownload")
+    optional = ("and", "priority", "requires", "metadata", "allowDownload", "record")
     return {name: value for name, value in body.items() if value or name not in optional}
 
 

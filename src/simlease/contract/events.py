@@ -20,6 +20,7 @@ EventName = Literal[
     "baseline.saved",
     "baseline.removed",
     "baseline.stale",
+    "recording.removed",
     "component.install-started",
     "component.installed",
     "component.install-failed",

@@ -105,6 +105,8 @@ class AskForLease(AskForDevices, frozen=True):
     no_wait: bool = False
     allow_download: bool = False
     """A worker may download the exact `os` if it is missing. A gateway never does."""
+    record: bool = False
+    """Keep a video, the logs and a last screenshot of each lease, for `GET /artifacts`."""
     lease_id: ChosenId | None = None
     requester_id: Requester | None = None
     label: Label | None = None

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from simlease.contract import components as c
 from simlease.contract import messages as m
 from simlease.contract import overview as o
+from simlease.contract import recordings as r
 from simlease.contract import screens as s
 from simlease.contract.alerts import SendTestAlert, TestAlertSent
 from simlease.contract.events import Event
@@ -189,6 +190,13 @@ _OF_ALL_WORKERS = _with_scope(
           c.RemoveComponent, c.RemovedComponent, errors=[404, 409, 422, 501, 502]),
     _slow("cleanup", "POST /cleanup", "operate", m.CleanUp, m.CleanedUp),
     _slow("forget_learned", "DELETE /warm-pool/learned", "operate", m.ForgetLearned, m.Forgotten),
+    _slow("list_recordings", "GET /artifacts", "hold", r.ListRecordings, r.Recordings),
+    _stream("get_recording", "GET /artifacts/{id}", "hold", r.GetRecording, r.OneRecording,
+            errors=[422, 502]),
+    _download("get_artifact", "GET /artifacts/{id}/{name}", "hold", m.ByFile, m.Blob,
+              errors=[409, 422, 502]),
+    _slow("delete_recording", "DELETE /artifacts/{id}", "hold", m.ById, None, 204,
+          errors=[409, 422, 502]),
 )
 
 SERVICE_OPERATIONS = (*_OF_THE_DAEMON, *_OF_ONE_LEASE, *_OF_ALL_WORKERS)

@@ -61,6 +61,16 @@ class BaselinePolicy(Table, frozen=True):
     max_per_team: Positive = 50
 
 
+class ArtifactPolicy(Table, frozen=True):
+    max_bytes: Annotated[int, Meta(ge=1 << 20)] = 512 << 20
+    """Of one recording."""
+    max_total_bytes: Annotated[int, Meta(ge=1 << 20)] = 5 << 30
+    retention_ms: Period = 7 * 1_440 * MINUTE
+    ffmpeg: str = "ffmpeg"
+    encode_timeout_ms: Period | None = None
+    """If unset, a minute and a second for each frame."""
+
+
 class DevicePolicy(Table, frozen=True):
     auto_enroll: bool = False
     forget_after_ms: Duration = 10 * MINUTE
@@ -147,6 +157,7 @@ class Policy(Table, frozen=True):
     warm_pool: WarmPolicy = WarmPolicy()
     memory_pressure: MemoryPressurePolicy = MemoryPressurePolicy()
     baselines: BaselinePolicy = BaselinePolicy()
+    artifacts: ArtifactPolicy = ArtifactPolicy()
     devices: DevicePolicy = DevicePolicy()
     downloads: DownloadPolicy = DownloadPolicy()
     teams: dict[PlainName, TeamPolicy] = {}

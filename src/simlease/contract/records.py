@@ -155,6 +155,7 @@ class Want(Record, frozen=True):
     """Sorted by name."""
     baseline: BaselineVersion | None = None
     mode: Mode | None = None
+    record: bool = False
 
     def shown(self) -> "Want":
         return (
@@ -236,6 +237,7 @@ class Lease(Record, frozen=True, kw_only=True):
     baseline: BaselineVersion | None = None
     hold_remaining_ms: int | None = None
     """The time until `maxHoldMs` ends it, however it is renewed."""
+    recording_id: str | None = None
     granted_at: int
     last_renewed_at: int
     ttl_deadline: int

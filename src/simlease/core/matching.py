@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from simlease.contract import recordings
 from simlease.contract.driver import Handle, Kind, Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import AskForHostedLease
@@ -56,6 +59,7 @@ def wants_of(
             options += except_option(each.slim_except)
         platform = each.platform.strip().lower()
         want = Want(platform, *kind, hosted, ports, requires, options, mode=each.mode)
+        want = replace(want, record=True) if ask.record else want
         wants += [with_baseline(want, each.baseline) if each.baseline else want] * each.count
     return tuple(wants)
 
@@ -165,6 +169,8 @@ def resolve(want: Want, offer: Offer, named: Mapping[str, Handle] | None = None)
     kinds, name = _by_model(want, offer, named)
     if want.expose and "expose" not in offer.abilities:
         raise cannot_expose(want.platform)
+    if want.record and recordings.ABILITY not in offer.abilities:
+        raise recordings.cannot_record(want.platform)
     if want.baseline and "baselines" not in offer.abilities:
         raise no_baselines(want.platform)
     for option in want.options:

@@ -102,7 +102,7 @@ class StoredRequest(Record, frozen=True, kw_only=True):
         one member of a group, or a device without what was asked for."""
         want = self.want
         is_newer = self.others or want.requires or want.options or want.baseline or want.mode
-        return "request.v2" if is_newer else "request"
+        return "request.v2" if is_newer or want.record else "request"
 
     def wait_times(self, placed: int | None, granted: int) -> dict[str, Any]:
         """For the event of its grant. `placed` is when a device was first set aside for it."""

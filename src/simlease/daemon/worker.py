@@ -46,7 +46,7 @@ async def running_worker(
         home,
         host.check,
     )
-    tasks, dialling = Tasks(), Tasks()
+    tasks, dialling, recording = Tasks(), Tasks(), contextlib.AsyncExitStack()
 
     async def reconfigure(new: Settings) -> None:
         nonlocal settings
@@ -58,6 +58,7 @@ async def running_worker(
         former, settings = settings, new
         admission.policy, worker.exec_timeout_ms = new.gateway.admission, new.exec.timeout_ms
         worker.baselines.policy = new.baselines
+        worker.recorder.policy_changed()
         if new.agent_device != former.agent_device:
             host.reconfigure(new.agent_device)
             await runtime.drivers.read_host()
@@ -78,6 +79,8 @@ async def running_worker(
         admission = AdmissionCommand(settings.gateway.admission, ledger, home)
         worker = Worker(runtime, report, settings.exec.timeout_ms, admission)
         worker.baselines.policy = settings.baselines
+        recording.push_async_callback(worker.recorder.close)
+        await worker.recorder.start()
         link = LocalHostLink(runtime, host)
         session = UplinkSession(runtime, limited(worker), link)
         if settings.gateway.url:
@@ -88,6 +91,7 @@ async def running_worker(
         # Close the uplink first, so that the gateway sees a disconnect and not refused calls.
         await dialling.close()
         await tasks.close()
+        await recording.aclose()
         await runtime.stop()
 
 

@@ -15,6 +15,7 @@ from simlease.contract.driver import (
     PortTarget,
 )
 from simlease.contract.errors import SimleaseError
+from simlease.contract.recordings import ConsoleMessage, FailedRequest, LoggingDriver
 from simlease.contract.records import Finding, OptionSpec, Spec
 from simlease.contract.screens import InputDriver, Key, Mouse, ScreencastDriver, Text, Touch, Wheel
 from simlease.drivers.confinement import confine_arguments
@@ -26,9 +27,11 @@ __all__ = [
     "BaselineDriver",
     "Build",
     "Command",
+    "ConsoleMessage",
     "Driver",
     "DriverHost",
     "ExposingDriver",
+    "FailedRequest",
     "Finding",
     "Handle",
     "Health",
@@ -36,6 +39,7 @@ __all__ = [
     "InputDriver",
     "Key",
     "Kind",
+    "LoggingDriver",
     "Mouse",
     "Offer",
     "OptionDriver",

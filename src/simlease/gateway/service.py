@@ -20,6 +20,7 @@ from simlease.gateway.components import FleetComponents, explain_no_download
 from simlease.gateway.fleet.by_key import FleetRecords
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.forwarding import Forwarder
+from simlease.gateway.recordings import FleetRecordings
 from simlease.gateway.routing import former_location
 from simlease.gateway.screens import FleetScreens
 from simlease.gateway.uplinks import GATEWAY, Uplinks
@@ -66,6 +67,10 @@ class Gateway(RequestService):
         self.list_components = components.list_components
         self.install_component = components.install_component
         self.remove_component = components.remove_component
+        recordings = FleetRecordings(fleet, uplinks, journal, admin)
+        self.list_recordings = recordings.list_recordings
+        self.get_recording, self.get_artifact = recordings.get_recording, recordings.get_artifact
+        self.delete_recording = recordings.delete_recording
         forwarder = Forwarder(fleet, uplinks, journal)
         for operation in SERVICE_OPERATIONS:
             if operation.scope == "lease":

@@ -111,6 +111,10 @@ class LeaseSimulator(DeviceKind, frozen=True):
         bool,
         Meta(description="Download a missing osVersion. It takes gigabytes, so ask your user."),
     ] = False
+    record: Annotated[
+        bool,
+        Meta(description="Keep a video and the logs, for `simlease artifacts get` afterwards."),
+    ] = False
     timeout_ms: (
         Annotated[int, Meta(ge=0, description="Fail with QUEUE_TIMEOUT after this long a wait.")]
         | UnsetType

@@ -56,6 +56,10 @@ class RequestService(ABC):
         """Repeat the checks that were made before `_submit`, since a reload may have come since."""
         return None
 
+    async def _until_recording(self, lease_id: str) -> None:
+        """Wait before a grant is shown, if its holder could reach the device without a call."""
+        return
+
     async def list_leases(self, caller: Caller, params: m.Params) -> m.Leases:
         async with self._engine.transaction() as now:
             return m.Leases(self._leases(caller, now))
@@ -133,7 +137,7 @@ class RequestService(ABC):
                 )
                 until_answered.enter_context(self._caller_present(request.id))
                 shown = self._view(caller, scheduler.requests.find(request.id) or request, now)
-            return m.OneRequest(self._collected(shown))
+            return m.OneRequest(await self._collected(shown))
 
     def _leases(self, caller: Caller, now: Moment) -> list[Lease]:
         leases = self._scheduler.leases.values()
@@ -147,7 +151,7 @@ class RequestService(ABC):
         async with self._engine.transaction() as now:
             request = self._find(caller, request_id)
             shown = self._view(caller, request, now)
-        return self._collected(shown) if caller.principal == request.owner else shown
+        return await self._collected(shown) if caller.principal == request.owner else shown
 
     def _view(self, caller: Caller, request: StoredRequest, now: Moment) -> LeaseRequest:
         shown = self._scheduler.requests.view(request, now)
@@ -159,8 +163,11 @@ class RequestService(ABC):
             self._scheduler.give_up(request.id, now)  # It is told that it has none.
         return shown
 
-    def _collected(self, shown: LeaseRequest) -> LeaseRequest:
+    async def _collected(self, shown: LeaseRequest) -> LeaseRequest:
         if shown.state == "granted":
+            for lease in (shown.lease, *(member.lease for member in shown.members[1:])):
+                if lease and lease.recording_id:
+                    await self._until_recording(lease.id)
             with self._engine.guard():
                 self._scheduler.collect(shown.id)
         return shown

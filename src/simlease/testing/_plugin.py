@@ -20,6 +20,10 @@ _MARKER_HELP = "(platform, **keywords): choose the devices; the keywords are sim
 _DEVICES: pytest.StashKey[tuple[simlease.Device, ...]] = pytest.StashKey()
 _KEYWORDS: pytest.StashKey[dict[str, Any]] = pytest.StashKey()
 _LOSS_IS_REPORTED = pytest.StashKey[bool]()
+_RECORDED: pytest.StashKey[tuple[simlease.Device, ...]] = pytest.StashKey()
+"""Unlike `_DEVICES`, it lasts until the test's last report."""
+_KEEPS_RECORDINGS = pytest.StashKey[bool]()
+_RECORD_MODES = ("off", "always", "on-failure")
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -34,6 +38,9 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     ):
         group.addoption(f"--simlease-{name}", metavar=name.upper(), help=text)
         parser.addini(f"simlease_{name}", text, default=default)
+    text = "when to keep a recording of a test's devices: off, always or on-failure"
+    group.addoption("--simlease-record", choices=_RECORD_MODES, metavar="WHEN", help=text)
+    parser.addini("simlease_record", text, default="off")
     text = "put pytest-playwright's `page`, `context` and `browser` on a leased browser"
     group.addoption("--simlease-playwright", action="store_true", help=text)
     parser.addini("simlease_playwright", text, type="bool", default=False)
@@ -122,7 +129,11 @@ def simlease_devices(request: pytest.FixtureRequest) -> Iterator[tuple[simlease.
     item.stash[_LOSS_IS_REPORTED] = False
     try:
         with ExitStack() as stack:
-            item.stash[_DEVICES] = stack.enter_context(simlease.leases(**_keywords(item)))
+            when = _when_to_record(item)
+            keywords: dict[str, Any] = {**_keywords(item), "record": when != "off"}
+            item.stash[_DEVICES] = stack.enter_context(simlease.leases(**keywords))
+            item.stash[_RECORDED] = item.stash[_DEVICES] if when != "off" else ()
+            item.stash[_KEEPS_RECORDINGS] = when == "always"
             stack.callback(item.stash.__delitem__, _DEVICES)
             yield item.stash[_DEVICES]
     except simlease.SimleaseError as error:
@@ -147,16 +158,46 @@ def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
+    lines: list[str] = []
     # The screenshot is taken before the test's other fixtures close what is on the screen.
     if report.failed and _DEVICES in item.stash and not item.stash[_LOSS_IS_REPORTED]:
         # A loss gives the same line for each device of a group.
-        lines = dict.fromkeys(_save_screenshot(item, device) for device in item.stash[_DEVICES])
-        text = "\n".join(lines)
+        lines += dict.fromkeys(_save_screenshot(item, device) for device in item.stash[_DEVICES])
+    if item.stash.get(_RECORDED, ()):
+        lines += _keep_or_discard_recordings(item, report)
+    if text := "\n".join(lines):
         if add_section := getattr(report.longrepr, "addsection", None):
             add_section("simlease", text)  # Unlike `sections`, shown whatever --show-capture says.
         else:
             report.sections.append(("simlease", text))
     return report
+
+
+def _keep_or_discard_recordings(item: pytest.Item, report: pytest.TestReport) -> list[str]:
+    """Returns the lines for a failure's report."""
+    from simlease.testing._recordings import describe, discard_all
+
+    devices = item.stash[_RECORDED]
+    item.stash[_KEEPS_RECORDINGS] |= report.failed
+    if report.when == "teardown":
+        del item.stash[_RECORDED]
+        if not item.stash[_KEEPS_RECORDINGS]:
+            discard_all(devices)
+            return []
+        # For JUnit XML, which takes a test's properties from its last report.
+        report.user_properties += [("simlease_recording", each.lease_id) for each in devices]
+    return [describe(device) for device in devices] if report.failed else []
+
+
+def _when_to_record(item: pytest.Item) -> str:
+    config = item.config
+    configured = config.getoption("simlease_record") or config.getini("simlease_record")
+    when = _keywords(item).get("record", configured)
+    if isinstance(when, bool):
+        return "always" if when else "off"
+    if when not in _RECORD_MODES:
+        raise _failure(f"record cannot be {when!r}. Use one of {', '.join(_RECORD_MODES)}.")
+    return str(when)
 
 
 def _save_screenshot(item: pytest.Item, device: simlease.Device) -> str:

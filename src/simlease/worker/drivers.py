@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequen
 
 from msgspec.structs import replace
 
+from simlease.contract import recordings
 from simlease.contract.driver import Driver, ExposingDriver, Offer, OptionDriver, PhoneDriver
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
@@ -312,9 +313,10 @@ async def _offer_or_error(key: DriverKey, driver: Driver) -> Offer | SimleaseErr
         "expose": isinstance(driver, ExposingDriver),
         "screencast": isinstance(driver, ScreencastDriver),
         "input": isinstance(driver, InputDriver),
+        recordings.ABILITY: True,
     }
     more = [name for name, has_it in abilities.items() if has_it]
-    return replace(offer, abilities=(*offer.abilities, *more)) if more else offer
+    return replace(offer, abilities=(*offer.abilities, *more))
 
 
 async def _first_offer(key: DriverKey, driver: Driver) -> Offer | SimleaseError:

@@ -6,7 +6,7 @@ Leases are keyed by fence here. Unlike a chosen id, it is never reused and is sa
 import asyncio
 import shutil
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Collection, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,6 +36,8 @@ class LeaseResources:
         self.folder = folder
         self.daemon: HostedDaemon | None = None
         self.screen: SharedScreen | None = None
+        self.on_end: Callable[[], Awaitable[None]] | None = None
+        """Runs when the lease has ended, and returns before its device is reset."""
         self.streams = Streams()
         self.exposed = ExposedPorts()
         self._open = True
@@ -209,7 +211,10 @@ class ResourceTracker:
 
     async def _end(self, fence: int) -> None:
         if resources := self._open.pop(fence, None):
-            await resources.close()
+            if resources.on_end is None:
+                await resources.close()
+            else:
+                await asyncio.gather(resources.close(), resources.on_end())
             if resources.daemon is not None:
                 await resources.daemon.close()
         await self._scope(fence).end(grace_ms=_GRACE_MS)

@@ -37,6 +37,7 @@ from simlease.worker.pool.state import (
     LearnedKind,
     Probe,
     RunStep,
+    StartRecording,
     Stored,
     StoredCopy,
     StoredDevice,
@@ -79,7 +80,9 @@ class WorkerRuntime:
             lambda: self.policy.downloads, self.pool, self.engine, self.drivers, journal
         )
         self.baseline_files = BaselineFiles(home)
-        self._ledger = ledger
+        self.on_recorded_grant: Callable[[str], None] | None = None
+        """Is told the id of each new lease that is to be recorded."""
+        self.ledger = ledger
         self._resources = ResourceTracker(ledger, home / "leases")
         self.steps = StepRunner(self.pool, self.engine, self.drivers, self._resources, ledger, home)
         self.enrolment = Enrolment(self.pool, self.engine, self.drivers, journal, self.steps.cancel)
@@ -87,7 +90,7 @@ class WorkerRuntime:
 
     async def start(self) -> None:
         # This comes first, since a hook that the last daemon began may still be changing a device.
-        await self._ledger.end_tools()
+        await self.ledger.end_tools()
         stored = Stored(
             self.journal.load("device", StoredDevice),
             self.journal.load("lease", StoredLease),
@@ -238,6 +241,9 @@ class WorkerRuntime:
                 self._tasks.start(self.baseline_files.delete(baseline_id))
             case ExposeAgain(lease_id):
                 self._tasks.start(self._expose_again(lease_id))
+            case StartRecording(lease_id):
+                if self.on_recorded_grant is not None:
+                    self.on_recorded_grant(lease_id)
             case _:
                 assert_never(effect)
 

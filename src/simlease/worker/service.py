@@ -45,6 +45,8 @@ from simlease.worker.driver_results import as_failure
 from simlease.worker.host_header import retry_with_own_host
 from simlease.worker.pool.by_key import PoolRecords
 from simlease.worker.pool.state import StoredDevice, StoredLease
+from simlease.worker.recording.recorder import Recorder
+from simlease.worker.recording.service import RecordingService
 from simlease.worker.request_downloads import RequestDownloads
 from simlease.worker.resources import LeaseResources
 from simlease.worker.runtime import CLEANUP_SECONDS, WorkerRuntime
@@ -87,6 +89,11 @@ class Worker(RequestService):
             lambda: runtime.uplink,
         )
         self.overview, self.history = overview.overview, overview.history
+        self.recorder = Recorder(runtime)
+        recordings = RecordingService(self.recorder)
+        self.list_recordings = recordings.list_recordings
+        self.get_recording, self.get_artifact = recordings.get_recording, recordings.get_artifact
+        self.delete_recording = recordings.delete_recording
         self._serve_baselines(BaselineCopies(runtime), self.release)
 
     async def status(self, caller: Caller, params: m.Params) -> Status:
@@ -309,6 +316,7 @@ class Worker(RequestService):
 
     async def doctor(self, caller: Caller, params: m.Diagnose) -> m.Findings:
         findings = await self._daemon.findings() + await self._doctor.examine(params)
+        findings += self.recorder.findings()
         if self._runtime.uplink and not self._runtime.uplink.connected:
             message = f"There is no link to the gateway: {self._runtime.uplink.reason}."
             findings.append(records.Finding(kind="uplink", severity="warning", message=message))
@@ -366,9 +374,13 @@ class Worker(RequestService):
     async def _use(
         self, caller: Caller, lease_id: str
     ) -> tuple[StoredLease, LeaseResources, StoredDevice]:
+        await self.recorder.until_listening(lease_id)
         async with self._engine.transaction():
             lease = self._runtime.lease(caller, lease_id, change=True)
             return lease, self._runtime.resources(lease), self._pool.devices[lease.device_id]
+
+    async def _until_recording(self, lease_id: str) -> None:
+        await self.recorder.until_listening(lease_id)
 
     def _deliver(self, caller: Caller, lease: StoredLease, seen: int) -> list[Notice]:
         """The notices after the first `seen`. An operator who reads them does not use them up."""

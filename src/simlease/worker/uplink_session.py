@@ -90,7 +90,8 @@ class UplinkHandlers:
             if operation.scope == "lease" and not self._is_the_gateways(params.id):
                 raise unknown_lease(params.id)
             # Never with the unix socket's rights: a gateway's operator has no shell on a worker.
-            remote = Caller(self._prefix + caller.principal, caller.name, caller.role, "token")
+            principal = self._prefix + caller.principal
+            remote = Caller(principal, caller.name, caller.role, "token", caller.team)
             return method(remote, params, *body)
 
         return call

@@ -10,6 +10,8 @@ from typing import Any
 import aiohttp
 
 _MESSAGE_BYTES = 64 << 20
+_QUICK_CLOSE = aiohttp.ClientWSTimeout(ws_close=0.2)
+"""A hung browser never answers a close, and its next holder waits for that."""
 _PAGE_POLL_S = 0.005
 _BLANK_PAGES = ("about:blank", "chrome://new")
 _DIALOG_PROBE_S = 1
@@ -102,7 +104,7 @@ async def _to_browser(
 ) -> aiohttp.ClientWebSocketResponse[Any]:
     async with session.get(f"{address}/json/version") as reply:
         endpoint = (await reply.json())["webSocketDebuggerUrl"]
-    return await session.ws_connect(endpoint, max_msg_size=_MESSAGE_BYTES)
+    return await session.ws_connect(endpoint, max_msg_size=_MESSAGE_BYTES, timeout=_QUICK_CLOSE)
 
 
 async def _pages(session: aiohttp.ClientSession, address: str) -> list[Any]:

@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from simlease.config.settings import Web
 from simlease.contract.driver import Command, Handle, Health, Kind, Offer, PortTarget, Setup
 from simlease.contract.errors import SimleaseError
+from simlease.contract.recordings import LogEntry
 from simlease.contract.records import Finding, Spec
 from simlease.contract.screens import SendInput, Tabs
 from simlease.drivers.exit_watchers import ExitWatchers
@@ -27,7 +28,7 @@ from simlease.drivers.files import remove_tree
 from simlease.drivers.findings import Severity, finding
 from simlease.drivers.host import DriverHost
 from simlease.drivers.running import failing_as
-from simlease.drivers.web import browser, devtools, ports
+from simlease.drivers.web import browser, devtools, page_logs, ports
 from simlease.drivers.web.baselines import CONVERTER, Baselines, set_kept_cookies
 from simlease.drivers.web.browser import Browser
 from simlease.drivers.web.confinement import Confinement
@@ -229,6 +230,12 @@ class WebDriver:
     def screencast(self, device: Handle) -> AsyncGenerator[bytes | Tabs, None]:
         running = self._adopt(device.id)
         return self._screencasts.run(device.id, running.address if running else None)
+
+    def logs(
+        self, device: Handle, started_at: int, since: int
+    ) -> AsyncGenerator[LogEntry | None, None]:
+        running = self._adopt(device.id)
+        return page_logs.follow(running.address if running else None, started_at, since)
 
     def control(self, device: Handle) -> contextlib.AbstractAsyncContextManager[SendInput]:
         return control(lambda: self._screencasts.find(device.id))

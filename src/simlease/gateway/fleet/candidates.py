@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from simlease.contract.driver import Offer
 from simlease.contract.errors import SimleaseError
 from simlease.contract.hosting import CAPABILITY
+from simlease.contract.recordings import cannot_record
 from simlease.contract.records import OptionSpec, Want
 from simlease.core.matching import Fit, cannot_expose, lacks_required, no_driver, resolve
 from simlease.core.placement import ChangeLog
@@ -147,6 +148,8 @@ class CandidateIndex:
             return error
         if want.requires and (able := self.of(replace(want, requires=())).able):
             return lacks_required(want, set().union(*(self._workers[key].names for key in able)))
+        if want.record and self.of(replace(want, record=False)).able:
+            return cannot_record(want.platform)
         if offer is not None and want.hosted:
             return SimleaseError(
                 "CAPABILITY_MISSING",

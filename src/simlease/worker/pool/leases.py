@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from simlease.contract.driver import Handle, Health
 from simlease.contract.errors import SimleaseError
 from simlease.contract.policy import Policy
+from simlease.contract.recordings import recording_id_of
 from simlease.contract.records import EndReason, ExposedPort, Notice
 from simlease.core.holders import holder_fields
 from simlease.core.lease_index import LeaseIndex
@@ -24,6 +25,7 @@ from simlease.worker.pool.state import (
     EndedLease,
     EndResources,
     ExposeAgain,
+    StartRecording,
     StoredDevice,
     StoredLease,
 )
@@ -96,6 +98,7 @@ class Leases:
             team=request.team,
             token_label=request.token_label,
             run_id=request.run_id,
+            recording_id=recording_id_of(lease_id, request.id) if request.want.record else None,
             baseline=device.handle.setup.baseline,
             device_id=device.id,
             fence=self._fence,
@@ -113,6 +116,8 @@ class Leases:
         self._timers.set(self._expire, lease.id, lease.deadline)
         self._put(lease)
         self._lifecycle.move(device, "leased", now, lease_id=lease_id)
+        if lease.recording_id:
+            self._outcome.effects.append(StartRecording(lease_id))
         self._outcome.emit(
             "lease.granted",
             leaseId=lease_id,
@@ -122,6 +127,7 @@ class Leases:
             platform=device.driver.platform,
             source=device.origin if device.since > request.asked else "warm",
             dispatched=request.dispatched,
+            **_recording_field(lease),
             **holder_fields(lease),
             **request.wait_times(placed, now.ms),
         )
@@ -187,6 +193,7 @@ class Leases:
             model=device.kind.spec.model,
             udid=device.handle.name,
             heldMs=held_ms,
+            **_recording_field(lease),
             **holder_fields(lease),
         )
         self._outcome.effects.append(EndResources(lease.fence))
@@ -269,3 +276,7 @@ class Leases:
         )
         notice = Notice("hold_ending", lease.id, lease.device_id, remaining_ms=left_ms)
         self._notify(replace(lease, warn_at=None), notice)
+
+
+def _recording_field(lease: StoredLease) -> dict[str, str]:
+    return {"recordingId": lease.recording_id} if lease.recording_id else {}

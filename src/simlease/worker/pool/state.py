@@ -84,6 +84,7 @@ class StoredLease(Record, frozen=True, kw_only=True):
     team: str | None = None
     token_label: str | None = None
     run_id: str | None = None
+    recording_id: str | None = None
     device_id: str
     fence: int
     ttl_ms: int
@@ -171,8 +172,12 @@ class ExposeAgain(NamedTuple):
     lease_id: str
 
 
+class StartRecording(NamedTuple):
+    lease_id: str
+
+
 class DeleteCopy(NamedTuple):
     baseline_id: str
 
 
-Effect = RunStep | Probe | EndResources | ExposeAgain | DeleteCopy
+Effect = RunStep | Probe | EndResources | ExposeAgain | StartRecording | DeleteCopy

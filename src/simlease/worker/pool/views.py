@@ -94,6 +94,7 @@ class PoolViews:
             remaining_ms=max(lease.deadline - now.ms, 0),
             baseline=lease.baseline,
             hold_remaining_ms=lease.hold_until and max(lease.hold_until - now.ms, 0),
+            recording_id=lease.recording_id,
             granted_at=lease.granted_at,
             last_renewed_at=lease.renewed_at,
             ttl_deadline=deadline,
