@@ -3,19 +3,27 @@
 import { h } from "./dom.js";
 
 const TONES = {
-  good: ["live", "ready", "connected"],
+  good: ["live", "ready", "connected", "shared"],
   busy: ["leased", "provisioning", "reclaiming", "starting", "connecting"],
-  warn: ["unreachable", "drained", "absent"],
-  bad: ["offline", "disconnected", "quarantined", "stranded"],
+  warn: ["unreachable", "unknown", "drained", "absent", "expired", "held too long", "at its limit"],
+  bad: ["offline", "disconnected", "quarantined", "stranded", "crashed", "device lost", "stale"],
 };
-const pages = new Map();
+const LONGEST_TEXT = 240;
 
 export const count = (number) => number.toLocaleString("en");
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 export const dotted = (...words) => words.filter(Boolean).join(" · ");
-/** Enough of a device's id to tell it from others of its kind. */
-export const shortId = (id) => id.slice(-4);
-export const resetPages = () => pages.clear();
+export const toneOf = (state) =>
+  Object.keys(TONES).find((name) => TONES[name].includes(state)) ?? "idle";
+export const badge = (state) => h(`span.badge.${toneOf(state)}`, { key: state }, state);
+
+/** The time of day, with the date unless that is today's. */
+export function moment(time, now) {
+  const date = new Date(time);
+  if (date.toDateString() === new Date(now).toDateString()) return clock(time);
+  return `${date.toLocaleDateString([], { month: "short", day: "numeric" })} ${clock(time)}`;
+}
 
 export function duration(ms) {
   const seconds = Math.max(Math.floor(ms / 1000), 0);
@@ -26,37 +34,28 @@ export function duration(ms) {
   return minutes ? `${minutes}m ${padded(seconds)}s` : `${seconds}s`;
 }
 
-export function badge(state) {
-  const tone = Object.keys(TONES).find((name) => TONES[name].includes(state)) ?? "idle";
-  return h(`span.badge.${tone}`, { key: state }, state);
+/** Text that wraps, at a slash if it can. Very long text shows its two ends until it is opened. */
+export function line(kind, text) {
+  if (!text) return null;
+  if (text.length <= LONGEST_TEXT) {
+    const parts = text.split(/(?<=\/)/).flatMap((part) => [h("wbr"), part]);
+    return h(`div.line.${kind}`, null, parts.slice(1));
+  }
+  const ends = `${text.slice(0, LONGEST_TEXT / 3)} … ${text.slice(-LONGEST_TEXT / 2)}`;
+  return h(`details.line.${kind}`, null, h("summary", null, ends), text);
 }
 
-/** One line that is cut short if it must be, with all of it in a tooltip. */
-export const line = (kind, text) => h(`div.line.${kind}`, { title: text }, text);
+/** Cut short at its start if it must be, since a gateway's ids all begin with their worker's. */
+export const idLine = (id) => h("div.soft.id", { title: id, dir: "rtl" }, h("bdi", null, id));
 
-/** A titled page of the `items` whose `text` has every word of the filter. */
-export function section(view, { id, title, note, items, size, text, row, empty, foot }) {
-  const matches = (item) => {
-    const all = text(item).join(" ").toLowerCase();
-    return view.words.every((word) => all.includes(word));
-  };
-  const found = view.words.length ? items.filter(matches) : items;
-  const last = Math.max(Math.ceil(found.length / size) - 1, 0);
-  const page = Math.min(pages.get(id) ?? 0, last);
-  const shown = found.slice(page * size, (page + 1) * size);
-  const pageButton = (name, sign, to) => {
-    const outOfRange = to < 0 || to > last;
-    const onclick = () => {
-      if (!outOfRange) pages.set(id, to);
-      view.redraw();
-    };
-    // Not `disabled`, which would drop the keyboard's focus on the last page.
-    const named = { "aria-label": `${name} page of ${title}`, "aria-disabled": String(outOfRange) };
-    return h("button", { ...named, onclick }, sign);
-  };
-  const range = `${count(page * size + 1)}–${count(page * size + shown.length)}`;
-  const total = view.words.length ? `${count(found.length)} of ` : "";
-  const pager = [range, pageButton("Previous", "‹", page - 1), pageButton("Next", "›", page + 1)];
+/** A button whose name for a screen reader says what it acts on. */
+export const action = (verb, subject, onclick) =>
+  h("button", { onclick, "aria-label": `${verb} ${subject}` }, verb);
+
+/** A titled `page` of the list `id`, as the daemon has filtered and counted it. */
+export function section(view, { id, title, page, lead, row, empty, foot }) {
+  const { rows, found, total } = page;
+  const matching = found < total ? `${count(found)} of ` : "";
   return h(
     "section.panel",
     { key: id, id, "aria-labelledby": `${id}-title` },
@@ -64,13 +63,26 @@ export function section(view, { id, title, note, items, size, text, row, empty, 
       "div.head",
       null,
       h("h2", { id: `${id}-title`, tabindex: -1 }, title),
-      h("span.soft", null, total + count(items.length)),
-      last > 0 && h("div.pager.soft", null, pager),
+      h("span.soft.total", null, matching + count(total)),
+      found > page.size && pager(view, id, title, page),
     ),
-    note && h("p.note", { key: "note" }, note),
-    shown.length
-      ? h("ul", { key: "rows" }, shown.map(row))
-      : h("p.empty", { key: "empty" }, items.length ? "Nothing matches the filter." : empty),
-    shown.length > 0 && foot,
+    lead && h("div.lead", { key: "lead" }, lead),
+    rows.length
+      ? h("ul", { key: "rows" }, rows.map(row))
+      : h("p.empty", { key: "empty" }, total ? "Nothing matches the filter." : empty),
+    rows.length > 0 && foot,
   );
+}
+
+function pager(view, id, title, { rows, page, size, found }) {
+  const button = (name, sign, to) => {
+    const outOfRange = to < 0 || to * size >= found;
+    const onclick = () => outOfRange || view.setPage(id, to);
+    // Not `disabled`, which would drop the keyboard's focus on the last page.
+    const named = { "aria-label": `${name} page of ${title}`, "aria-disabled": String(outOfRange) };
+    return h("button", { ...named, onclick }, sign);
+  };
+  const range = `${count(page * size + 1)}–${count(page * size + rows.length)}`;
+  const buttons = [button("Previous", "‹", page - 1), button("Next", "›", page + 1)];
+  return h("div.pager.soft", null, range, buttons);
 }

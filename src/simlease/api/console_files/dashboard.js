@@ -1,47 +1,62 @@
-// Describes the whole dashboard, from one snapshot of the daemon's state.
+// Describes the whole dashboard, from the daemon's latest overview and history.
 
+import { count, dotted, duration } from "./components.js";
 import { devices } from "./devices.js";
 import { h } from "./dom.js";
-import { leases, queue, unreachableLeases } from "./leases.js";
-import { count, duration } from "./components.js";
-import { events, timeline } from "./activity.js";
+import { events } from "./events.js";
+import { endedLeases, leases, unreachableLeases } from "./leases.js";
+import { queue } from "./queue.js";
+import { baselines, teams } from "./teams.js";
+import { timeline } from "./timeline.js";
 import { workers } from "./workers.js";
 
-const ORDER = ["leased", "quarantined", "provisioning", "reclaiming", "ready", "absent", "shutdown"];
-const byName = new Intl.Collator("en", { numeric: true }).compare;
-const indexes = new WeakMap();
+const SECTION_NAMES = {
+  queue: "Queue",
+  unreachable: "Unreachable",
+  devices: "Devices",
+  leases: "Leases",
+  timeline: "Timeline",
+  ended: "Ended",
+  workers: "Workers",
+  teams: "Teams",
+  baselines: "Baselines",
+  events: "Events",
+};
 
-export function dashboard(snapshot) {
-  if (!indexes.has(snapshot.status)) indexes.set(snapshot.status, index(snapshot.status));
-  const view = { ...snapshot, ...indexes.get(snapshot.status) };
+/** The queue is first for the keyboard and on a phone. On a wide screen it heads the right side. */
+export function dashboard(view) {
+  const past = view.history && !view.historyFailure;
+  const main = [unreachableLeases(view), devices(view), leases(view)];
+  const side = [workers(view), teams(view), baselines(view), past && events(view)];
   return [
     totals(view),
-    h("div.column", null, unreachableLeases(view), devices(view), leases(view), timeline(view)),
-    h("div.column", null, workers(view), queue(view), events(view)),
+    h("div.column.first", null, queue(view)),
+    h("div.column.wide", null, main, past ? [timeline(view), endedLeases(view)] : noHistory(view)),
+    h("div.column.rest", null, side),
   ];
 }
 
-/** Look-ups and orders, worked out once for each status. No order depends on the time left. */
-function index(status) {
-  const keyed = (items) => new Map(items.map((item) => [item.id, item]));
-  const [workerById, deviceById] = [keyed(status.workers ?? []), keyed(status.devices)];
-  const byAge = status.leases.toSorted((a, b) => a.grantedAt - b.grantedAt);
-  const isOffline = (id) => Boolean(id) && workerById.get(id)?.connection !== "connected";
-  const rank = ({ state, workerId }) => ORDER.indexOf(state) + isOffline(workerId) * ORDER.length;
-  const linked = (worker) => Number(worker.connection === "connected");
-  return {
-    devices: status.devices.toSorted((a, b) => rank(a) - rank(b) || (a.id < b.id ? -1 : 1)),
-    workers: status.workers?.toSorted((a, b) => linked(a) - linked(b) || byName(a.label, b.label)),
-    leaseById: keyed(status.leases),
-    live: byAge.filter((lease) => lease.state === "live"),
-    unreachable: byAge.filter((lease) => lease.state !== "live"),
-    workerName: (id) => workerById.get(id)?.label ?? id,
-    deviceName: (id) => deviceById.get(id)?.spec.model ?? id,
-    isOffline,
-  };
+/** A button for each section that `columns` has, which moves the focus there. */
+export function sectionButtons(view, columns) {
+  const ids = columns.flatMap((column) => column.children.map((child) => child.key));
+  return ids
+    .filter((id) => id in SECTION_NAMES)
+    .map((id) => {
+      const onclick = () => {
+        document.getElementById(id).scrollIntoView();
+        document.getElementById(`${id}-title`).focus({ preventScroll: true });
+      };
+      const { found } = view.overview[id] ?? view.history[id];
+      return h("button", { key: id, onclick }, `${SECTION_NAMES[id]} `, h("span", null, count(found)));
+    });
 }
 
-function totals({ status, live, unreachable, now, isOffline }) {
+function noHistory({ historyFailure }) {
+  const text = historyFailure ? `The history cannot be read. ${historyFailure}` : "Reading the history…";
+  return h("p.panel.waiting.soft", { key: "no-history" }, text);
+}
+
+function totals({ overview, now }) {
   const tile = (name, value, detail, alarming) =>
     h(
       alarming ? "div.panel.alarming" : "div.panel",
@@ -49,21 +64,18 @@ function totals({ status, live, unreachable, now, isOffline }) {
       h("dt", null, name),
       h("dd", null, h("b", null, value.toLocaleString("en")), h("span.soft", null, detail)),
     );
-  const ready = status.devices.filter((each) => each.state === "ready" && !isOffline(each.workerId));
-  const oldest = status.waiting.reduce((time, each) => Math.min(time, each.createdAt), now);
-  const waiting = status.waiting.length;
-  const all = status.workers;
-  const linked = all?.filter((worker) => worker.connection === "connected").length;
-  const lost = unreachable.length;
-  const uplink = status.uplink;
+  const { deviceStates, waitingSince, connectedWorkers: linked, uplink } = overview;
+  const [crashed, lost] = [deviceStates.crashed, overview.unreachable.total];
+  const trouble = dotted(crashed && `${count(crashed)} crashed`, lost && `+ ${count(lost)} unreachable`);
+  const all = overview.workers.total;
   const isUp = uplink?.connected;
   return h(
     "dl.totals",
     null,
-    tile("Live leases", live.length, lost ? `+ ${count(lost)} unreachable` : "", lost),
-    tile("Ready devices", ready.length, `of ${count(status.devices.length)}`),
-    tile("Waiting", waiting, waiting ? `for ${duration(now - oldest)}` : ""),
-    all && tile("Connected workers", linked, `of ${count(all.length)}`, linked < all.length),
+    tile("Live leases", overview.leases.total, trouble, trouble),
+    tile("Ready devices", deviceStates.ready ?? 0, `of ${count(overview.devices.total)}`),
+    tile("Waiting", overview.queue.total, waitingSince ? `for ${duration(now - waitingSince)}` : ""),
+    overview.mode === "gateway" && tile("Connected workers", linked, `of ${count(all)}`, linked < all),
     uplink && tile("Link to the gateway", isUp ? "Up" : "Down", uplink.reason, !isUp),
   );
 }

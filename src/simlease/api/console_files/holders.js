@@ -5,17 +5,15 @@ import { dotted } from "./components.js";
 // A pid, an agent's session or an id, which a client uses when nobody chose a name.
 const GENERATED = /^(\d+(\/.*)?|[\w-]+:.*|(tok|lse)_.*|[0-9a-f]{16,}|local)$/;
 
-const requesterOf = (row) => row.requesterId ?? row.requester;
-
 /** The team, unless it only stands for the token or the socket. */
 const namedTeam = ({ team }) => (team === "local" || team?.startsWith("tok_") ? undefined : team);
 
 export const teamOf = (row) => namedTeam(row) && `team ${row.team}`;
 
 export function holderOf(row) {
-  const requester = requesterOf(row);
+  const requester = row.requesterId;
   const chosen = requester && !GENERATED.test(requester) && requester;
-  return row.label?.trim() || chosen || row.tokenLabel?.trim() || namedTeam(row) || requester;
+  return row.label?.trim() || chosen || row.tokenLabel?.trim() || namedTeam(row) || requester || "";
 }
 
 /** What `holderOf` leaves out. */
@@ -25,9 +23,6 @@ export function holderDetails(row) {
     teamOf(row),
     unless(row.tokenLabel, `token ${row.tokenLabel}`),
     row.runId && `run ${row.runId}`,
-    unless(requesterOf(row), requesterOf(row)),
+    unless(row.requesterId, row.requesterId),
   );
 }
-
-/** For the filter. */
-export const holderWords = (row) => [row.label, requesterOf(row), row.team, row.tokenLabel, row.runId];

@@ -1,108 +1,123 @@
-// Who holds a device, and who waits for one.
+// Who holds a device, and who has held one.
 
+import { action, badge, dotted, duration, idLine, line, moment, section } from "./components.js";
+import { modelOf, whereIs } from "./devices.js";
 import { h } from "./dom.js";
-import { holderDetails, holderOf, holderWords } from "./holders.js";
-import { dotted, line, section, duration } from "./components.js";
+import { holderDetails, holderOf } from "./holders.js";
+
+const ENDINGS = {
+  killed: "ended by an operator",
+  "max-hold": "held too long",
+  "device-lost": "device lost",
+  "worker-removed": "worker removed",
+};
+
+export const endingOf = ({ endReason }) => ENDINGS[endReason] ?? endReason;
 
 export const leases = (view) =>
   section(view, {
-    ...listing(view),
     id: "leases",
     title: "Live leases",
-    items: view.live,
+    page: view.overview.leases,
+    row: (lease) => heldRow(view, lease),
     empty: "No lease is live.",
   });
 
 export const unreachableLeases = (view) =>
-  view.unreachable.length > 0 &&
+  view.overview.unreachable.total > 0 &&
   section(view, {
-    ...listing(view),
     id: "unreachable",
     title: "Unreachable leases",
-    note: "Still held, but of no use until their worker's link is back.",
-    items: view.unreachable,
-    size: 5,
+    page: view.overview.unreachable,
+    lead: "Held as far as is known, but of no use until their worker's link is back.",
+    row: (lease) => heldRow(view, lease),
   });
 
-const listing = (view) => ({
-  size: 15,
-  text: (lease) => {
-    const { id, platform, device, deviceId, os, state } = lease;
-    return [id, ...holderWords(lease), platform, device, deviceId, os, state, lease.worker?.label];
-  },
-  row: (lease) => leaseRow(view, lease),
-});
+export function endedLeases(view) {
+  const { ended, completeFrom } = view.history;
+  return section(view, {
+    id: "ended",
+    title: "Ended leases",
+    page: ended,
+    lead: completeFrom && `Those that ended before ${moment(completeFrom, view.now)} may be missing.`,
+    row: (lease) => endedRow(view, lease),
+    empty: "No lease has ended yet.",
+  });
+}
 
-function leaseRow(view, lease) {
-  const left = Math.max(lease.remainingMs - view.age, 0);
-  const share = Math.min(left / lease.ttlMs, 1);
-  const live = lease.state === "live";
-  const where = [lease.device, lease.worker?.label].filter(Boolean).join(" on ");
+/** Who and where, followed by the cells `rest`. */
+function leaseRow(view, lease, key, facts, ...rest) {
+  const { holder, device, baseline, groupSize, requestId, crashCause } = lease;
+  const showGroup = { onclick: () => view.setFilter(requestId), title: "Filter by this group" };
+  const marks = [
+    crashCause && badge("crashed"),
+    groupSize && h("button.badge.idle", { key: "group", ...showGroup }, `group of ${groupSize}`),
+    lease.recordingId && !lease.endedAt && badge("recording"),
+  ];
+  const about = dotted(modelOf(device), baseline && `baseline ${baseline}`, lease.local && "held locally");
+  return h(
+    "li.row.lease",
+    { key },
+    h(
+      "div.grow",
+      null,
+      h("div.tagged", null, line("name", holderOf(holder)), marks),
+      line("soft", holderDetails(holder)),
+      idLine(lease.id),
+    ),
+    h(
+      "div.grow",
+      null,
+      line("plain", whereIs(device)),
+      line("soft", dotted(about, facts)),
+      line("cause", crashCause),
+    ),
+    rest,
+  );
+}
+
+function heldRow(view, lease) {
+  const holder = holderOf(lease.holder);
   const release = () =>
     view.ask({
-      question: `Release ${holderOf(lease)}?`,
-      consequence: `Its holder loses ${where} at once. The lease is ${lease.id}.`,
+      question: `Release ${holder}?`,
+      consequence: `Its holder loses ${whereIs(lease.device)} at once. The lease is ${lease.id}.`,
       verb: "Release",
       method: "DELETE",
       path: `leases/${encodeURIComponent(lease.id)}`,
     });
-  // Cut short at its start, since a gateway's lease ids all begin with their worker's.
-  const id = h("div.line.soft.id", { title: lease.id, dir: "rtl" }, h("bdi", null, lease.id));
-  const held = `held ${duration(view.now - lease.grantedAt)}`;
-  const limit = lease.holdRemainingMs;
-  const facts = dotted(held, limit !== undefined && `hold limit in ${duration(limit - view.age)}`);
-  const details = holderDetails(lease);
-  const named = `Release ${holderOf(lease)}`;
-  return h(
-    "li.row",
-    { key: lease.id },
-    h("div.grow", null, line("name", holderOf(lease)), details && line("soft", details), id),
-    h("div.grow", null, line("plain", where), line("soft", facts)),
-    h(
-      share < 0.2 || !live ? "div.left.short" : "div.left",
-      { title: live ? undefined : "By the last renewal that the gateway saw" },
-      live || left ? `${duration(left)} left` : "overdue",
-      h("div.meter", { key: "meter" }, h("div", { style: { width: `${100 * share}%` } })),
-    ),
-    view.operator && live && h("button", { onclick: release, "aria-label": named }, "Release"),
-  );
+  const limit = lease.holdDeadline && `hold limit in ${duration(lease.holdDeadline - view.now)}`;
+  const facts = dotted(`held ${duration(view.now - lease.grantedAt)}`, limit);
+  const buttons = lease.state === "live" && [
+    action("Watch", holder, () => view.watch(lease)),
+    view.operator && action("Release", holder, release),
+  ];
+  const cells = [timeLeft(view, lease), h("div.actions", null, buttons)];
+  return leaseRow(view, lease, lease.id, facts, ...cells);
 }
 
-/** As in `2 × web + ios 18 with gpu`. */
-function wanted({ spec, members = [spec] }) {
-  const kindOf = (want) => [want.platform, want.model ?? want.class, want.osVersion];
-  const kinds = Map.groupBy(members, (want) => kindOf(want).filter(Boolean).join(" "));
-  const counted = [...kinds].map(([kind, { length }]) => (length > 1 ? `${length} × ${kind}` : kind));
-  return counted.join(" + ") + (spec.requires ? ` with ${spec.requires.join(", ")}` : "");
+function timeLeft({ now }, { state, ttlDeadline, ttlMs }) {
+  if (ttlDeadline === undefined) return h("div.left.short", null, "time left unknown");
+  const left = Math.min(Math.max(ttlDeadline - now, 0), ttlMs);
+  if (state !== "live") {
+    // Only its worker can say that it has ended, and that worker's clock may be standing still.
+    return h("div.left.short", null, left ? `about ${duration(left)} left` : "may have expired");
+  }
+  const meter = h("div", { style: { width: `${(100 * left) / ttlMs}%` } });
+  const kind = left < 0.2 * ttlMs ? "div.left.short" : "div.left";
+  return h(kind, null, `${duration(left)} left`, h("div.meter", null, meter));
 }
 
-export const queue = (view) =>
-  section(view, {
-    id: "queue",
-    title: "Queue",
-    items: view.status.waiting,
-    size: 8,
-    text: (each) =>
-      [each.id, ...holderWords(each), wanted(each), each.cause, view.workerName(each.workerId)],
-    row: (each) => waitingRow(view, each),
-    empty: "Nobody is waiting.",
-  });
-
-function waitingRow(view, request) {
-  const { priority, etaSeconds } = request;
-  const details = dotted(priority && `priority ${priority}`, holderDetails(request));
-  const estimate = etaSeconds >= 1 && `about ${duration(etaSeconds * 1000)} to go`;
-  return h(
-    "li.row",
-    { key: request.id },
-    h("span.position", null, request.queuePosition ?? "…"),
-    h(
-      "div.grow",
-      null,
-      line("name", holderOf(request)),
-      details && line("soft", details),
-      h("div.soft", null, dotted(wanted(request), request.reason ?? request.stage, estimate)),
-    ),
-    h("span.soft.fixed", null, duration(view.now - request.createdAt)),
+function endedRow(view, lease) {
+  const { id, grantedAt, endedAt, recordingId } = lease;
+  const playable = view.operator && recordingId;
+  const button = h("button", { onclick: () => view.play(lease) }, "Recording");
+  return leaseRow(
+    view,
+    lease,
+    `${id} ${endedAt}`,
+    dotted(`held ${duration(endedAt - grantedAt)}`, !playable && recordingId && "recorded"),
+    h("div.left", null, badge(endingOf(lease)), h("time.soft", null, moment(endedAt, view.now))),
+    h("div.actions", null, playable && button),
   );
 }

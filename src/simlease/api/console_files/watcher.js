@@ -1,111 +1,115 @@
-// Keeps a copy of the daemon's status and events, through outages. A hidden tab asks for nothing.
+// Keeps the latest answers of the overview and the history, through outages. It holds no connection
+// open, since a browser has only six to a host. A hidden tab asks for nothing.
 
 import { ApiError } from "./api.js";
-import { History } from "./history.js";
 
-const WINDOWS_MS = [3_600_000, 300_000, 20_000];
-const MIN_GAP_MS = 300;
-const MAX_GAP_MS = 5000; // Not every change has an event.
-const RETRY_MS = [250, 500, 1000, 2000, 4000];
+const RETRY_MS = [0, 250, 500, 1000, 2000, 4000];
+const LONGEST_GAP_MS = 5000;
 
-export class Watcher {
-  caller = null;
-  status = null;
-  history = null;
-  /** `performance.now()` when the status came. */
+/** Reads one route again and again, with the filter and the pages that are chosen. */
+class Poller {
+  answer = null;
+  /** Why the latest reads failed, if they did. */
+  failure = null;
+  /** `performance.now()` when the daemon last answered. */
   readAt = 0;
-  /** Why the daemon is out of reach, if it is. */
-  lost = null;
 
-  #api;
-  #onChange;
+  #tag;
   #failures = 0;
-  #stale = false;
+  #wake = new AbortController();
 
-  constructor(api, onChange) {
-    this.#api = api;
-    this.#onChange = onChange;
+  constructor(api, route, gapMs, onChange) {
+    Object.assign(this, { api, route, gapMs, onChange, query: {} });
   }
 
+  /** Read again as soon as the current read has ended. */
   refresh() {
-    this.#stale = true;
+    this.#wake.abort();
   }
 
   /** Runs until `signal` aborts. Throws if the token is refused. */
   async run(signal) {
+    document.addEventListener("visibilitychange", () => this.refresh(), { signal });
+    signal.addEventListener("abort", () => this.refresh());
     while (!signal.aborted) {
-      const attempt = new AbortController();
-      const either = AbortSignal.any([signal, attempt.signal]);
-      document.addEventListener("visibilitychange", () => attempt.abort(), { signal: either });
-      try {
-        if (document.hidden) await pause(60_000, either);
-        else await this.#connect(either);
-      } catch (error) {
-        if (either.aborted) continue;
-        if (error.status === 401 || error.status === 403) throw error;
-        this.lost = error instanceof ApiError ? error.message : "It does not answer.";
-        this.#onChange();
-      } finally {
-        attempt.abort();
+      this.#wake = new AbortController();
+      await pause(document.hidden ? 60_000 : await this.#read(signal), this.#wake.signal);
+    }
+  }
+
+  /** Resolves to how long to wait before the next read. */
+  async #read(signal) {
+    const began = performance.now();
+    try {
+      const path = `${this.route}?${new URLSearchParams(this.query)}`;
+      const changed = await this.api.readIfChanged(path, this.#tag, signal);
+      const mustRedraw = changed || this.failure;
+      if (changed) [this.answer, this.#tag] = [changed.answer, changed.tag];
+      [this.readAt, this.failure, this.#failures] = [performance.now(), null, 0];
+      if (mustRedraw) queueMicrotask(this.onChange);
+      // A daemon that is slow to answer is busy, and is asked less often.
+      return Math.min(Math.max(this.gapMs, 2 * (this.readAt - began)), LONGEST_GAP_MS);
+    } catch (error) {
+      if (signal.aborted) return 0;
+      if (error.status === 401 || error.status === 403) throw error;
+      // Revoking a token cuts its open calls, so one broken call is not yet an outage.
+      if (this.#failures > 0 || error.name === "TimeoutError") {
+        this.failure = error instanceof ApiError ? error.message : "It does not answer.";
+        this.onChange();
       }
-      if (!this.lost) continue;
-      await pause(RETRY_MS[Math.min(this.#failures++, RETRY_MS.length - 1)], signal);
+      return RETRY_MS[Math.min(this.#failures++, RETRY_MS.length - 1)];
     }
   }
+}
 
-  async #connect(signal) {
-    // The stream opens first, so that no event is missed while the history is read.
-    const batches = await this.#api.follow(signal);
-    this.caller = await this.#api.read("identity", signal);
-    const history = await this.#readHistory(signal);
-    await Promise.all([this.#keepReading(history, signal), this.#listen(history, batches)]);
+const HISTORY_LISTS = ["ended", "timeline", "events"];
+
+export class Watcher {
+  constructor(api, onChange) {
+    const onIdentity = () => {
+      if (this.identity.answer) this.#identified.abort();
+      onChange();
+    };
+    this.identity = new Poller(api, "identity", 0, onIdentity);
+    this.overview = new Poller(api, "overview", 500, onChange);
+    this.history = new Poller(api, "history", 1000, onChange);
   }
 
-  /** The longest stretch up to now that fits in one page of events. */
-  async #readHistory(signal) {
-    let history;
-    for (const ms of WINDOWS_MS) {
-      const { events, more } = await this.#api.read(`events?since=${ms}ms`, signal);
-      history = new History(this.#api.now() - (more ? 0 : ms));
-      if (more) continue;
-      history.add(events);
-      break;
-    }
-    return history;
+  #identified = new AbortController();
+
+  /** Why the daemon is out of reach, if it is. */
+  get lost() {
+    return this.identity.failure ?? this.overview.failure;
   }
 
-  async #listen(history, batches) {
-    for await (const events of batches) {
-      history.add(events);
-      this.refresh();
-    }
+  async run(signal) {
+    await this.identity.run(AbortSignal.any([signal, this.#identified.signal]));
+    await Promise.all([this.overview.run(signal), this.history.run(signal)]);
   }
 
-  /** One read at a time, however many events arrive, with a longer pause after a slow read. */
-  async #keepReading(history, signal) {
-    while (!signal.aborted) {
-      this.#stale = false;
-      const began = performance.now();
-      this.status = await this.#api.read("status", signal);
-      this.readAt = performance.now();
-      history.syncWith(this.status.leases, this.#api.now());
-      [this.history, this.lost, this.#failures] = [history, null, 0];
-      this.#onChange();
-      await pause(Math.min(4 * (performance.now() - began), MAX_GAP_MS), signal);
-      do await pause(MIN_GAP_MS, signal);
-      while (!this.#stale && !signal.aborted && performance.now() - this.readAt < MAX_GAP_MS);
-    }
+  refresh() {
+    this.overview.refresh();
+    this.history.refresh();
+  }
+
+  setFilter(filter) {
+    [this.overview.query, this.history.query] = [{ filter }, { filter }];
+    this.refresh();
+  }
+
+  setPage(list, page) {
+    const poller = HISTORY_LISTS.includes(list) ? this.history : this.overview;
+    poller.query[list] = page;
+    poller.refresh();
   }
 }
 
 function pause(ms, signal) {
   return new Promise((resolve) => {
-    const done = () => {
+    const timer = setTimeout(resolve, signal.aborted ? 0 : ms);
+    signal.onabort = () => {
       clearTimeout(timer);
-      signal.removeEventListener("abort", done);
       resolve();
     };
-    const timer = setTimeout(done, signal.aborted ? 0 : ms);
-    signal.addEventListener("abort", done);
   });
 }

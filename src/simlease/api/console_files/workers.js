@@ -1,37 +1,41 @@
 // A gateway's workers.
 
+import { action, badge, dotted, duration, line, plural, section } from "./components.js";
 import { h } from "./dom.js";
-import { badge, dotted, line, section, duration } from "./components.js";
 
-export function workers(view) {
-  if (!view.workers) return null;
-  return section(view, {
+const DRAINING =
+  "It is sent no new requests, and its leases go on until they end. Waiters stay in the queue: " +
+  "they go to another worker that has what they want. If there is none, they wait until this one " +
+  "is undrained or they time out.";
+
+export const workers = (view) =>
+  view.overview.mode === "gateway" &&
+  section(view, {
     id: "workers",
     title: "Workers",
-    items: view.workers,
-    size: 10,
-    text: ({ id, label, connection, drained, platforms, tags = [] }) =>
-      [id, label, connection, drained ? "drained" : "", ...platforms, ...tags],
+    page: view.overview.workers,
     row: (worker) => row(view, worker),
     empty: "No worker has joined yet.",
   });
-}
 
 function row(view, worker) {
-  const { id, label, connection, drained, leaseCount, platforms, tags, lastSeenAt } = worker;
+  const { id, label, connection, drained, leaseCount, platforms, tags, version, lastSeenAt } = worker;
   const verb = drained ? "Undrain" : "Drain";
-  const onclick = () =>
+  const ask = () =>
     view.ask({
       question: `${verb} ${label}?`,
-      consequence: drained
-        ? "It is sent new requests again."
-        : "It is sent no new requests. Its leases go on until they end.",
+      consequence: drained ? "It is sent requests again, starting with those that wait." : DRAINING,
       verb,
       method: drained ? "DELETE" : "POST",
       path: `workers/${encodeURIComponent(id)}/drain`,
     });
-  const held = `${leaseCount} ${leaseCount === 1 ? "lease" : "leases"}`;
-  const seen = connection !== "connected" && `seen ${duration(view.now - lastSeenAt)} ago`;
+  const facts = dotted(
+    plural(leaseCount, "lease"),
+    lastSeenAt && `seen ${duration(view.now - lastSeenAt)} ago`,
+    platforms.join(", "),
+    tags && `tags ${tags.join(", ")}`,
+    version !== view.overview.version && version && `version ${version}`,
+  );
   return h(
     "li.row",
     { key: id },
@@ -39,8 +43,8 @@ function row(view, worker) {
       "div.grow",
       null,
       h("div.tagged", null, line("name", label), badge(connection), drained && badge("drained")),
-      line("soft", dotted(held, seen, platforms.join(", "), tags && `tags ${tags.join(", ")}`)),
+      line("soft", facts),
     ),
-    view.operator && h("button", { onclick, "aria-label": `${verb} ${label}` }, verb),
+    view.operator && action(verb, label, ask),
   );
 }

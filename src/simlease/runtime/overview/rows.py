@@ -16,6 +16,7 @@ from simlease.core.outcome import Moment
 from simlease.runtime.overview.table import Text
 
 _GENERATED = re.compile(r"[0-9a-fA-F]{12}")
+_RANDOM_PART = re.compile(r"[0-9a-f]{8,}")
 _DIGITS = re.compile(r"\d+")
 _HELD_BY = {"local": "held locally", "group": "set aside for a group"}
 
@@ -103,15 +104,16 @@ def worker_row(records: Records, key: str, now: Moment) -> WorkerRow | None:
     )
 
 
-def holder_words(holder: Holder | Waiting) -> list[str | None]:
+def holder_text(holder: Holder | Waiting) -> Text:
     team = named_team(holder.team)
-    return [
+    names = [
         holder.label,
-        holder.requester_id,
+        _RANDOM_PART.sub("", holder.requester_id or ""),
         team and f"team {team}",
         holder.token_label and f"token {holder.token_label}",
         holder.run_id and f"run {holder.run_id}",
     ]
+    return Text.of(names, [holder.requester_id])
 
 
 def name_text(name: DeviceName) -> Text:
@@ -126,7 +128,6 @@ def joined(*texts: Text) -> Text:
 def hold_text(lease: LeaseRow) -> Text:
     """Of a lease, apart from its device."""
     names = [
-        *holder_words(lease.holder),
         lease.state,
         lease.end_reason or "leased",
         lease.baseline and f"baseline {lease.baseline}",
@@ -134,7 +135,7 @@ def hold_text(lease: LeaseRow) -> Text:
         lease.recording_id and "recording",
         _HELD_BY["local"] if lease.local else None,
     ]
-    return Text.of(names, [lease.id, lease.request_id])
+    return joined(holder_text(lease.holder), Text.of(names, [lease.id, lease.request_id]))
 
 
 def lease_text(lease: LeaseRow) -> Text:
@@ -155,7 +156,6 @@ def worker_text(row: WorkerRow) -> Text:
 
 def waiting_text(row: Waiting, worker: WorkerName | None) -> Text:
     names = [
-        *holder_words(row),
         *(word for want in dict.fromkeys([row.spec, *row.members]) for word in _want_words(want)),
         "waiting",
         row.stage,
@@ -165,7 +165,7 @@ def waiting_text(row: Waiting, worker: WorkerName | None) -> Text:
         f"priority {row.priority}" if row.priority else None,
         "group" if row.members else None,
     ]
-    return Text.of(names, [row.id])
+    return joined(holder_text(row), Text.of(names, [row.id]))
 
 
 def baseline_text(row: Baseline) -> Text:
@@ -203,5 +203,6 @@ def _lease_row(lease: Lease, device: Device | None, now: Moment) -> LeaseRow:
         ttl_ms=lease.ttl_ms,
         ttl_deadline=lease.ttl_deadline if known else None,
         hold_deadline=now.wall + hold_ms if known and hold_ms else None,
+        recording_id=lease.recording_id,
         crash_cause=device.crash_cause if device and not device.unreachable else None,
     )

@@ -1,0 +1,3 @@
+from support.console import browser, page
+
+__all__ = ["browser", "page"]
