@@ -86,6 +86,33 @@ def test_an_old_daemon_is_still_shown_and_is_said_to_lack_teams(lab, released):
         assert (flag.partition("=")[0] in error["message"], error["hint"][:7]) == (True, "Upgrade")
 
 
+def test_an_old_worker_is_said_to_lack_the_live_view(fleet, released):
+    gateway = fleet.start().gateway
+    worker = fleet.worker("old", _POOL.format("board"), env=released)
+    lease_id = take(gateway)["id"]
+    assert (
+        gateway.http("GET", f"/v1/leases/{lease_id}/screen").error["hint"] == "Upgrade the worker."
+    )
+    refused = worker.cli("watch", lease_id, "--no-open", env={"PYTHONPATH": ""})
+    assert "too old to have a live view" in refused.error["message"]
+
+
+def test_an_old_gateway_that_takes_over_the_store_takes_no_watch_link_for_a_token(fleet, released):
+    gateway = fleet.gateway
+    fleet.start(f'[gateway]\nstore = "sqlite://{gateway.root}/shared.db"\n')
+    worker = fleet.worker("new", _POOL.format("board"))
+    token = gateway.token("agent")
+    path = f"/v1/leases/{take(gateway, token)['id']}"
+    secret = gateway.http("POST", f"{path}/watch-links", {}, token=token).json["secret"]
+    assert gateway.cli("daemon", "stop").code == 0
+    gateway.env |= released
+    gateway.start()
+    fleet.until_ready(worker)
+    assert gateway.status()["daemon"]["version"] == source.VERSION
+    assert gateway.http("GET", path, token=token).status == 200
+    assert gateway.http("GET", path, token=secret).status == 401
+
+
 def use(client, platform):
     """Lease a device, and move more than one frame's worth of bytes each way."""
     lease_id = client.lease(platform)["lease"]["id"]

@@ -86,7 +86,9 @@ class _PageInput:
                 await cast.show_tab(event.id)
             elif command := self._command(event, cast):
                 # Waiting keeps the order: a click is routed more slowly than the key after it.
-                await cast.call(cast.session, command[0], **command[1])
+                reply = await cast.call(cast.session, command[0], **command[1])
+                if "error" in reply:
+                    raise devtools.DevToolsError(reply["error"].get("message", "it refused"))
         except devtools.DevToolsError as error:
             raise SimleaseError("TOOL_FAILED", f"The browser took no input: {error}.") from error
 

@@ -21,7 +21,7 @@ from simlease.system.tasks import Tasks, first_of
 
 _CONNECT_SECONDS = 10
 _LIST_SECONDS = 1
-_LIST_PAUSE_SECONDS = 0.05
+_PAUSE_SECONDS = 0.05
 _REPLY_SECONDS = 2
 _TABS = 50
 _TEXT_CHARS = 2_000
@@ -73,6 +73,9 @@ class Screencast:
         self._chosen: str | None = None
         self._told: Tabs | None = None
         self._casting: str | None = None
+        self._start = 0
+        """The id of the latest command that started the screencast."""
+        self._start_was_refused = False
         self._latest: dict[str, Any] | None = None
         self._last_data: str | None = None
         self._has_crashed = False
@@ -96,10 +99,13 @@ class Screencast:
                 return self.tabs
             if self._has_crashed:
                 raise devtools.DevToolsError("its page has crashed")
+            if self._start_was_refused:  # As it is for a moment during each navigation.
+                self._start_was_refused, self._casting = False, None
+                await asyncio.sleep(_PAUSE_SECONDS)
             if self._casting != self.session:
-                self._casting, self._latest = self.session, None
+                self._casting, self._latest, self._start = self.session, None, next(self._numbers)
                 if self.session:
-                    await self.send("Page.startScreencast", **_FORMAT)
+                    await self._send(self._start, self.session, "Page.startScreencast", _FORMAT)
             if (frame := self._latest) is not None:
                 self._latest, about = None, frame["metadata"]
                 scale = about["pageScaleFactor"] or 1
@@ -115,16 +121,16 @@ class Screencast:
         if self.session is not None:
             await self._send(next(self._numbers), self.session, method, params)
 
-    async def call(self, session: str | None, method: str, **params: object) -> Any:
-        """The result, or None if the browser refuses or takes long, or a dialog opens."""
+    async def call(self, session: str | None, method: str, **params: object) -> dict[str, Any]:
+        """The reply, with `result` or `error`. Empty if it takes long, or a dialog opens."""
         number = next(self._numbers)
-        reply = self._replies[number] = asyncio.get_running_loop().create_future()
+        reply = self._replies[number] = asyncio.Future[dict[str, Any]]()
         try:
             await self._send(number, session, method, params)
             async with asyncio.timeout(_REPLY_SECONDS if session else _CONNECT_SECONDS):
                 return await reply
         except TimeoutError:
-            return None
+            return {}
         finally:
             del self._replies[number]
 
@@ -152,7 +158,10 @@ class Screencast:
                 message = received.json()
             method, params = message.get("method", ""), message.get("params", {})
             if reply := self._replies.get(message.get("id")):
-                _settle(reply, message.get("result"))
+                _settle(reply, message)
+            elif "error" in message and message.get("id") == self._start:
+                self._start_was_refused = True
+                self.changed.set()
             elif method.startswith("Target."):
                 self._targets_changed.set()
             elif self.session and message.get("sessionId") == self.session:
@@ -168,7 +177,7 @@ class Screencast:
             self.tabs = Tabs(self.tabs.tabs, self.tabs.shown, dialog)
             # The input that opened it is not answered until it has closed.
             for reply in self._replies.values():
-                _settle(reply, None)
+                _settle(reply, {})
         elif method == "Page.javascriptDialogClosed":
             self.tabs = Tabs(self.tabs.tabs, self.tabs.shown)
         elif method == "Inspector.targetCrashed":
@@ -182,7 +191,7 @@ class Screencast:
         while True:
             self._targets_changed.clear()
             await self._show_front_tab(await devtools.pages(address, timeout_s=_CONNECT_SECONDS))
-            await asyncio.sleep(_LIST_PAUSE_SECONDS)
+            await asyncio.sleep(_PAUSE_SECONDS)
             # No event says that a tab was brought forward, or has changed its title.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._targets_changed.wait(), _LIST_SECONDS)
@@ -197,10 +206,10 @@ class Screencast:
             reply = await self.call(
                 None, "Target.attachToTarget", targetId=front["id"], flatten=True
             )
-            if reply is None:  # It has just been closed.
+            if "result" not in reply:  # It has just been closed.
                 self.tabs = Tabs(self.tabs.tabs)
                 return
-            self.session, self._last_data, dialog = reply["sessionId"], None, None
+            self.session, self._last_data, dialog = reply["result"]["sessionId"], None, None
             await self.send("Page.enable")  # For the events of dialogs.
         # The browser lists the latest used first, but a row of tabs should keep its order.
         places = {tab.id: place for place, tab in enumerate(self.tabs.tabs)}
