@@ -96,7 +96,7 @@ def test_the_page_says_when_the_picture_is_stale_the_link_is_down_and_the_lease_
     link = page.locator(".live-link")
     (farm.worker.root / "screen.png").unlink()
     expect(link).to_have_text("stale")
-    expect(page.get_by_text("This picture is at least")).to_be_visible()
+    expect(page.get_by_text("This picture is from before")).to_be_visible()
     farm.paint("blue")
     expect(link).to_have_text("live")
 

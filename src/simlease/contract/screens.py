@@ -14,6 +14,7 @@ FRAMES_PER_SECOND = 20
 """What a viewer gets unless it asks for another rate."""
 MAX_FRAMES_PER_SECOND = 30
 FRAME_BYTES = 8 << 20
+JPEG_START = b"\xff\xd8"
 VIEWERS_PER_LEASE = 64
 TEXT_CHARS = 10_000
 INPUT_BYTES = 128 << 10

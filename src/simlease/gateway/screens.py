@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from simlease.contract import messages as m
 from simlease.contract.errors import worker_unreachable
 from simlease.contract.records import Caller
-from simlease.contract.screens import MAX_FRAMES_PER_SECOND, WatchScreen
+from simlease.contract.screens import JPEG_START, MAX_FRAMES_PER_SECOND, WatchScreen
 from simlease.gateway.uplinks import GATEWAY
 from simlease.runtime.live_view import Message, unpack
 from simlease.runtime.shared_screen import SharedScreen
@@ -17,7 +17,6 @@ from simlease.uplink.calls import decode, not_understood
 
 _FRAMES_ON_THE_WAY = 2
 """More would only queue on a slow uplink. With fewer, each frame would cost a round trip."""
-_JPEG = b"\xff\xd8"
 
 
 class FleetScreens:
@@ -55,7 +54,7 @@ class FleetScreens:
                 contextlib.aclosing(unpack(chunks)) as payloads,
             ):
                 async for payload in payloads:
-                    if payload.startswith(_JPEG):
+                    if payload.startswith(JPEG_START):
                         screen.show(payload)
                         room.release()
                     elif state := decode(payload, Message).state:

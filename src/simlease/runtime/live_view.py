@@ -75,8 +75,14 @@ class LiveView:
             yield b""
             yield _pack(msgspec.json.encode(Message(state)))
             tasks, frames = Tasks(), _frames(subscription, credits)
-            sources = (lambda: _state(subscription), lambda: anext(frames, None))
-            pending = {tasks.start(_call(source), awaited=True): source for source in sources}
+
+            async def next_state() -> bytes | None:
+                return msgspec.json.encode(Message(await subscription.next_state()))
+
+            async def next_frame() -> bytes | None:
+                return await anext(frames, None)
+
+            pending = {tasks.start(each(), awaited=True): each for each in (next_state, next_frame)}
             try:
                 while True:
                     done, _ = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
@@ -85,7 +91,7 @@ class LiveView:
                             return
                         yield _pack(payload)
                         source = pending.pop(task)
-                        pending[tasks.start(_call(source), awaited=True)] = source
+                        pending[tasks.start(source(), awaited=True)] = source
             except SimleaseError as error:
                 # A WebSocket's closing message has room for the code, but not for the rest.
                 yield _pack(msgspec.json.encode(Message(error=error.to_wire())))
@@ -93,14 +99,6 @@ class LiveView:
             finally:
                 await tasks.close()
                 await frames.aclose()
-
-
-async def _call(source: Callable[[], Awaitable[bytes | None]]) -> bytes | None:
-    return await source()
-
-
-async def _state(subscription: Subscription) -> bytes:
-    return msgspec.json.encode(Message(await subscription.next_state()))
 
 
 async def _frames(

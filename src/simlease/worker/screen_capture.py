@@ -3,14 +3,21 @@
 import asyncio
 import contextlib
 import io
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 
 from PIL import Image
 
 from simlease.contract.driver import Driver, Handle
 from simlease.contract.errors import SimleaseError
 from simlease.contract.records import LOCAL, Caller
-from simlease.contract.screens import FRAME_BYTES, InputDriver, ScreencastDriver, ScreenState, Tabs
+from simlease.contract.screens import (
+    FRAME_BYTES,
+    JPEG_START,
+    InputDriver,
+    ScreencastDriver,
+    ScreenState,
+    Tabs,
+)
 from simlease.runtime.shared_screen import SharedScreen
 from simlease.system.backoff import ExponentialDelay
 from simlease.system.tasks import first_of
@@ -20,7 +27,7 @@ from simlease.worker.runtime import WorkerRuntime
 
 _STATE_SECONDS = 2
 _SCREENSHOT_SECONDS = 0.2
-_SLOW_SCREENSHOT_SECONDS = 5
+_SLOW_SECONDS = 10
 _LONGEST_SIDE = 1920
 _QUALITY = 75
 
@@ -106,29 +113,40 @@ class _Capture:
             updates = self._screenshots(driver, device)
         async with contextlib.aclosing(updates):
             await self._screen.wanted()
-            async for update in updates:
-                if isinstance(update, Tabs):
-                    self._tabs = checked(update, Tabs)
-                    self._changed.set()
-                    continue
-                if len(update) > FRAME_BYTES:
-                    message = f"A frame has more than {FRAME_BYTES >> 20} MiB."
-                    raise SimleaseError("TOOL_FAILED", message)
-                self._screen.show(bytes(update), self._tabs.url if self._tabs else None)
-                self._set_problem(None)
-                delay.reset()
-                await self._screen.wanted()
+            with self._warning_if_slow() as first_frame_warning:
+                async for update in updates:
+                    if isinstance(update, Tabs):
+                        self._tabs = checked(update, Tabs)
+                        self._changed.set()
+                        continue
+                    first_frame_warning.cancel()
+                    self._show(update)
+                    delay.reset()
+                    await self._screen.wanted()
+
+    def _show(self, jpeg: bytes) -> None:
+        if not jpeg.startswith(JPEG_START) or len(jpeg) > FRAME_BYTES:
+            message = f"The driver gave a frame that is no JPEG of at most {FRAME_BYTES >> 20} MiB."
+            raise SimleaseError("TOOL_FAILED", message)
+        self._screen.show(bytes(jpeg), self._tabs.url if self._tabs else None)
+        self._set_problem(None)
+
+    @contextlib.contextmanager
+    def _warning_if_slow(self) -> Iterator[asyncio.TimerHandle]:
+        """Viewers are told, but the capture goes on, since a busy device may yet answer."""
+        slow = SimleaseError("TOOL_FAILED", "The device is slow to give a picture.")
+        warning = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._set_problem, slow)
+        try:
+            yield warning
+        finally:
+            warning.cancel()
 
     async def _screenshots(self, driver: Driver, device: Handle) -> AsyncGenerator[bytes, None]:
         loop, last_png, jpeg = asyncio.get_running_loop(), None, b""
-        slow = SimleaseError("TOOL_FAILED", "The device is slow to give a screenshot.")
         while True:
             began = loop.time()
-            warning = loop.call_later(_SLOW_SCREENSHOT_SECONDS, self._set_problem, slow)
-            try:
+            with self._warning_if_slow():
                 png = await driver.screenshot(device)
-            finally:
-                warning.cancel()
             if png != last_png:
                 last_png, jpeg = png, await asyncio.to_thread(to_jpeg, png)
             took = loop.time() - began

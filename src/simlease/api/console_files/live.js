@@ -1,6 +1,6 @@
 // The live view of one lease: over the console as a dialog, or as the whole of watch.html.
 
-import { dotted, duration } from "./components.js";
+import { clock, dotted, duration } from "./components.js";
 import { draw, h } from "./dom.js";
 import { listen } from "./live_input.js";
 import { control, watch } from "./live_socket.js";
@@ -151,8 +151,8 @@ export class LiveView {
     const [state, now] = [this.#state, performance.now()];
     const inControl = Boolean(this.#control?.isReady);
     const hasPicture = this.#paintedAt !== null;
-    this.#staleSince = trouble ? (this.#staleSince ?? now) : null;
-    const age = trouble && hasPicture && `This picture is at least ${duration(now - this.#staleSince)} old.`;
+    this.#staleSince = trouble ? (this.#staleSince ?? Date.now()) : null;
+    const age = trouble && hasPicture && `This picture is from before ${clock(this.#staleSince)}.`;
     const left = this.#lost ? "time left unknown" : `${duration(this.#endsAt - now)} left`;
     this.#root.toggleAttribute("data-in-control", inControl);
     this.#root.toggleAttribute("data-stale", Boolean(trouble));
