@@ -20,6 +20,7 @@ NAMES = (
     "relay",
     "remote",
     "recording",
+    "live_view",
     "renewals",
     "scale",
     "teams",

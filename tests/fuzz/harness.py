@@ -42,6 +42,7 @@ NAMES = (
     "config",
     "baseline_archives",
     "storage_states",
+    "control_input",
 )
 
 OPEN, CLOSE = b"<<<", b">>>"

@@ -57,8 +57,6 @@ class Welcome(Record, frozen=True):
     refusal: str | None = None
     version: str | None = None
     """A 0.1.0 gateway sends none."""
-    reads_control_notices: bool = False
-    """An older gateway fails a renewal whose answer has a notice that it does not know."""
 
 
 class Offered(Record, frozen=True):

@@ -38,9 +38,7 @@ async def running_gateway(
     if missing := named - {worker.id for worker in stored.workers}:
         raise journal.damaged(f"it has no record of worker {min(missing)}")
     fleet = Fleet(gateway_id, settings.lease, settings.gateway, new_id, settings.teams)
-    welcome = wire.Welcome(
-        gateway_id, report.describe().epoch, version=__version__, reads_control_notices=True
-    )
+    welcome = wire.Welcome(gateway_id, report.describe().epoch, version=__version__)
     uplinks = Uplinks(fleet, journal, clock, welcome)
     with uplinks.engine.deferred() as now:
         fleet.restore(stored, now)

@@ -1,7 +1,4 @@
-"""Keeps what release 0.1.0 cannot read out of the messages to a gateway of that release.
-
-Notices are also kept from a later gateway that does not know them yet.
-"""
+"""Keeps what release 0.1.0 cannot read out of the messages to a gateway of that release."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +8,8 @@ from msgspec.structs import replace
 from simlease.contract import fleet
 from simlease.contract import messages as m
 from simlease.contract.records import Caller, EndReason
+
+_KNOWN_NOTICES = ("device_unhealthy", "device_recovered", "lease_lost")
 
 
 def sender(send: Callable[[fleet.Report], None]) -> Callable[[fleet.Report], None]:
@@ -24,16 +23,12 @@ def sender(send: Callable[[fleet.Report], None]) -> Callable[[fleet.Report], Non
     return send_readable
 
 
-def handlers(method: fleet.Handlers, welcome: fleet.Welcome) -> fleet.Handlers:
-    unknown = set() if welcome.version else {"hold_ending"}
-    if not welcome.reads_control_notices:
-        unknown |= {"control_taken", "control_returned"}
-
+def handlers(method: fleet.Handlers) -> fleet.Handlers:
     async def renew(caller: Caller, params: m.Renew) -> m.Renewed:
         renewed: m.Renewed = await method("renew")(caller, params)
-        return replace(renewed, notices=[n for n in renewed.notices if n.event not in unknown])
+        return replace(renewed, notices=[n for n in renewed.notices if n.event in _KNOWN_NOTICES])
 
     def readable(name: str) -> Callable[..., Any]:
         return renew if name == "renew" else method(name)
 
-    return readable if unknown else method
+    return readable

@@ -54,7 +54,7 @@ class UplinkSession:
                 runtime.engine.observer = on_outcome
             runtime.uplink = Uplink(connected=True)
             method = UplinkHandlers(runtime, self._service, self._link, gateway_id).method
-            yield first_release.handlers(method, welcome)
+            yield method if welcome.version else first_release.handlers(method)
         finally:
             runtime.engine.observer = None
             refreshing.cancel()
