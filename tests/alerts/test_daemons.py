@@ -14,6 +14,7 @@ from release import source
 from support.api import ask, take
 from support.fleet import BOARD
 from support.gateways import Gateways
+from support.lab import Lab
 from support.waiting import until
 from support.webhooks import HANG
 
@@ -211,7 +212,11 @@ def test_a_workers_first_events_are_not_skipped_by_an_early_failover(gateways, r
             + server.destination("ops", "token.revoked")
         )
         gateways.run(lab)
-    worker = gateways.worker(first)
+    # It lends nothing, so the gateway has no other reason to write to the store after it joins.
+    worker, urls = gateways.lab(Lab), [first.address, second.address]
+    worker.configure(f'[gateway]\nurl = {urls}\ntoken = "{first.token("worker")}"\n')
+    worker.start()
+    until(lambda: first.events("worker.connected"))
     token = worker.http("POST", "/v1/tokens", {"role": "agent"}).json["token"]["id"]
     first.job.send(signal.SIGKILL)
     first.job.wait()
@@ -223,16 +228,25 @@ def test_a_workers_first_events_are_not_skipped_by_an_early_failover(gateways, r
 @pytest.mark.skipif(bool(source.why_missing()), reason=str(source.why_missing()))
 def test_a_gateway_alerts_for_a_worker_of_the_first_release(fleet, receiver, tmp_path):
     source.extract(tmp_path / "old", "src")
-    server = receiver()
+    server, default = receiver(), receiver()
     events = ("lease.granted", "lease.long-*", "worker.disconnected")
-    fleet.start("[lease]\nlongWaitMs = 200\n" + server.destination("s", *events, format="slack"))
+    tables = server.destination("s", *events, format="slack") + default.destination("default")
+    fleet.start("[lease]\nlongWaitMs = 200\n" + tables)
     worker = fleet.worker("mac-3", env={"PYTHONPATH": str(tmp_path / "old/src")})
     take(fleet.gateway)
     waiter = ask(fleet.gateway, requesterId="bo", label="second").json["request"]
     until(lambda: any(waiter["id"] in body["text"] for body in server.taken))
     until(lambda: any("lease.granted | worker: mac-3" in body["text"] for body in server.taken))
+    assert fleet.gateway.cli("daemon", "restart").code == 0
+    stopping = "worker.disconnected | worker: mac-3 | reason: the gateway is stopping"
+    until(lambda: stopping in server.taken[-1]["text"])
+    fleet.until_ready(worker)
     fleet.cut(worker)
-    until(lambda: "worker.disconnected | worker: mac-3 | reason" in server.taken[-1]["text"])
+    until(lambda: default.taken[-1]["event"] == "worker.disconnected")
+    assert ids(default.taken) == [
+        *history(fleet.gateway, "lease.long-wait-detected"),
+        history(fleet.gateway, "worker.disconnected")[1],
+    ]
     del worker.env["PYTHONPATH"]
     assert "older simlease" in worker.cli("alerts", "test", "s").error["message"]
 

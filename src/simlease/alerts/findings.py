@@ -39,7 +39,7 @@ def about_destination(outbox: Outbox, now: int, wall: int) -> Iterator[Finding]:
         yield _finding(
             "warning" if ago < _RECENT_MS else "info",
             f"{subject} has missed {lost}, the latest {format_duration(ago)} ago.",
-            "`events --since` still has the events.",
+            "`events --since` lists the events of that time.",
         )
 
 

@@ -131,8 +131,8 @@ class Alerts:
 
     def _set_destinations(self, destinations: Sequence[Destination]) -> None:
         @functools.lru_cache(maxsize=256)
-        def wanted_by(event: str) -> list[str]:
-            return [each.name for each in destinations if each.wants(event)]
+        def wanted_by(event: str) -> list[Destination]:
+            return [each for each in destinations if each.wants(event)]
 
         self._destinations, self._wanted_by = destinations, wanted_by
         self._local.on_events = self._on_local_events if destinations else None
@@ -192,7 +192,7 @@ class Alerts:
     def _queue(self, events: Iterable[Event]) -> list[Change]:
         changes: dict[tuple[str, str], Change] = {}
         for event in events:
-            for name in self._wanted_by(event.event):
+            for name in (d.name for d in self._wanted_by(event.event) if not d.skips(event)):
                 delivery = self._deliveries[name]
                 had_room = len(delivery.outbox) < MAX_WAITING
                 for change in delivery.outbox.add(event, elapsed_ms(), wall_ms()):

@@ -3,6 +3,7 @@
 from fnmatch import fnmatchcase
 from typing import Literal
 
+from simlease.contract.events import Event
 from simlease.contract.messages import Name, Params
 from simlease.contract.policy import PlainName, Table
 from simlease.contract.records import Record
@@ -18,6 +19,8 @@ DEFAULT_EVENTS = (
     "lease.long-wait-detected",
 )
 """Trouble that simlease cannot mend by itself."""
+
+_GATEWAY_STOPS = "the gateway is stopping"
 
 
 class Destination(Table, frozen=True, forbid_unknown_fields=True):
@@ -35,6 +38,10 @@ class Destination(Table, frozen=True, forbid_unknown_fields=True):
 
     def wants(self, event: str) -> bool:
         return any(matches(pattern, event) for pattern in self.events or DEFAULT_EVENTS)
+
+    def skips(self, event: Event) -> bool:
+        """By default, stopping a gateway does not raise an alert for each of its workers."""
+        return self.events is None and event.payload.get("reason") == _GATEWAY_STOPS
 
 
 class AlertSettings(Table, frozen=True):
