@@ -43,7 +43,7 @@ def run(quick):
 def _time_each_encoding(worker):
     """Have the worker run ffmpeg from a shell that notes its CPU time. Returns the reader."""
     script = worker.script("timed-ffmpeg", f'{shutil.which("ffmpeg")} "$@" && times >> "$0.times"')
-    assert worker.cli("config", "set", "artifacts.ffmpeg", script).code == 0
+    assert worker.cli("config", "set", "artifacts.ffmpeg", worker.inside(script)).code == 0
 
     def read():
         children = worker.lines("timed-ffmpeg.times")[1::2]  # As in `0m0.61s 0m0.04s`.

@@ -2,7 +2,6 @@
 
 import time
 from argparse import Namespace
-from shlex import join
 
 from simlease.cli import output
 from simlease.cli.invocation import Invocation
@@ -66,8 +65,7 @@ def after_run(args: Namespace, session: LeaseSession, *, succeeded: bool) -> Non
                 continue
             except SimleaseError as error:
                 output.notice(f"The recording could not be discarded. {error.message}")
-        folder = f"recording-{member.lease_id.rpartition('.')[2]}"
-        command = join(["simlease", *daemon, "artifacts", "get", member.lease_id, folder])
+        command = recordings.command_to_get(member.lease_id, *daemon)
         output.notice(f"To get the recording, run `{command}`{flags}.")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,6 +39,12 @@ def discard(client: Client, recording_id: str, policy: RetryPolicy = _QUICK) -> 
         policy=policy,
         already_done=lambda error: error.code == "UNKNOWN_RECORDING",
     )
+
+
+def command_to_get(lease_id: str, *flags: str) -> str:
+    """The shell command that saves a lease's recording in a new folder."""
+    folder = f"recording-{lease_id.rpartition('.')[2]}"
+    return shlex.join(["simlease", *flags, "artifacts", "get", lease_id, folder])
 
 
 def save_recording(

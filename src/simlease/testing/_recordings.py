@@ -6,13 +6,12 @@ import logging
 from collections.abc import Sequence
 
 import simlease
-from simlease.client.recordings import discard
+from simlease.client.recordings import command_to_get, discard
 
 
 def describe(device: simlease.Device) -> str:
     """A line for a failure's report."""
-    folder = f"recording-{device.lease_id.rpartition('.')[2]}"
-    return f"Recording of {device.name}: simlease artifacts get {device.lease_id} {folder}"
+    return f"Recording of {device.name}: {command_to_get(device.lease_id)}"
 
 
 def discard_all(devices: Sequence[simlease.Device]) -> None:
