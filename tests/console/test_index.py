@@ -1,7 +1,9 @@
 """The overview's index, which is told only of changes, agrees with one that is built afresh."""
 
 import asyncio
+import contextlib
 import random
+from types import SimpleNamespace
 
 import pytest
 from support.fleet_world import EPOCH_MS, FleetWorld
@@ -13,6 +15,7 @@ from simlease.core.outcome import Moment
 from simlease.gateway.fleet.by_key import FleetRecords
 from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.fleet.state import KNOWN_DEVICE, StoredDevice
+from simlease.runtime.overview.changes import KEPT_UNREAD_MS, Changes, OnDemand
 from simlease.runtime.overview.current import CurrentIndex
 from simlease.runtime.overview.table import Table, Text, words_of
 
@@ -121,3 +124,20 @@ def test_a_short_word_finds_names_and_a_long_one_also_ids():
 
     assert asyncio.run(found("b1")) == ["named"]
     assert asyncio.run(found("77B1C9")) == ["by chance"]
+
+
+def test_an_index_that_nobody_reads_is_dropped_and_built_again():
+    engine = SimpleNamespace(listeners=[], now=lambda: Moment(0), guard=contextlib.nullcontext)
+    on_demand = OnDemand(engine, lambda: SimpleNamespace(changes=Changes()))
+
+    async def index():
+        async with on_demand.reading() as current:
+            return current
+
+    assert engine.listeners == []
+    first = asyncio.run(index())
+    engine.listeners[0]({"lse_1"}, Moment(KEPT_UNREAD_MS - 1))
+    assert first.changes.take() == "lse_1"
+    engine.listeners[0]({"lse_1"}, Moment(KEPT_UNREAD_MS))
+    assert engine.listeners == []
+    assert asyncio.run(index()) is not first

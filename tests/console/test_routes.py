@@ -1,6 +1,7 @@
 """`GET /overview` and `GET /history`, and what the CLI shows of the same facts."""
 
 import pytest
+from release import source
 from support.api import ask, take
 from support.fleet import Fleet, pool
 from support.waiting import until
@@ -102,3 +103,16 @@ def test_the_cli_marks_local_drained_unreachable_and_unknown_devices(site):
     assert ["unreachable" in row for row in rows()] == [True, True]
     site.restart()
     assert ["unknown" in row for row in rows()] == [True, True]
+
+
+def test_a_lease_on_a_first_release_worker_is_shown_with_its_label(site, tmp_path):
+    if reason := source.why_missing():
+        pytest.skip(reason)
+    source.extract(tmp_path / "source", "src")
+    site.worker("old", pool("relic", ["r1"]), env={"PYTHONPATH": str(tmp_path / "source/src")})
+    held = take(site.gateway, platform="relic", label="on-0.1.0")
+    [row] = read(site.gateway, "overview?filter=on-0.1.0")["devices"]["rows"]
+    assert (row["state"], row["device"]["name"]) == ("leased", "r1")
+    site.gateway.http("DELETE", f"/v1/leases/{held['id']}")
+    [row] = until(lambda: read(site.gateway, "history?filter=on-0.1.0")["ended"]["rows"])
+    assert (row["endReason"], row["device"]["name"]) == ("released", "r1")

@@ -34,12 +34,13 @@ export function duration(ms) {
   return minutes ? `${minutes}m ${padded(seconds)}s` : `${seconds}s`;
 }
 
-/** Text that wraps, at a slash if it can. Very long text shows its two ends until it is opened. */
+/** Text that wraps. Very long text shows its two ends until it is opened. */
 export function line(kind, text) {
   if (!text) return null;
   if (text.length <= LONGEST_TEXT) {
-    const parts = text.split(/(?<=\/)/).flatMap((part) => [h("wbr"), part]);
-    return h(`div.line.${kind}`, null, parts.slice(1));
+    // A label that is one long path breaks at its slashes.
+    const parts = text.includes(" ") ? [text] : text.split(/(?<=\/)/);
+    return h(`div.line.${kind}`, null, parts.flatMap((part) => [h("wbr"), part]).slice(1));
   }
   const ends = `${text.slice(0, LONGEST_TEXT / 3)} … ${text.slice(-LONGEST_TEXT / 2)}`;
   return h(`details.line.${kind}`, null, h("summary", null, ends), text);

@@ -66,7 +66,7 @@ function totals({ overview, now }) {
     );
   const { deviceStates, waitingSince, connectedWorkers: linked, uplink } = overview;
   const [crashed, lost] = [deviceStates.crashed, overview.unreachable.total];
-  const trouble = dotted(crashed && `${count(crashed)} crashed`, lost && `+ ${count(lost)} unreachable`);
+  const trouble = dotted(lost && `+ ${count(lost)} unreachable`, crashed && `${count(crashed)} crashed`);
   const all = overview.workers.total;
   const isUp = uplink?.connected;
   return h(

@@ -30,16 +30,12 @@ function card(view, row) {
   const { device, state, drained, note, lease } = row;
   const version = row.os.split(".", 3).join(".");
   const isTrouble = ["crashed", "quarantined", "stranded", "absent"].includes(state);
+  const badges = [badge(state), drained && state !== "drained" && badge("drained")];
   return h(
     "li",
     { key: deviceKey(device) },
-    screen(view, row),
-    h(
-      "div.tagged.spread",
-      null,
-      line("name", device.name),
-      h("span.tagged.states", null, badge(state), drained && state !== "drained" && badge("drained")),
-    ),
+    h("div.picture", null, screen(view, row), h("div.states", null, badges)),
+    line("name", device.name),
     line("soft", dotted(device.worker?.label, modelOf(device), version)),
     lease ? line("holder", holderOf(lease.holder)) : line("soft", whyNoHolder(row)),
     line(isTrouble ? "cause" : "soft", note),

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { holderOf, teamOf } from "./holders.js";
 
 const PROBLEMS =
-  /expired|hold-ending|rejected|disconnected|quarantined|stranded|abandoned|crash|failed|absence/;
+  /expired|hold-ending|long-wait|rejected|disconnected|quarantined|stranded|abandoned|crash|failed|absence/;
 
 export const events = (view) =>
   section(view, {

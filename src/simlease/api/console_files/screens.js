@@ -11,7 +11,6 @@ const SLOW_MS = 1500;
 const REFRESH_MS = 5000;
 const AFTER_FAILURE_MS = 15_000;
 const STALE_MS = 10_000;
-const PIXELS = 480;
 
 /** For each lease with a canvas: {canvas, dueAt, slow, takenAt, failed, fetching}. */
 const pictures = new Map();
@@ -68,7 +67,7 @@ async function paint(api, picture, signal) {
     const path = `leases/${encodeURIComponent(canvas.dataset.lease)}/screenshot`;
     const reply = await api.call("GET", path, AbortSignal.any([signal, controller.signal]));
     const image = await createImageBitmap(await reply.blob());
-    const scale = Math.min(PIXELS / Math.max(image.width, image.height), 1);
+    const scale = Math.min((canvas.clientWidth * devicePixelRatio) / image.width, 1);
     [canvas.width, canvas.height] = [image.width * scale, image.height * scale];
     const context = canvas.getContext("2d");
     context.imageSmoothingQuality = "high";

@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { holderOf } from "./holders.js";
 import { endingOf } from "./leases.js";
 
-const WIDTHS_MS = [0.5, 1, 2, 5, 15, 30, 60].map((minutes) => minutes * 60_000);
+const WIDTHS_MS = [0.5, 1, 2, 5, 10, 15, 30, 60].map((minutes) => minutes * 60_000);
 const HUES = 6;
 
 export function timeline(view) {

@@ -28,7 +28,6 @@ _STATES = (
 _EXACT_PLACES = 100
 _WAITERS_RECHECKED = 50
 _SHORT_PAGE = 6
-_ETA_STEP_SECONDS = 10
 
 
 class CurrentIndex:
@@ -137,8 +136,8 @@ class CurrentIndex:
         row = self._scheduler.requests.waiter(key, now)
         if row is None or not row.eta_seconds:
             return row
-        steps = -(-row.eta_seconds // _ETA_STEP_SECONDS)
-        return replace(row, eta_seconds=steps * _ETA_STEP_SECONDS)
+        # In steps of ten seconds, or every answer would differ from the last.
+        return replace(row, eta_seconds=round(row.eta_seconds, -1) or None)
 
     def _team_page(self, words: Words, page: int) -> Page[TeamRow]:
         policies = self._scheduler.requests.team_policies

@@ -40,6 +40,7 @@ class Facts(Record, frozen=True):
     run_id: _Text | None = None
     role: _Text | None = None
     name: _Text | None = None
+    controller: _Text | None = None
     reason: _Text | None = None
     cause: _Text | None = None
     recording_id: _Text | None = None

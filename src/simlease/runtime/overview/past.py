@@ -91,6 +91,7 @@ class PastIndex:
             worker.label if worker else None,
             None if holder else facts.token_label,
             facts.name,
+            facts.controller and f"by {facts.controller}",
             facts.why,
         ]
         row = self._event_rows[key] = EventRow(
