@@ -36,6 +36,7 @@ NEVER_SUCCEED |= {"rotate", "seed"}  # A scripted pool has neither.
 NEVER_SUCCEED |= {"install_component", "remove_component"}  # Nor these.
 NEVER_SUCCEED |= {"reload"}  # Like attach_process, it is served on the unix socket only.
 NEVER_SUCCEED |= {"cancel_request", "stream", "cdp"}  # The last two need a WebSocket.
+NEVER_SUCCEED |= {"screen", "live", "control"}  # They need a screenshot hook or a WebSocket.
 NEVER_SUCCEED |= {"import_baseline"}  # It needs a browser. Its reply is that of save_baseline.
 NEVER_SUCCEED |= {"test_alert"}  # It needs a destination.
 GATEWAY_ONLY = {"list_workers", "drain", "undrain", "remove_worker"}
