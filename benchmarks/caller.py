@@ -40,6 +40,7 @@ class Caller:
         while b"\r\n\r\n" not in reply:
             reply += self._read()
         head, _, data = reply.partition(b"\r\n\r\n")
+        data = bytearray(data)
         while len(data) < int(_LENGTH.search(head)[1]):
             data += self._read()
         if not head.startswith(b"HTTP/1.1 2"):

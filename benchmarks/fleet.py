@@ -1,45 +1,42 @@
-"""One gateway with 1,000 workers and 10,000 leases: memory, CPU, and a restart."""
+"""One gateway with 5,000 workers and 50,000 leases that are renewed: memory, CPU, and a restart."""
 
 import asyncio
 import contextlib
 import io
+import resource
+import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import aiohttp
-import msgspec
 import psutil
 import uvloop
 from support.fleet import GatewayLab
 
-from benchmarks.harness import Figure
-from benchmarks.instant import PLATFORM
+from benchmarks import caller
+from benchmarks.fleet_holders import Holders
+from benchmarks.harness import Figure, Unavailable
 
 _DEVICES = 10
-_PER_PROCESS = 500
-_CALLERS = 16
+_PER_PROCESS = 1_000
 _DEADLINE_SECONDS = 300
+_POLL_SECONDS = 0.5
+_OPEN_FILES = 16_384
 
 
 def run(quick):
-    few, many = (10, 100) if quick else (100, 1_000)
+    few, many = (10, 100) if quick else (100, 5_000)
+    _raise_file_limit()
     with _fleet(few) as fleet:
-        base = uvloop.run(_with_session(fleet, _fill))[1]
+        _, base = _fill(fleet)
     with _fleet(many) as fleet:
-        leases, cost = uvloop.run(_with_session(fleet, _fill))
+        leases, cost = _fill(fleet)
         yield Figure(f"CPU per grant, {few:,} workers", 1000 * base, "ms")
         yield Figure(f"CPU per grant, {many:,} workers", 1000 * cost, "ms")
         yield Figure("ratio", cost / base, "x", at_most=2)
-        time.sleep(1)
-        began, before = time.monotonic(), fleet.cpu()
-        time.sleep(7 if quick else 21)  # A whole number of the uplink's heartbeats.
-        share = 100 * (fleet.cpu() - before) / (time.monotonic() - began)
-        held = f"{len(leases):,} leases"
-        yield Figure("share of one core, idle", share, "%", at_most=5, note=held)
-        yield Figure("resident memory", fleet.memory(), "MiB", at_most=200)
-        yield from uvloop.run(_with_session(fleet, _restart, leases))
+        # A whole number of the uplink's heartbeats.
+        yield from uvloop.run(_hold_through_a_kill(fleet, leases, 3.5 if quick else 14))
 
 
 class _Fleet:
@@ -49,7 +46,8 @@ class _Fleet:
         self.url, self.token = lab.url, lab.token("operator")
         self.process = psutil.Process(lab.daemon.pid)
 
-    def spawn(self):
+    def kill_and_spawn(self):
+        self.process.kill()
         self.process = psutil.Process(self.lab.spawn("daemon", "run").pid)
 
     def cpu(self):
@@ -58,6 +56,21 @@ class _Fleet:
     def memory(self):
         return self.process.memory_info().rss / 2**20
 
+    def get(self, path):
+        with caller.Caller(self.url, self.token) as operator:
+            return operator.call("GET", path)
+
+    def each(self, items, work):
+        return caller.each(self.url, self.token, items, work)
+
+
+def _raise_file_limit():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES), hard))
+    except ValueError:
+        raise Unavailable(f"`ulimit -Hn` must be at least {_OPEN_FILES}.") from None
+
 
 @contextlib.contextmanager
 def _fleet(workers):
@@ -65,7 +78,7 @@ def _fleet(workers):
     with contextlib.ExitStack() as stack:
         stack.callback(_close, lab)
         fleet = _Fleet(lab, workers)
-        tokens = [lab.token("worker") for _ in range(workers)]
+        tokens = fleet.each(range(workers), _worker_token)
         for first in range(0, workers, _PER_PROCESS):
             argv = [sys.executable, "-m", "benchmarks.fleet_workers", fleet.url, str(_DEVICES)]
             argv += tokens[first : first + _PER_PROCESS]
@@ -75,83 +88,82 @@ def _fleet(workers):
         yield fleet
 
 
+def _worker_token(operator, _):
+    return operator.call("POST", "/tokens", {"role": "worker"})["secret"]
+
+
 def _close(lab):
     with contextlib.redirect_stdout(io.StringIO()):  # It prints the daemon's log.
         lab.close()
 
 
-async def _with_session(fleet, work, *more):
-    headers = {"Authorization": f"Bearer {fleet.token}"}
-    session = aiohttp.ClientSession(fleet.url, headers=headers, raise_for_status=True)
-
-    async def call(method, path, body=None):
-        async with session.request(method, f"/v1{path}", json=body) as response:
-            return msgspec.json.decode(await response.read())
-
-    async with asyncio.timeout(_DEADLINE_SECONDS), session:
-        return await work(fleet, call, *more)
-
-
-async def _each(items, work):
-    left = iter(items)
-
-    async def caller():
-        return [await work(item) for item in left]
-
-    parts = await asyncio.gather(*(caller() for _ in range(_CALLERS)))
-    return [result for part in parts for result in part]
-
-
-async def _until_all_are_here(fleet, call):
-    while True:
-        with contextlib.suppress(aiohttp.ClientConnectionError):
-            workers = (await call("GET", "/workers"))["workers"]
+def _until_all_are_here(fleet):
+    deadline = time.monotonic() + _DEADLINE_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(ConnectionError):
+            workers = fleet.get("/workers")["workers"]
             here = [w for w in workers if w["connection"] == "connected" and w["platforms"]]
             if len(here) == fleet.workers:
                 return
-        await asyncio.sleep(0.1)
+        time.sleep(_POLL_SECONDS)
+    raise RuntimeError(f"not every worker was connected after {_DEADLINE_SECONDS} s")
 
 
-async def _fill(fleet, call):
+def _fill(fleet):
     """Lease every device. Returns the leases, and the gateway's CPU seconds for each."""
-
-    async def lease(number):
-        ask = {"platform": PLATFORM, "requesterId": f"agent-{number}"}
-        request = (await call("POST", "/lease-requests", ask))["request"]
-        while request["state"] != "granted":
-            if request["state"] in ("failed", "cancelled"):
-                raise RuntimeError(f"a request was not granted: {request}")
-            request = (await call("GET", f"/lease-requests/{request['id']}?wait=5"))["request"]
-        return request["lease"]
-
-    await _until_all_are_here(fleet, call)
-    await asyncio.sleep(1)
+    _until_all_are_here(fleet)
+    time.sleep(1)
     before = fleet.cpu()
-    leases = await _each(range(fleet.workers * _DEVICES), lease)
-    await asyncio.sleep(0.2)  # The last grants' events are still on their way.
+    leases = fleet.each(range(fleet.workers * _DEVICES), caller.lease)
+    time.sleep(0.2)  # The last grants' events are still on their way.
     if len({(lease["workerId"], lease["deviceId"]) for lease in leases}) != len(leases):
         raise RuntimeError("a device was granted twice")
     return leases, (fleet.cpu() - before) / len(leases)
 
 
-async def _restart(fleet, call, leases):
-    async def renew(lease):
-        await call("POST", f"/leases/{lease['id']}/renew", {})  # A refusal ends the benchmark.
+async def _hold_through_a_kill(fleet, leases, seconds):
+    holders = Holders(fleet.url, fleet.token, leases)
+    async with asyncio.timeout(2 * _DEADLINE_SECONDS), holders.renewing():
+        figures = await _steady(fleet, holders, seconds, "before the kill")
+        figures += await asyncio.to_thread(_restart, fleet, leases)
+        figures += await _steady(fleet, holders, seconds, "after it")
+    note = f"{len(holders.waits):,} renewals, {holders.retries:,} retries"
+    figures.append(Figure("a holder's longest wait", max(holders.waits), "s", note=note))
+    lost = holders.refused | _not_live(fleet, leases)
+    return [*figures, Figure("leases lost", len(lost), at_most=0, note=f"of {len(leases):,}")]
 
-    fleet.lab.crash()
+
+async def _steady(fleet, holders, seconds, when):
+    began, cpu, done = time.monotonic(), fleet.cpu(), len(holders.waits)
+    await asyncio.sleep(seconds)
+    seconds, waits = time.monotonic() - began, holders.waits[done:]
+    share, rate = 100 * (fleet.cpu() - cpu) / seconds, len(waits) / seconds
+    note = f"{holders.rate:.1f} are due; median wait {1000 * statistics.median(waits):.0f} ms"
+    return [
+        Figure(f"renewals {when}", rate, "/s", note=note),
+        Figure("the gateway's share of one core", share, "%"),
+        Figure("its resident memory", fleet.memory(), "MiB", at_most=500),
+    ]
+
+
+def _restart(fleet, leases):
+    def renew(holder, lease):
+        holder.call("POST", f"/leases/{lease['id']}/renew")  # A refusal ends the benchmark.
+
     began = time.monotonic()
-    fleet.spawn()
-    await _until_all_are_here(fleet, call)
-    await _each({lease["workerId"]: lease for lease in leases}.values(), renew)
-    listed = (await call("GET", "/leases"))["leases"]
+    fleet.kill_and_spawn()
+    _until_all_are_here(fleet)
+    missing = _not_live(fleet, leases)
     usable, cpu = time.monotonic() - began, fleet.cpu()
-    live = {lease["id"] for lease in listed if lease["state"] == "live"}
-    await _each(leases, renew)
-    renewed = time.monotonic() - began
+    fleet.each({lease["workerId"]: lease for lease in leases}.values(), renew)
     note = f"the gateway used {cpu:.1f} s of CPU"
     return [
-        Figure("restart until every lease is usable", usable, "s", at_most=5, note=note),
-        Figure("leases not live by then", len({x["id"] for x in leases} - live), at_most=0),
-        Figure("restart until every lease is renewed", renewed, "s"),
-        Figure("resident memory after that", fleet.memory(), "MiB", at_most=200),
+        Figure("kill -9 until every lease is usable", usable, "s", at_most=15, note=note),
+        Figure("leases not live by then", len(missing), at_most=0),
+        Figure("until each worker has renewed one", time.monotonic() - began, "s"),
     ]
+
+
+def _not_live(fleet, leases):
+    live = {lease["id"] for lease in fleet.get("/leases")["leases"] if lease["state"] == "live"}
+    return {lease["id"] for lease in leases} - live

@@ -6,7 +6,6 @@ Run as `python -m benchmarks.fleet_workers URL DEVICES TOKEN...`, with one worke
 import asyncio
 import gc
 import os
-import resource
 import sys
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from simlease.worker.runtime import WorkerRuntime
 from simlease.worker.service import Worker
 from simlease.worker.uplink_session import UplinkSession
 
-_LIFETIME_SECONDS = 600
+_LIFETIME_SECONDS = 3_600
 
 
 class MemoryJournal:
@@ -72,6 +71,10 @@ class MemoryJournal:
             yield self._events[after - 1]
 
 
+async def _do_nothing(*_):
+    pass
+
+
 async def serve(url, devices, tokens):
     # Probes never reach the gateway, and on real machines would not take its cores.
     policy = msgspec.structs.replace(Policy(), health=HealthPolicy(enabled=False))
@@ -81,17 +84,18 @@ async def serve(url, devices, tokens):
             label = f"w{os.getpid()}-{number}"
             home = Path.home() / label
             ledger = Ledger(home / "processes")
+            clock = ListeningClock(max_gap_ms=1000 * _LIFETIME_SECONDS)
             runtime = WorkerRuntime(
-                policy, MemoryJournal(), ListeningClock(), ledger, lambda _: [driver], home
+                policy, MemoryJournal(), clock, ledger, lambda _: [driver], home
             )
+            # Thousands of idle timers would take a core. A lease still expires, at the next call.
+            runtime.engine.run_timers = runtime.enrolment.watch = _do_nothing
             await runtime.start()
             member = UplinkSession(runtime, Worker(runtime, None, 60_000), None)
             group.create_task(Dialler(member, [url], [], token, label).run())
 
 
 if __name__ == "__main__":
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, hard))
     # A full collection here would stop hundreds of machines at once.
     gc.set_threshold(10_000, 10, 1_000_000)
     uvloop.run(serve(sys.argv[1], int(sys.argv[2]), sys.argv[3:]))
