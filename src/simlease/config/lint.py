@@ -37,6 +37,7 @@ _ONLY_ON_A_WORKER = (
         "drivers",
         "warmPool",
         "memoryPressure",
+        "artifacts",
         "capacity",
         "idle",
         "health",
