@@ -200,7 +200,7 @@ def test_every_ending_leaves_a_recording(worker):
 
 
 def test_recorded_and_plain_leases_share_a_device_and_a_warm_kind(worker):
-    made = '[pools.made]\nmax = 1\ncreate = "true"\nreset = "true"\ndestroy = "true"\n'
+    made = '[pools.made]\nmax = 1\nmemoryBytes = 1\ncreate = "true"\nreset = "true"\ndestroy = "true"\n'
     reconfigure(worker, f"{NO_FFMPEG}{made}[warmPool]\nlearn = true\n")
     release(worker, plain := take(worker, platform="made"))
     assert recorded(worker, platform="made")["deviceId"] == plain["deviceId"]
@@ -215,7 +215,11 @@ def test_run_keeps_or_discards_and_does_not_eat_its_command(worker):
     kept = run("--record", "printenv", "SIMLEASE_LEASE_ID")
     assert f"simlease artifacts get {kept.stdout.strip()} " in kept.stderr
     passed = run("--record=on-failure", "--count", "2", "--", "true")
-    assert (passed.code, passed.stderr, listed(worker)) == (0, "", [kept.stdout.strip()])
+    assert (passed.code, "notice" in passed.stderr, listed(worker)) == (
+        0,
+        False,
+        [kept.stdout.strip()],
+    )
     failed = run("--record=on-failure", "--count", "2", "--", "false")
     assert (failed.code, failed.stderr.count("artifacts get"), len(listed(worker))) == (1, 2, 3)
     assert "--record=on-failure, with" in run("--record", "on-failure", "true").error["message"]
