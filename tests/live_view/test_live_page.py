@@ -4,8 +4,8 @@ import re
 
 from playwright.sync_api import expect
 from support import console
-from support.console import checked_page
-from support.live_view import link_for
+from support.console import checked_page, link_to, visit
+from support.live_view import Live, link_for
 from support.waiting import until
 
 browser, page = console.browser, console.page
@@ -72,6 +72,22 @@ def test_a_person_watches_a_moving_page_and_types_into_it(farm, web, page):
     expect(page.get_by_role("button", name="Return control")).to_be_focused()
     page.reload()
     expect(page.get_by_text("You are watching")).to_be_visible()
+
+
+def test_the_console_opens_the_view_and_escape_closes_it_only_without_control(farm, web, page):
+    visit(page, link_to(farm.gateway))
+    device = page.get_by_role("button", name=re.compile("^Watch login-fix on"))
+    device.click()
+    take_control(page)
+    for key in ("/", "Escape"):
+        page.keyboard.press(key)
+    keys = "seen.filter((each) => each.name == 'keydown').map((each) => each.key)"
+    until(lambda: web.tab.evaluate(keys) == ["/", "Escape"])
+    page.keyboard.press("Shift+Escape")
+    page.keyboard.press("Escape")
+    expect(page.locator("dialog.live")).to_have_count(0)
+    with Live(*web.holder) as viewer:
+        viewer.state(lambda state: "controller" not in state)
 
 
 def test_on_a_phone_a_tap_arrives_and_nothing_overflows(farm, web, browser):

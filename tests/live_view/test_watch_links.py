@@ -11,14 +11,11 @@ from websocket import WebSocketBadStatusException
 
 from simlease.contract import operations
 
-OPERATIONS = (
-    *operations.SERVICE_OPERATIONS,
-    *operations.DAEMON_OPERATIONS,
-    *operations.AGENT_DEVICE_OPERATIONS,
-    *operations.SETTINGS_OPERATIONS,
-)
+TABLES = [table for name, table in vars(operations).items() if name.endswith("_OPERATIONS")]
+OPERATIONS = [operation for table in TABLES for operation in table]
 OTHER_ROUTES = [
     *(("GET", path) for path in ("/metrics", "/v1/openapi.json", "/v1/uplink", "/v1/cdp")),
+    ("POST", "/v1/agent-device/rpc"),
     ("GET", "/v1/cdp/json/version?token={secret}"),
 ]
 
