@@ -113,6 +113,21 @@ def test_a_change_in_a_large_fleet_indexes_only_what_it_touched(indexes):
     assert 0 < len(index.changes) <= 5
 
 
+def test_a_lease_may_have_a_workers_id_for_its_own():
+    world = FleetWorld()
+    world.add("wrk_a", board=fixed("b1"))
+    world.take("board", lease_id="wrk_a")
+    for _ in ("connected", "restarted"):
+        index = new_index(world.fleet)
+        for _ in range(10):
+            if index.changes:
+                index.refresh(index.changes.take(), Moment(world.ms, EPOCH_MS))
+        assert not index.changes
+        shown = asyncio.run(read(index, "", Moment(world.ms, EPOCH_MS)))
+        assert (shown.workers.total, shown.leases.total + shown.unreachable.total) == (1, 1)
+        world.crash()
+
+
 def test_a_short_word_finds_names_and_a_long_one_also_ids():
     table = Table(10)
     table.put("named", 1, Text.of(["B1"], ["lse_00000000"]))

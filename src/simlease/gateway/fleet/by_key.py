@@ -25,7 +25,9 @@ class FleetRecords:
         if (worker := self._workers.get(key)) is None:
             return []
         devices = (device_key(key, each) for each in (*worker.devices, *worker.unreported))
-        return [*devices, *worker.lease_ids]
+        others = worker.lease_ids - {device.lease_id for device in worker.devices.values()}
+        # A caller may choose a worker's id for its lease, and then the keys would never run out.
+        return [*devices, *(lease_id for lease_id in others if lease_id not in self._workers)]
 
     def device_by_key(self, key: str, now: Moment) -> Device | None:
         worker_id, _, device_id = key.partition("/")

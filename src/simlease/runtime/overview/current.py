@@ -109,8 +109,8 @@ class CurrentIndex:
             return
         order = _STATES.index(row.state), rows.name_order(row.device)
         self._devices.put(key, order, rows.device_text(row), row.state)
-        if row.lease and row.lease.id != key:
-            self.changes.add([row.lease.id])  # Its row says whether the device has crashed.
+        if row.lease:  # Its row says whether the device has crashed.
+            self._put_lease(row.lease.id, row.lease)
 
     def _put_lease(self, key: str, row: LeaseRow | None) -> None:
         for state, table in self._leases.items():

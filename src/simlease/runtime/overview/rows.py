@@ -25,10 +25,10 @@ class Records(Protocol):
     """A worker's or a gateway's records, by the keys that its decisions touch."""
 
     def all_keys(self) -> list[str]:
-        """Together with those under them, the keys of all workers, devices and leases."""
+        """With those under them, all workers and devices. A lease is found through its device."""
 
     def keys_under(self, key: str) -> list[str]:
-        """For a worker's key, those of its devices and then its leases."""
+        """For a worker's key, those of its devices, and of any lease whose device it left out."""
 
     def device_by_key(self, key: str, now: Moment) -> Device | None: ...
 

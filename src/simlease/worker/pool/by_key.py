@@ -10,7 +10,7 @@ class PoolRecords:
         self._pool = pool
 
     def all_keys(self) -> list[str]:
-        return [*self._pool.devices, *self._pool.leases]
+        return list(self._pool.devices)
 
     def keys_under(self, key: str) -> list[str]:
         return []
