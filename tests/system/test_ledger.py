@@ -17,6 +17,7 @@ from simlease.system.exits import exited
 from simlease.system.identity import ProcessId, identify
 from simlease.system.ledger import Ledger
 from simlease.system.ledger_entries import Entry
+from simlease.system.process_scans import Rows
 from simlease.system.process_table import Row
 
 ENV = {"PATH": os.environ["PATH"]}
@@ -308,8 +309,9 @@ def test_a_launch_of_this_daemon_is_spared_even_if_a_former_one_recorded_it(tmp_
     tool, device, orphan = (ProcessId(pid, "then") for pid in (2**22 + 1, 2**22 + 2, 2**22 + 3))
     entry = Entry(tmp_path, "tools", "tool", tool)._replace(descendants=frozenset({device, orphan}))
     tree = process_trees.ProcessTree(entry)
-    tree.update(
+    rows = Rows(
         Row(process, os.getpid(), process.pid, frozenset({tag}))
         for process, tag in ((device, "its own"), (orphan, "tools"))
     )
+    tree.update(rows)
     assert tree.members == {orphan}

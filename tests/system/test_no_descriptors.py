@@ -55,7 +55,7 @@ def test_a_pid_that_cannot_be_checked_is_not_signalled(process):
 
 def test_a_scan_fails_instead_of_leaving_a_process_out(process, monkeypatch):
     # The descriptors run out after /proc has been listed.
-    monkeypatch.setattr(process_table, "_pids", lambda: {process.pid})
+    monkeypatch.setattr(process_table, "list_processes", lambda: {(process.pid, None)})
     with pytest.raises(OSError, match="Too many open files"), no_descriptors():
         process_table.scan("UNSET", [process])
 

@@ -21,6 +21,7 @@ from simlease.system.exits import exited
 from simlease.system.identity import ProcessId
 from simlease.system.launch import Child, launch
 from simlease.system.ledger_entries import Entry, folder_name, read_entries, scope_names
+from simlease.system.process_scans import Scanner
 from simlease.system.process_table import tag_of
 from simlease.system.process_trees import ProcessTree, end_trees, refresh_members
 from simlease.system.tasks import Tasks
@@ -57,11 +58,14 @@ class Ledger:
         digest = hashlib.sha256(os.fsencode(self._directory)).hexdigest()
         self._tag_variable = f"_SIMLEASE_TAG_{digest[:12].upper()}"
         self._children: dict[str, _Watched] = {}
+        self._scanner = Scanner(self._tag_variable, self._unreaped_pids)
         self._tasks = Tasks()
 
     def scope(self, name: str) -> "Scope":
         folder = self._directory / folder_name(name)
-        return Scope(folder, self._tag_variable, self._children, self._tasks, self._on_failure)
+        return Scope(
+            folder, self._tag_variable, self._scanner, self._children, self._tasks, self._on_failure
+        )
 
     def names(self) -> list[str]:
         """The scopes that have records."""
@@ -75,9 +79,13 @@ class Ledger:
             for entry in read_entries(self._directory / folder_name(name))
             if entry.role == "tool" and entry.tag not in self._children
         ]
-        await end_trees([ProcessTree(entry) for entry in entries], self._tag_variable, grace_ms=0)
+        await end_trees([ProcessTree(entry) for entry in entries], self._scanner, grace_ms=0)
         for entry in entries:
             entry.remove()
+
+    def _unreaped_pids(self) -> set[int]:
+        popens = (watched.child.popen for watched in self._children.values())
+        return {popen.pid for popen in popens if popen.returncode is None}
 
 
 class Scope:
@@ -87,6 +95,7 @@ class Scope:
         self,
         folder: Path,
         tag_variable: str,
+        scanner: Scanner,
         children: dict[str, _Watched],
         tasks: Tasks,
         on_failure: OnToolFailure | None = None,
@@ -94,7 +103,7 @@ class Scope:
         self._on_failure = on_failure
         self._tasks = tasks
         self._folder = folder
-        self._tag_variable = tag_variable
+        self._scanner = scanner
         self._children = children
         self._launch = functools.partial(launch, folder, tag_variable)
 
@@ -188,7 +197,7 @@ class Scope:
         if any(entry.is_alive() for entry in entries):
             return True
         trees = [ProcessTree(entry) for entry in entries]
-        members = await refresh_members(trees, self._tag_variable)
+        members = await refresh_members(trees, self._scanner)
         for tree in trees:
             tree.store_members()
         return bool(members)
@@ -200,7 +209,7 @@ class Scope:
 
     async def _end(self, entries: Sequence[Entry], grace_ms: int) -> None:
         trees = [ProcessTree(entry, unreaped=self._is_unreaped(entry)) for entry in entries]
-        await end_trees(trees, self._tag_variable, grace_ms=grace_ms)
+        await end_trees(trees, self._scanner, grace_ms=grace_ms)
         for entry in entries:
             entry.remove()
         for entry in entries:
@@ -236,7 +245,7 @@ class Scope:
             for entry in read_entries(self._folder)
             if entry.tag == gone.tag or not (entry.tag in self._children or entry.is_alive())
         ]
-        await refresh_members(trees, self._tag_variable)
+        await refresh_members(trees, self._scanner)
         for tree in trees:
             if tree.members:
                 tree.store_members()

@@ -18,7 +18,11 @@ from simlease.system.identity import ProcessId, boot_id, identify
 RUN_TAGS = "SIMLEASE_RUN_TAG"
 """Holds the tag of each `simlease run` that a process is under, with spaces between them."""
 
-_MAX_PASSES = 8
+MAX_PASSES = 8
+
+
+Listed = tuple[int, int | None]
+"""A pid and, on Linux, the inode of its folder in /proc, which changes if the pid is reused."""
 
 
 class Row(NamedTuple):
@@ -26,6 +30,8 @@ class Row(NamedTuple):
     parent: int
     session: int
     tags: frozenset[str]
+    launch: str | None = None
+    """The tag of the launch that it descends from, if both forms of the tag agree on that."""
 
 
 def new_tag() -> str:
@@ -43,16 +49,16 @@ def scan(tag_variable: str, launched: Collection[ProcessId]) -> list[Row]:
 
     Raises OSError rather than leave out a process that it could not inspect.
     """
-    since = min(map(_start_order, launched))
-    seen: set[int] = set()
+    since = min(map(start_order, launched))
+    seen: set[Listed] = set()
     rows: list[Row] = []
-    for _ in range(_MAX_PASSES):
+    for _ in range(MAX_PASSES):
         # A process may fork and exit after it is listed and before it is read, so list again.
-        fresh = _pids() - seen
+        fresh = list_processes() - seen
         if not fresh:
             break
         seen |= fresh
-        rows += filter(None, (_row(pid, tag_variable, since) for pid in fresh))
+        rows += filter(None, (read_row(pid, tag_variable, since) for pid, _ in fresh))
     return rows
 
 
@@ -63,6 +69,7 @@ if sys.platform == "linux":
 
     _RLIMIT_LOCKS = 10
     _ENVIRON_BYTES = 2 << 20
+    _PF_FORKNOEXEC = 0x40
 
     def set_limit_tag(pid: int, tag: str) -> None:
         """Store the tag in the RLIMIT_LOCKS of a process that has not started its program yet."""
@@ -76,29 +83,36 @@ if sys.platform == "linux":
             _, hard = resource.getrlimit(_RLIMIT_LOCKS)
             resource.setrlimit(_RLIMIT_LOCKS, (hard, hard))
 
-    def _start_order(process: ProcessId) -> int:
+    def start_order(process: ProcessId) -> int:
         boot, _, ticks = process.started.rpartition(":")
         return int(ticks) if boot == boot_id() and ticks.isdecimal() else sys.maxsize
 
-    def _pids() -> set[int]:
-        return {int(name) for name in os.listdir("/proc") if name.isdecimal()}
+    def list_processes() -> set[Listed]:
+        with os.scandir("/proc") as folders:
+            return {(int(f.name), f.inode()) for f in folders if f.name.isdecimal()}
 
-    def _row(pid: int, tag_variable: str, since: int) -> Row | None:
+    def read_row(pid: int, tag_variable: str, since: int) -> Row | None:
         fields = stat_fields(pid)
         if not fields or int(fields[19]) < since:
             return None
-        tags = set()
+        in_limit = []
         with contextlib.suppress(OSError):
-            tags.add(str(resource.prlimit(pid, _RLIMIT_LOCKS)[0]))
+            in_limit = [str(resource.prlimit(pid, _RLIMIT_LOCKS)[0])]
         environ = b"\0" + read_proc(pid, "environ", _ENVIRON_BYTES)
-        for name in (tag_variable, RUN_TAGS):
-            value = environ.partition(f"\0{name}=".encode())[2].partition(b"\0")[0]
-            tags.update(value.decode(errors="replace").split())
+        in_variable = _words_of(tag_variable, environ)
+        tags = frozenset(in_limit + in_variable + _words_of(RUN_TAGS, environ))
+        # A server that forks for a client, as Gradle's does, passes on the client's tag at exec.
+        has_own_environ = not int(fields[6]) & _PF_FORKNOEXEC
+        launch = in_limit[0] if has_own_environ and in_limit and in_limit == in_variable else None
         # Identified last, so that all of the above is known to be about one process.
         process = identify(pid)
-        if process is None or _start_order(process) != int(fields[19]):
+        if process is None or start_order(process) != int(fields[19]):
             return None
-        return Row(process, int(fields[1]), int(fields[3]), frozenset(tags))
+        return Row(process, int(fields[1]), int(fields[3]), tags, launch)
+
+    def _words_of(variable: str, environ: bytes) -> list[str]:
+        value = environ.partition(f"\0{variable}=".encode())[2].partition(b"\0")[0]
+        return value.decode(errors="replace").split()
 
 else:
     import psutil
@@ -109,16 +123,16 @@ else:
     def clear_limit_tag() -> None:
         """There is none to remove."""
 
-    def _start_order(process: ProcessId) -> int:
+    def start_order(process: ProcessId) -> int:
         # Start times here are times of day, which may have been set back.
         return 0 if process.started.startswith(boot_id()) else sys.maxsize
 
-    def _pids() -> set[int]:
-        return set(psutil.pids())
+    def list_processes() -> set[Listed]:
+        return {(pid, None) for pid in psutil.pids()}
 
-    def _row(pid: int, tag_variable: str, since: int) -> Row | None:
+    def read_row(pid: int, tag_variable: str, since: int) -> Row | None:
         process = identify(pid)
-        if process is None or _start_order(process) < since:
+        if process is None or start_order(process) < since:
             return None
         try:
             details = psutil.Process(pid)

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import os
 import signal
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from simlease.system.clocks import ListeningClock
 from simlease.system.identity import ProcessId
 from simlease.system.ledger_entries import Entry
-from simlease.system.process_table import Row, scan
+from simlease.system.process_scans import Rows, Scanner
+from simlease.system.process_table import Row
 
 _KILL_TIMEOUT_MS = 10_000
 _RESCAN_MS = 100
@@ -27,30 +27,28 @@ class ProcessTree:
         # unreaped or the session has a member, so the id is trusted only that long.
         self._sessions = {entry.process.pid} if unreaped else set()
 
-    def update(self, rows: Iterable[Row]) -> None:
+    def update(self, rows: Rows) -> None:
         own_pid = os.getpid()
-        found: list[Row] = []
-        by_parent: dict[int, list[Row]] = defaultdict(list)
-        by_session: dict[int, list[Row]] = defaultdict(list)
-        for row in rows:
-            # This daemon may have been started by a process of the tree, and so carry its tag.
-            # Neither it nor anything that it started for others belongs to the tree.
-            if row.process.pid == own_pid or (row.parent == own_pid and not self._owns_child(row)):
-                continue
-            by_parent[row.parent].append(row)
-            by_session[row.session].append(row)
-            if row.process in self.members or self._is_tagged(row) or row.session in self._sessions:
-                found.append(row)
+        found = [rows.by_process[member] for member in self.members if member in rows.by_process]
+        found += filter(self._is_tagged, rows.by_tag[self.entry.tag])
+        for session in self._sessions:
+            found += rows.by_session[session]
 
         members: set[ProcessId] = set()
         sessions: set[int] = set()
         while found:
             row = found.pop()
+            if row.process in members:
+                continue
+            # This daemon may have been started by a process of the tree, and so carry its tag.
+            # Neither it nor anything that it started for others belongs to the tree.
+            if row.process.pid == own_pid or (row.parent == own_pid and not self._owns_child(row)):
+                continue
             members.add(row.process)
-            found += by_parent.pop(row.process.pid, ())
-            if self._owns_session_of(row):
+            found += rows.by_parent[row.process.pid]
+            if row.session not in sessions and self._owns_session_of(row):
                 sessions.add(row.session)
-                found += by_session.pop(row.session, ())
+                found += rows.by_session[row.session]
         self.members, self._sessions = frozenset(members), sessions
 
     def _is_tagged(self, row: Row) -> bool:
@@ -80,21 +78,22 @@ class ProcessTree:
             self.entry.update()
 
 
-async def refresh_members(trees: Sequence[ProcessTree], tag_variable: str) -> set[ProcessId]:
+async def refresh_members(trees: Sequence[ProcessTree], scanner: Scanner) -> set[ProcessId]:
     """Bring each tree's members up to date, and return them all."""
     if not trees:
         return set()
-    rows = await asyncio.to_thread(scan, tag_variable, [f.entry.process for f in trees])
+    known = [member for tree in trees for member in tree.members]
+    rows = await scanner.scan([tree.entry for tree in trees], known)
     for tree in trees:
         tree.update(rows)
     return {member for tree in trees for member in tree.members}
 
 
-async def end_trees(trees: Sequence[ProcessTree], tag_variable: str, *, grace_ms: int) -> None:
+async def end_trees(trees: Sequence[ProcessTree], scanner: Scanner, *, grace_ms: int) -> None:
     """Return when a scan finds no member, or raise TimeoutError."""
     clock = ListeningClock()
     terminated: set[ProcessId] = set()
-    while members := await refresh_members(trees, tag_variable):
+    while members := await refresh_members(trees, scanner):
         if clock.now() > grace_ms + _KILL_TIMEOUT_MS:
             pids = ", ".join(str(member.pid) for member in sorted(members))
             raise TimeoutError(f"process {pids} is still there after SIGKILL")

@@ -19,7 +19,7 @@ def check(data):
     NAME.write_bytes(data[:15])
     try:
         assert identify(os.getpid()) == me
-        row = process_table._row(os.getpid(), "UNSET", 0)
+        row = process_table.read_row(os.getpid(), "UNSET", 0)
     finally:
         NAME.write_bytes(name.removesuffix(b"\n"))
     assert (row.process, row.parent, row.session) == (me, os.getppid(), os.getsid(0))
