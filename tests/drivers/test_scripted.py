@@ -12,6 +12,7 @@ from support.waiting import eventually
 from simlease.config.settings import Pool
 from simlease.drivers import Handle, SimleaseError
 from simlease.drivers.scripted import driver as scripted
+from simlease.system import ledger
 from simlease.system.exits import exited
 from simlease.system.identity import identify
 
@@ -227,3 +228,19 @@ async def test_the_manuals_server_pool_gives_each_holder_a_new_server(host):
         device = await driver.reset(device)
     await driver.destroy(device)
     assert host.ledger.names() == []
+
+
+async def test_other_tasks_run_between_the_launches_of_a_pools_hooks(host, monkeypatch):
+    names = tuple(f"b{n}" for n in range(10))
+    wait_for_all = "echo >> log; until [ $(wc -l < log) = 10 ]; do sleep .05; done"
+    driver = scripted.ScriptedDriver("lab", Pool(devices=names, start=wait_for_all), host)
+    launches, launch, loop = [], ledger.launch, asyncio.get_running_loop()
+
+    def noting_launch(*args):
+        launches.append("launch")
+        loop.call_soon(launches.append, "other work")
+        return launch(*args)
+
+    monkeypatch.setattr(ledger, "launch", noting_launch)
+    await asyncio.gather(*map(driver.start, (await driver.offer()).fixed))
+    assert launches == ["launch", "other work"] * 10

@@ -34,6 +34,7 @@ class Hooks:
         self._name = name
         self._pool = pool
         self._host = host
+        self._launching = asyncio.Lock()
 
     def folder(self, device_id: str) -> DeviceFolder:
         return DeviceFolder(self._host.folder(self._name) / device_id)
@@ -56,6 +57,10 @@ class Hooks:
         self, hook: Hook, device: Handle, *, within_ms: int = 0, baseline: Path | None = None
     ) -> Completed:
         """Run a hook that the pool defines. A non-zero exit is returned, not raised."""
+        # Starting a process blocks the event loop, so a pool's hooks start one at a time, and
+        # renewals and other pools are served in between. They still run side by side.
+        async with self._launching:
+            await asyncio.sleep(0)
         folder = self.folder(device.id)
         # The other hooks get the variable too, so that one script can serve as several.
         report = str(folder.report) if hook in _REPORTING else os.devnull
