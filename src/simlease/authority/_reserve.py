@@ -28,10 +28,9 @@ _WAL_HEADER_BYTES = 32
 def add_free_pages(connection: sqlite3.Connection, path: str) -> bool:
     """Add free pages if half are used, and say whether it did. Call it between transactions."""
     with contextlib.suppress(sqlite3.Error):
-        [(free_bytes,)] = connection.execute(
-            "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-        )
-        if free_bytes < _FREE_PAGES_BYTES // 2 and can_spare(
+        [(free_pages,)] = connection.execute("PRAGMA freelist_count")
+        [(page_bytes,)] = connection.execute("PRAGMA page_size")
+        if free_pages * page_bytes < _FREE_PAGES_BYTES // 2 and can_spare(
             os.path.dirname(path), _FREE_PAGES_BYTES
         ):
             with connection:

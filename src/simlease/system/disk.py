@@ -35,6 +35,9 @@ def _free_bytes(folder: str | os.PathLike[str]) -> float:
 
 def grow_file(path: str, size: int) -> None:
     """Lengthen a file to `size` with allocated zeros, if the disk can spare them."""
+    with contextlib.suppress(OSError):
+        if os.path.getsize(path) >= size:
+            return  # The usual case, which an idle daemon checks every second.
     with contextlib.suppress(OSError), open(path, "ab", opener=open_private) as file:
         missing = size - file.tell()
         if missing > 0 and can_spare(os.path.dirname(path), missing):
