@@ -36,7 +36,7 @@ boot, shut down, erase or delete one yourself.
 - Act on your device with `simlease adb --lease LEASE ARGS`, `simlease simctl --lease LEASE ARGS`
   and `simlease screenshot LEASE --output screen.png`. Leave the device out of ARGS.
 - If a person must step in, as at a login, give them the link that `simlease watch LEASE --no-open`
-  prints. Leave the device alone from the notice `control_taken` until `control_returned`.
+  prints. Notices say when they take control and return it. Leave the device alone in between.
 - `simlease catalog` lists the platforms and models. `simlease status` shows who holds what.
 - Waiting in the queue is normal. Never end another agent's lease to get a device sooner.
 - Exit code 14, LEASE_ENDED or a `lease_lost` notice means that the device is no longer yours. Stop

@@ -16,11 +16,22 @@ from simlease.drivers.android.adb import Adb
 from simlease.drivers.running import failing_as, tail
 
 _KEYS = {
-    "Enter": "ENTER", "Backspace": "DEL", "Delete": "FORWARD_DEL", "Tab": "TAB",
-    "ArrowUp": "DPAD_UP", "ArrowDown": "DPAD_DOWN", "Escape": "ESCAPE",
-    "ArrowLeft": "DPAD_LEFT", "ArrowRight": "DPAD_RIGHT", "Home": "MOVE_HOME",
-    "End": "MOVE_END", "PageUp": "PAGE_UP", "PageDown": "PAGE_DOWN",
-    "GoBack": "BACK", "GoHome": "HOME", "AppSwitch": "APP_SWITCH",
+    "Enter": "ENTER",
+    "Backspace": "DEL",
+    "Delete": "FORWARD_DEL",
+    "Tab": "TAB",
+    "ArrowUp": "DPAD_UP",
+    "ArrowDown": "DPAD_DOWN",
+    "Escape": "ESCAPE",
+    "ArrowLeft": "DPAD_LEFT",
+    "ArrowRight": "DPAD_RIGHT",
+    "Home": "MOVE_HOME",
+    "End": "MOVE_END",
+    "PageUp": "PAGE_UP",
+    "PageDown": "PAGE_DOWN",
+    "GoBack": "BACK",
+    "GoHome": "HOME",
+    "AppSwitch": "APP_SWITCH",
 }
 _TYPED_AS_KEYS = {"\n": "ENTER", "\t": "TAB"}
 # `input text` turns %s into a space and has no escape for that, so a piece ends between the two.

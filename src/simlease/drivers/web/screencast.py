@@ -22,10 +22,13 @@ from simlease.system.tasks import Tasks, first_of
 _CONNECT_SECONDS = 10
 _LIST_SECONDS = 1
 _PAUSE_SECONDS = 0.05
+_IDLE_SECONDS = 0.008
+"""Half of the time between two of the browser's frames."""
 _REPLY_SECONDS = 2
 _TABS = 50
 _TEXT_CHARS = 2_000
 _FORMAT = {"format": "jpeg", "quality": 70, "maxWidth": 1920, "maxHeight": 1920}
+_FORMAT["sendLastFrame"] = True  # Or a late acknowledgement could lose the end of an animation.
 _PAGES_ONLY = [{"type": "page"}]
 
 
@@ -79,16 +82,35 @@ class Screencast:
         self._latest: dict[str, Any] | None = None
         self._last_data: str | None = None
         self._has_crashed = False
+        self._is_awaited = False
+        self._delivered = asyncio.Event()
 
     async def follow(self, address: str) -> None:
-        await first_of(self._read(), self._follow_tabs(address))
+        await first_of(self._read(), self._follow_tabs(address), self._stop_when_idle())
 
     async def next_update(self, following: asyncio.Task[None]) -> bytes | Tabs:
-        """The screencast is stopped after each new picture, and started for the next.
+        self._is_awaited = True
+        try:
+            return await self._next_update(following)
+        finally:
+            self._is_awaited = False
+            self._delivered.set()
+
+    async def _stop_when_idle(self) -> None:
+        """The screencast is stopped unless the next picture is wanted at once.
 
         Holding back acknowledgements would limit the rate too. But Chromium then goes on copying
         every frame, sends old ones, and drops the last one of an animation.
         """
+        while True:
+            await self._delivered.wait()
+            self._delivered.clear()
+            await asyncio.sleep(_IDLE_SECONDS)
+            if self._casting and not self._is_awaited:
+                self._casting = None
+                await self.send("Page.stopScreencast")
+
+    async def _next_update(self, following: asyncio.Task[None]) -> bytes | Tabs:
         while True:
             self.changed.clear()
             if following.done():
@@ -101,6 +123,7 @@ class Screencast:
                 raise devtools.DevToolsError("its page has crashed")
             if self._start_was_refused:  # As it is for a moment during each navigation.
                 self._start_was_refused, self._casting = False, None
+                await self.send("Page.stopScreencast")
                 await asyncio.sleep(_PAUSE_SECONDS)
             if self._casting != self.session:
                 self._casting, self._latest, self._start = self.session, None, next(self._numbers)
@@ -111,8 +134,7 @@ class Screencast:
                 scale = about["pageScaleFactor"] or 1
                 self.size = about["deviceWidth"] / scale, about["deviceHeight"] / scale
                 if frame["data"] != self._last_data:
-                    self._last_data, self._casting = frame["data"], None
-                    await self.send("Page.stopScreencast")
+                    self._last_data = frame["data"]
                     return base64.b64decode(frame["data"])
             await self.changed.wait()
 
