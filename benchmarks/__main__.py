@@ -23,6 +23,7 @@ NAMES = (
     "live_view",
     "renewals",
     "scale",
+    "hooks",
     "teams",
     "cycles",
     "neighbours",

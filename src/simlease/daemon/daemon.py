@@ -98,7 +98,7 @@ class Daemon:
             await self._bind()
             local.commit((), starting_events(server.beginning, server.claim.epoch))
             tasks.start(local.keep_pruning())
-            tasks.start(keep_reserve(server.claim, self._home))
+            tasks.start(keep_reserve(server.claim, self._home, local.written))
             if self._gateway and settings.gateway.store:
                 require_workable_ttl(settings.gateway)
                 store = self._report.store = open_store(settings.gateway.store)

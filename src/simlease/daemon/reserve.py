@@ -5,6 +5,7 @@ and the start file, and keeps events from using up the database's free pages.
 """
 
 import asyncio
+import contextlib
 import logging
 import os
 from pathlib import Path
@@ -15,24 +16,23 @@ from simlease.system import disk, preallocated
 
 _log = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.1
-_TICKS_PER_REFILL = 50
+_LOOK_SECONDS = 0.1
+_REFILL_SECONDS = 5
 _LOG_BYTES = 1 << 20
 _START_FILE_BYTES = 16 << 10
 _FEWEST_FREE_PAGES = 192
 _EVENTS_DROPPED_AT_ONCE = 500
 
 
-async def keep_reserve(claim: LocalClaim, home: Home) -> None:
+async def keep_reserve(claim: LocalClaim, home: Home, written: asyncio.Event) -> None:
     """Runs until it is cancelled, the claim has ended, or there is no home on the disk."""
     was_full = False
     try:
         while os.path.isdir(home.directory):
             await asyncio.to_thread(_refill, home)
-            for _ in range(_TICKS_PER_REFILL):
-                await asyncio.sleep(_TICK_SECONDS)
-                if not disk.can_spare(home.directory):
-                    await _make_room_for_events(claim, home)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_REFILL_SECONDS):
+                    await _look_after_writes(claim, home, written)
             is_full = disk.is_full(home.directory)
             if is_full and not was_full:
                 largest = await asyncio.to_thread(disk.largest_file, home.directory)
@@ -40,6 +40,16 @@ async def keep_reserve(claim: LocalClaim, home: Home) -> None:
             was_full = is_full
     except AuthorityLost:
         pass  # The daemon is stopping, and reports the cause itself.
+
+
+async def _look_after_writes(claim: LocalClaim, home: Home, written: asyncio.Event) -> None:
+    """Only writes use up free pages, so an idle daemon need not wake to look at the disk."""
+    while True:
+        written.clear()
+        if not disk.can_spare(home.directory):
+            await _make_room_for_events(claim, home)
+        await written.wait()
+        await asyncio.sleep(_LOOK_SECONDS)
 
 
 def _refill(home: Home) -> None:

@@ -55,6 +55,8 @@ class SqliteJournal:
         self._given_seq: int = seq
         """The seq of the latest committed event, which may not be stored yet."""
         self._id_prefix = f"evt_{os.urandom(6).hex()}"
+        self.written = asyncio.Event()
+        """Set by each `commit`, and cleared by the task that waits for it."""
         self._stored = asyncio.Event()
         # The rows for the next SQLite commit. The writer thread waits for the GIL after every
         # statement, so `commit` submits an empty write, and `_stamp` adds all the rows in bulk.
@@ -124,6 +126,7 @@ class SqliteJournal:
             stored.add_done_callback(functools.partial(_if_acknowledged, announce))
         if then is not None:
             stored.add_done_callback(functools.partial(_if_acknowledged, then))
+        self.written.set()
         self._records.update(records)
         self._events += rows
         self._given_seq += len(rows)
