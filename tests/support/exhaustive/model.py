@@ -245,7 +245,7 @@ class Draft:
         """What it has sent may still arrive."""
         self.gateways[epoch] = None
         self._fail_calls(lambda call: call[0] == epoch)
-        if sum(map(bool, self.gateways)) <= 1:
+        if not any(self.gateways[:-1]):
             self.workers[:] = [each._replace(newest=0) for each in self.workers]
             self.callers[:] = [each._replace(newest=0) for each in self.callers]
 
