@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 _RENEWALS_PER_TTL = 3
 _RETRY_SECONDS = 1
-_TICK_SECONDS = 0.02
 
 
 class Holders:
@@ -40,8 +39,8 @@ class Holders:
     async def _take_turns(self, group):
         began = time.monotonic()
         for turn, lease_id in enumerate(itertools.cycle(self._ids)):
-            while time.monotonic() < began + turn / self.rate:
-                await asyncio.sleep(_TICK_SECONDS)
+            if (early := began + turn / self.rate - time.monotonic()) > 0:
+                await asyncio.sleep(early)
             group.create_task(self._renew(lease_id))
 
     async def _renew(self, lease_id):

@@ -3,11 +3,13 @@
 import base64
 import contextlib
 import functools
+import itertools
 import json
 import shutil
 import sqlite3
 import statistics
 import subprocess
+import threading
 import urllib.request
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ _CLIENTS = 64
 _LEASES = 1_000
 _VALUE_BYTES = 200
 _DEADLINE_SECONDS = 60
+_TTL_MS = 900_000
 
 # Sends the calls of a file in turn, and counts every reply that lacks the mark of a success.
 _WRK_SCRIPT = """
@@ -50,20 +53,37 @@ function done(summary, latency)
 end
 """
 
+# Also prints, for each lease, the least time from a deadline that was shown to the end of its hold.
+_WRK_DEADLINES = """
+gaps = {}
+function response(status, headers, body)
+  if status == 200 then
+    local id = body:match('"leaseId":"(.-)"')
+    local gap = body:match('"holdRemainingMs":(%d+)') - body:match('"remainingMs":(%d+)')
+    gaps[id] = math.min(gap, gaps[id] or gap)
+  end
+end
+function done()
+  for id, gap in pairs(threads[1]:get("gaps")) do print("gap", id, gap) end
+end
+"""
+
 
 class Side(NamedTuple):
     name: str
     process: psutil.Process
-    target: list
-    """For wrk: headers, URL, the file of calls and the mark."""
+    target: object
+    """Gives wrk's headers, URL, file of calls and mark for one trial."""
     stored: object
     """Counts the writes that the server has made."""
+    stores_each: bool = True
 
 
 class Load(NamedTuple):
     rate: float
     cpu: float
     p99: float
+    stored: float
 
 
 def run(quick):
@@ -71,8 +91,8 @@ def run(quick):
     if not (etcd and shutil.which("wrk")):
         raise Unavailable("wrk and etcd are needed. scripts/bench installs them.")
     with private_home("") as lab, _etcd(etcd, lab) as peer:
-        sides = (_simlease(lab), peer)
-        script = lab.root / "load.lua"
+        ours = _simlease(lab)
+        sides, script = (*ours, peer), lab.root / "load.lua"
         script.write_text(_WRK_SCRIPT)
         trials = (functools.partial(_load, side, script, 1 if quick else 2) for side in sides)
         rates = []
@@ -80,28 +100,66 @@ def run(quick):
             middle = Load(*map(statistics.median, zip(*loads, strict=True)))
             note = (
                 f"median of {len(loads)}, min {min(loads).rate:.0f}, max {max(loads).rate:.0f}; "
-                f"{middle.cpu:.0f} µs of CPU each, p99 {middle.p99:.0f} ms"
+                f"{middle.cpu:.0f} µs of CPU each, p99 {middle.p99:.0f} ms, "
+                f"{middle.stored:.0%} written"
             )
             rates.append(middle.rate)
             yield Figure(side.name, middle.rate, "/s", note=note)
-        yield Figure("ratio", rates[0] / rates[1], "x", at_least=1)
+        yield Figure("ratio", rates[0] / rates[2], "x", at_least=1)
+        yield Figure("ratio when each is written", rates[1] / rates[2], "x")
+        script.write_text(_WRK_SCRIPT + _WRK_DEADLINES)
+        lost = sum(_lost_by_a_kill(lab, side, script) for side in ours)
+        yield Figure("leases stored with less time than was shown", lost, at_most=0)
 
 
 def _simlease(lab):
-    instant.install(lab, _LEASES)
+    """Plain renewals, and renewals that change the TTL, which are always written."""
+    instant.install(lab, _LEASES, '[lease]\nmaxHoldMs = "4h"')
     url, token = lab.start().url, lab.token("agent")
     leases = caller.each(url, token, range(_LEASES), caller.lease)
-    calls = lab.root / "renewals"
-    calls.write_text("".join(f"/v1/leases/{lease['id']}/renew \n" for lease in leases))
+    calls, ttls = lab.root / "renewals", itertools.count(_TTL_MS + 1)
+
+    def target(*bodies):
+        lines = (f"/v1/leases/{x['id']}/renew {body}\n" for body in bodies for x in leases)
+        calls.write_text("".join(lines))
+        return ["-H", f"Authorization: Bearer {token}", url, "--", calls, '"state":"live"']
+
+    def with_new_ttls():
+        return target(*(json.dumps({"ttlMs": next(ttls)}) for _ in range(2)))
 
     def stored():
-        # Each renewal is an event, and another connection sees only those that are committed.
-        database = sqlite3.connect(f"file:{lab.home}/simlease.db?mode=ro", uri=True)
-        with contextlib.closing(database):
-            return database.execute("SELECT max(seq) FROM events").fetchone()[0]
+        return _read(lab, "SELECT max(seq) FROM events")[0][0]  # Each write has an event.
 
-    target = ["-H", f"Authorization: Bearer {token}", url, "--", calls, '"state":"live"']
-    return Side("renewals, simlease", psutil.Process(lab.daemon.pid), target, stored)
+    process = psutil.Process(lab.daemon.pid)
+    return (
+        Side("renewals, simlease", process, lambda: target(""), stored, stores_each=False),
+        Side("renewals that are each written", process, with_new_ttls, stored),
+    )
+
+
+def _read(lab, query):
+    """Another connection sees only what is committed."""
+    database = sqlite3.connect(f"file:{lab.home}/simlease.db?mode=ro", uri=True)
+    with contextlib.closing(database):
+        return database.execute(query).fetchall()
+
+
+def _lost_by_a_kill(lab, side, script):
+    """Kills the daemon under load, and counts the leases whose last renewal is not on disk.
+
+    Replies show the time of day and records do not, so both are measured from the end of the hold.
+    """
+    kill = threading.Timer(2.5, psutil.Process(lab.daemon.pid).kill)
+    kill.start()
+    report = _wrk(side, script, 3)
+    kill.join()
+    shown = [line.split()[1:] for line in report if line.startswith("gap")]
+    if not shown:
+        raise RuntimeError(f"{side.name}: none was answered before the kill")
+    leases = (json.loads(x) for (x,) in _read(lab, "SELECT value FROM records WHERE kind='lease'"))
+    stored = {lease["id"]: lease["holdUntil"] - lease["deadline"] for lease in leases}
+    lab.start()
+    return sum(stored[lease_id] > int(gap) for lease_id, gap in shown)
 
 
 @contextlib.contextmanager
@@ -127,21 +185,26 @@ def _etcd(program, lab):
         try:
             until(stored, timeout=_DEADLINE_SECONDS)
             target = [url, "--", calls, '"revision":"']
-            yield Side(f"puts, etcd {version}", psutil.Process(process.pid), target, stored)
+            yield Side(f"puts, etcd {version}", psutil.Process(process.pid), lambda: target, stored)
         finally:
             process.kill()
 
 
-def _load(side, script, seconds):
+def _wrk(side, script, seconds):
     argv = ["wrk", "-t1", f"-c{_CLIENTS}", f"-d{seconds}s", "--timeout", f"{_DEADLINE_SECONDS}s"]
-    argv += ["-s", script, "-H", "Content-Type: application/json", *side.target]
+    argv += ["-s", script, "-H", "Content-Type: application/json", *side.target()]
+    return subprocess.check_output(argv, text=True, timeout=2 * _DEADLINE_SECONDS).splitlines()
+
+
+def _load(side, script, seconds):
     before, cpu = side.stored(), _cpu(side)
-    report = subprocess.check_output(argv, text=True, timeout=2 * _DEADLINE_SECONDS)
+    report = _wrk(side, script, seconds)
     cpu, stored = _cpu(side) - cpu, side.stored() - before
-    answered, microseconds, p99, failed = map(int, report.splitlines()[-1].split())
-    if failed or not 0 < answered <= stored:
+    answered, microseconds, p99, failed = map(int, report[-1].split())
+    if failed or not answered or (side.stores_each and stored < answered):
         raise RuntimeError(f"{side.name}: {answered} answered, {failed} wrongly, {stored} stored")
-    return Load(1e6 * answered / microseconds, 1e6 * cpu / answered, p99 / 1000)
+    rate, share = 1e6 * answered / microseconds, min(stored / answered, 1)
+    return Load(rate, 1e6 * cpu / answered, p99 / 1000, share)
 
 
 def _cpu(side):

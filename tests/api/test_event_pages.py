@@ -14,8 +14,8 @@ def busy():
     lab.configure("[pools.board]\ndevices = ['b1']")
     try:
         lease = take(lab.start())
-        for _ in range(600):
-            lab.http("POST", f"/v1/leases/{lease['id']}/renew")
+        for number in range(600):  # A renewal that changes the TTL always has an event.
+            lab.http("POST", f"/v1/leases/{lease['id']}/renew", {"ttlMs": 900_001 + number})
         yield lab
     finally:
         lab.close()

@@ -1,6 +1,7 @@
 """A leased device fills the home's disk and keeps writing, and nobody else loses a lease."""
 
 import contextlib
+import itertools
 import json
 import shutil
 import sqlite3
@@ -12,6 +13,7 @@ from support.lab import OFFLINE_BROWSER, Lab
 from support.waiting import until
 
 # Once told to, a noisy device keeps appending to its log, and so takes every block that is freed.
+TTLS = itertools.count(900_001)
 POOLS = """
 [health]
 probeIntervalMs = 200
@@ -70,9 +72,11 @@ def append_until_full(log):
 
 
 def renew(lab, lease, times=1):
+    """Each changes the TTL, so that each is written."""
     with contextlib.closing(lab.connect()) as connection:
         for _ in range(times):
-            connection.request("POST", f"/v1/leases/{lease['id']}/renew")
+            body = json.dumps({"ttlMs": next(TTLS)})
+            connection.request("POST", f"/v1/leases/{lease['id']}/renew", body)
             reply = connection.getresponse()
             body = reply.read()
             assert reply.status == 200, body

@@ -32,7 +32,7 @@ def test_a_full_log_is_rotated_and_standard_error_follows_it(lab):
 def test_event_history_is_bounded(lab):
     lab.configure('[eventLog]\nmaxEvents = 5\n[pools.board]\ndevices = ["b1"]')
     lease = take(lab.start())
-    for _ in range(20):
-        lab.http("POST", f"/v1/leases/{lease['id']}/renew")
+    for number in range(20):  # A renewal that changes the TTL always has an event.
+        lab.http("POST", f"/v1/leases/{lease['id']}/renew", {"ttlMs": 900_001 + number})
     until(lambda: len(lab.http("GET", "/v1/events").json["events"]) == 5)
     assert lab.http("GET", "/v1/events").json["events"][0]["seq"] > 15

@@ -303,6 +303,7 @@ class World:
         self.seen = dict.fromkeys(self.seen, self.ms)
         self.pool = Pool(self.policy, self.new_id)
         tables = self.load("device"), self.load("lease"), self.requests()
+        self.deadlines |= {key: lease.deadline for key, lease in tables[1].items()}
         records = [list(table.values()) for table in tables]
         records.append(self.find("counter", "fence") or 0)
         records += [
@@ -365,11 +366,22 @@ class World:
                     if not (for_memory or for_setup):
                         self._judge_fairness(want, self.devices[lease.device_id])
         assert devices == self.pool.devices, "the store differs"
-        assert leases == self.pool.leases, "the store differs"
+        self._judge_stored_leases(leases)
         assert requests == {key: self.pool.requests.find(key) for key in requests}, "store differs"
         in_order = [r.id for r in self.pool.requests.in_order()]
         in_order = in_order if by_arrival else sorted(in_order, key=order.index)
         assert list(self.waiting) == in_order, "the store differs"
+
+    def _judge_stored_leases(self, leases):
+        """A frequent renewal may be missing, if the stored deadline covers it."""
+        assert leases.keys() == self.pool.leases.keys(), "the store differs"
+        for stored in leases.values():
+            live = self.pool.leases[stored.id]
+            latest = min(live.deadline + min(live.ttl_ms // 10, 1_000), self.hold_ends[live.id])
+            assert stored.deadline >= live.deadline, "a renewal is not durable"
+            assert stored.deadline <= latest, "the stored deadline is too far ahead"
+            times = {"deadline": live.deadline, "renewed_at": live.renewed_at}
+            assert msgspec.structs.replace(stored, **times) == live, "the store differs"
 
     def _judge_endings(self, leases):
         for lease in list(self.held.values()):

@@ -39,7 +39,8 @@ class Reports:
         report = self._report(
             now,
             [value for value in values if isinstance(value, StoredDevice)],
-            [value for value in values if isinstance(value, StoredLease)],
+            # From the pool, since a stored deadline may have a margin.
+            [self._pool.leases[value.id] for value in values if isinstance(value, StoredLease)],
             requests,
         )
         report = replace(
