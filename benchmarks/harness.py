@@ -5,11 +5,13 @@ import io
 import math
 import os
 import platform
+import re
 import statistics
 import subprocess
 import threading
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 from support.lab import OFFLINE_BROWSER, Lab
@@ -115,6 +117,14 @@ def give_back(lab, lease_id):
     assert lab.http("DELETE", f"/v1/leases/{lease_id}").json["released"]
     until(lambda: all(device["state"] == "ready" for device in lab.status()["devices"]))
     time.sleep(SETTLE_SECONDS)
+
+
+def peak_memory(pid):
+    """In MiB, from Linux, since sampling could miss it. Infinite if the process has exited."""
+    try:
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+    except (OSError, IndexError):
+        return float("inf")
 
 
 def describe_machine():

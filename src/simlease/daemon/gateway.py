@@ -42,6 +42,7 @@ async def running_gateway(
     uplinks = Uplinks(fleet, journal, clock, welcome)
     with uplinks.engine.deferred() as now:
         fleet.restore(stored, now)
+    del stored  # Workers' reports replace these records, which would otherwise stay in memory.
 
     service = Gateway(fleet, uplinks, journal, report, admission)
     service.baselines.policy = settings.baselines

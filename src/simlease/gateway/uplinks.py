@@ -23,6 +23,7 @@ from simlease.gateway.fleet.fleet import Fleet
 from simlease.gateway.fleet.state import DropBaseline, Effect, SendAbandon, SendDispatch, SendRenew
 from simlease.gateway.fleet.workers import KnownWorker
 from simlease.gateway.routing import former_locations
+from simlease.gateway.shared_values import with_shared_values
 from simlease.runtime.engine import Engine
 from simlease.system.clocks import ListeningClock
 from simlease.system.tasks import Tasks
@@ -138,7 +139,7 @@ class Uplinks:
 
     def _read(self, worker_id: str, connection: _Connection, data: bytes) -> None:
         try:
-            report = decode_report(data)
+            report = with_shared_values(decode_report(data))
             first = not self._fleet.workers[worker_id].reachable
             if first and report.last_seq is not None:
                 mark_start(self._journal, worker_id, report.last_seq)

@@ -32,6 +32,7 @@ from simlease.worker.pool.state import (
 
 _NOTICES_KEPT = 16
 _LONGEST_WARNING_MS = 300_000
+_LONGEST_MARGIN_MS = 1_000
 
 
 class Leases:
@@ -55,6 +56,8 @@ class Leases:
         self._outcome = outcome
         self._timers = timers
         self._unstored_ends: dict[int, str] = {}
+        self._stored_ahead: dict[str, int] = {}
+        """For a lease that is stored with a margin, the last moment whose renewal that covers."""
         self._bad_readings: Counter[str] = Counter()
         self._fence = 0
 
@@ -133,11 +136,26 @@ class Leases:
         )
 
     def renew(self, lease: StoredLease, ttl_ms: int, now: Moment) -> StoredLease:
-        deadline = min(now.ms + ttl_ms, lease.hold_until or now.ms + ttl_ms)
-        lease = replace(lease, ttl_ms=ttl_ms, deadline=deadline, renewed_at=now.wall)
-        self._timers.set(self._expire, lease.id, lease.deadline)
+        """A holder that renews many times a second causes one write and one event a second.
+
+        Its deadline is stored with a margin, which covers the renewals that come within it. Only
+        a restart makes the stored deadline the real one.
+        """
+        deadline = lease.capped(now.ms + ttl_ms)
+        renewed = replace(lease, ttl_ms=ttl_ms, deadline=deadline, renewed_at=now.wall)
+        same_ttl = ttl_ms == lease.ttl_ms
+        if same_ttl and now.ms <= self._stored_ahead.get(lease.id, -1):
+            self._index.put(renewed)
+            return renewed
+        self._timers.set(self._expire, lease.id, deadline)
         self._outcome.emit("lease.renewed", leaseId=lease.id, newDeadline=deadline + now.offset)
-        return self._put(lease)
+        self._put(renewed)
+        margin = min(ttl_ms // 10, _LONGEST_MARGIN_MS)
+        if same_ttl and now.ms + ttl_ms - lease.deadline < margin:
+            self._stored_ahead[lease.id] = now.ms + margin
+            ahead = replace(renewed, deadline=lease.capped(deadline + margin))
+            self._outcome.store("lease", lease.id, ahead)
+        return renewed
 
     def record_exposed(self, lease: StoredLease, ports: Sequence[ExposedPort]) -> None:
         if (exposed := merge_ports(lease.exposed, ports)) != lease.exposed:
@@ -173,6 +191,7 @@ class Leases:
         self._timers.clear(self._expire, lease.id)
         self._timers.clear(self._warn, lease.id)
         self._bad_readings.pop(lease.id, None)
+        self._stored_ahead.pop(lease.id, None)
         ended = self.just_ended[lease.id] = EndedLease(
             lease.id, lease.owner, lease.device_id, reason
         )
@@ -256,12 +275,16 @@ class Leases:
 
     def _put(self, lease: StoredLease) -> StoredLease:
         self._index.put(lease)
+        self._stored_ahead.pop(lease.id, None)
         self._outcome.store("lease", lease.id, lease)
         return lease
 
     def _expire(self, lease_id: str, now: Moment) -> None:
         lease = self._index.by_id[lease_id]
-        self.end(lease, "max-hold" if lease.deadline == lease.hold_until else "expired", now)
+        if now.ms < lease.deadline:  # A renewal that is not stored leaves the timer as it is.
+            self._timers.set(self._expire, lease.id, lease.deadline)
+        else:
+            self.end(lease, "max-hold" if lease.deadline == lease.hold_until else "expired", now)
 
     def _max_hold_ms(self, request: StoredRequest) -> int | None:
         """A gateway's limit and this worker's both apply."""

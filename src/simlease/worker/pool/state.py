@@ -106,6 +106,9 @@ class StoredLease(Record, frozen=True, kw_only=True):
     controller: str | None = None
     """Who has taken control of the device in the live view."""
 
+    def capped(self, deadline: int) -> int:
+        return min(deadline, self.hold_until or deadline)
+
     def notices_after(self, count: int) -> list[Notice]:
         return list(self.notices[count - self.noticed :]) if count < self.noticed else []
 
