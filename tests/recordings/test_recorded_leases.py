@@ -200,7 +200,8 @@ def test_every_ending_leaves_a_recording(worker):
 
 
 def test_recorded_and_plain_leases_share_a_device_and_a_warm_kind(worker):
-    made = '[pools.made]\nmax = 1\nmemoryBytes = 1\ncreate = "true"\nreset = "true"\ndestroy = "true"\n'
+    made = "[pools.made]\nmax = 1\nmemoryBytes = 1\n"
+    made += 'create = "true"\nreset = "true"\ndestroy = "true"\n'
     reconfigure(worker, f"{NO_FFMPEG}{made}[warmPool]\nlearn = true\n")
     release(worker, plain := take(worker, platform="made"))
     assert recorded(worker, platform="made")["deviceId"] == plain["deviceId"]
