@@ -16,7 +16,7 @@ from support.fleet import GatewayLab
 
 from benchmarks import caller
 from benchmarks.fleet_holders import Holders
-from benchmarks.harness import Figure, Unavailable
+from benchmarks.harness import Figure, Unavailable, peak_memory
 
 _DEVICES = 10
 _PER_PROCESS = 1_000
@@ -27,6 +27,8 @@ _OPEN_FILES = 16_384
 
 def run(quick):
     few, many = (10, 100) if quick else (100, 5_000)
+    if sys.platform != "linux":
+        raise Unavailable("It reads the gateway's peak memory from Linux.")
     _raise_file_limit()
     with _fleet(few) as fleet:
         _, base = _fill(fleet)
@@ -35,8 +37,13 @@ def run(quick):
         yield Figure(f"CPU per grant, {few:,} workers", 1000 * base, "ms")
         yield Figure(f"CPU per grant, {many:,} workers", 1000 * cost, "ms")
         yield Figure("ratio", cost / base, "x", at_most=2)
-        # A whole number of the uplink's heartbeats.
-        yield from uvloop.run(_hold_through_a_kill(fleet, leases, 3.5 if quick else 14))
+        seconds = 3.5 if quick else 14  # A whole number of the uplink's heartbeats.
+        cpu = fleet.cpu()
+        time.sleep(seconds)
+        yield Figure(
+            "share of one core, idle", 100 * (fleet.cpu() - cpu) / seconds, "%", at_most=25
+        )
+        yield from uvloop.run(_hold_through_a_kill(fleet, leases, seconds))
 
 
 class _Fleet:
@@ -130,6 +137,7 @@ async def _hold_through_a_kill(fleet, leases, seconds):
     note = f"{len(holders.waits):,} renewals, {holders.retries:,} retries"
     figures.append(Figure("a holder's longest wait", max(holders.waits), "s", note=note))
     lost = holders.refused | _not_live(fleet, leases)
+    fleet.each([lease for lease in leases if lease["id"] not in lost], _renew)
     return [*figures, Figure("leases lost", len(lost), at_most=0, note=f"of {len(leases):,}")]
 
 
@@ -139,29 +147,31 @@ async def _steady(fleet, holders, seconds, when):
     seconds, waits = time.monotonic() - began, holders.waits[done:]
     share, rate = 100 * (fleet.cpu() - cpu) / seconds, len(waits) / seconds
     note = f"{holders.rate:.1f} are due; median wait {1000 * statistics.median(waits):.0f} ms"
+    peak, now = peak_memory(fleet.process.pid), f"{fleet.memory():.0f} MiB now"
     return [
         Figure(f"renewals {when}", rate, "/s", note=note),
         Figure("the gateway's share of one core", share, "%"),
-        Figure("its resident memory", fleet.memory(), "MiB", at_most=500),
+        Figure("its most resident memory", peak, "MiB", at_most=500, note=now),
     ]
 
 
 def _restart(fleet, leases):
-    def renew(holder, lease):
-        holder.call("POST", f"/leases/{lease['id']}/renew")  # A refusal ends the benchmark.
-
     began = time.monotonic()
     fleet.kill_and_spawn()
     _until_all_are_here(fleet)
+    connected = time.monotonic() - began
+    fleet.each({lease["workerId"]: lease for lease in leases}.values(), _renew)
     missing = _not_live(fleet, leases)
-    usable, cpu = time.monotonic() - began, fleet.cpu()
-    fleet.each({lease["workerId"]: lease for lease in leases}.values(), renew)
-    note = f"the gateway used {cpu:.1f} s of CPU"
+    usable, note = time.monotonic() - began, f"the gateway used {fleet.cpu():.1f} s of CPU"
     return [
-        Figure("kill -9 until every lease is usable", usable, "s", at_most=15, note=note),
+        Figure("kill -9 until every worker is connected", connected, "s"),
+        Figure("until every lease is usable", usable, "s", at_most=15, note=note),
         Figure("leases not live by then", len(missing), at_most=0),
-        Figure("until each worker has renewed one", time.monotonic() - began, "s"),
     ]
+
+
+def _renew(holder, lease):
+    holder.call("POST", f"/leases/{lease['id']}/renew")  # A refusal ends the benchmark.
 
 
 def _not_live(fleet, leases):

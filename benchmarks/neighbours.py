@@ -2,14 +2,12 @@
 
 import dataclasses
 import json
-import re
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from benchmarks import ROOT
-from benchmarks.harness import Figure, Unavailable
+from benchmarks.harness import Figure, Unavailable, peak_memory
 from benchmarks.neighbours_holder import holding
 from benchmarks.neighbours_loads import LOADS
 
@@ -48,16 +46,8 @@ def _measure(name, quick):
             time.sleep(_QUIET_SECONDS)
             began = time.monotonic()
             proof = scene.load()
-        peak = max(map(_peak_mib, pids))
+        peak = max(map(peak_memory, pids))
     return [*evaluate(name, renewals, began, peak_mib=peak, seconds=scene.seconds), *proof]
-
-
-def _peak_mib(pid):
-    """Peak memory from the kernel, which sampling could miss. Infinite if the daemon has exited."""
-    try:
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
-    except (OSError, IndexError):
-        return float("inf")
 
 
 def _with_own_mounts(name, quick):
