@@ -1,6 +1,7 @@
 """The console in real Chromium, with many workers, devices or events, and with failing devices."""
 
 import contextlib
+import itertools
 import re
 
 import pytest
@@ -33,13 +34,16 @@ def test_renewals_do_not_crowd_out_the_history(page, lab):
     lab.configure(pool("board"))
     early = take(lab.start(), label="early")
     lab.http("DELETE", f"/v1/leases/{early['id']}")
-    renewal = f"POST /v1/leases/{take(lab, label='busy')['id']}/renew HTTP/1.1\r\nHost: x\r\n\r\n"
+    path = f"/v1/leases/{take(lab, label='busy')['id']}/renew"
+    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: 16\r\n\r\n"
+    ttls = itertools.count(900_001)  # A renewal that changes the TTL always has an event.
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(contextlib.closing(lab.connect())).sock for _ in range(50)]
         for _ in range(210):
             for each in sockets:
-                each.sendall(renewal.encode())
+                each.sendall(f'{head}{{"ttlMs":{next(ttls)}}}'.encode())
             assert all(each.recv(65536).startswith(b"HTTP/1.1 200") for each in sockets)
+    assert lab.http("GET", "/v1/events?limit=1").json["events"][0]["seq"] > 10_500
     visit(page, link_to(lab))
     expect(page.locator("#ended .name")).to_have_text(["early"])
     expect(page.locator("#timeline .bar")).to_have_text(["early", "busy"])

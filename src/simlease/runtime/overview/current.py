@@ -108,16 +108,17 @@ class CurrentIndex:
             self._devices.discard(key)
             return
         order = _STATES.index(row.state), rows.name_order(row.device)
-        self._devices.put(key, order, rows.device_text(row), row.state)
+        of_lease = rows.lease_text(row.lease) if row.lease else None
+        self._devices.put(key, order, rows.device_text(row, of_lease), row.state)
         if row.lease:  # Its row says whether the device has crashed.
-            self._put_lease(row.lease.id, row.lease)
+            self._put_lease(row.lease.id, row.lease, of_lease)
 
-    def _put_lease(self, key: str, row: LeaseRow | None) -> None:
+    def _put_lease(self, key: str, row: LeaseRow | None, text: Text | None = None) -> None:
         for state, table in self._leases.items():
             if row and row.state == state:
                 order = not row.crash_cause, row.granted_at
                 team = rows.named_team(row.holder.team)
-                table.put(key, order, rows.lease_text(row), row.request_id, team)
+                table.put(key, order, text or rows.lease_text(row), row.request_id, team)
             else:
                 table.discard(key)
 

@@ -1,5 +1,6 @@
 """Makes rows from records, and says what the filter finds each by: every word that it shows."""
 
+import functools
 import re
 from typing import Protocol
 
@@ -51,9 +52,10 @@ def device_name(
 
 
 def name_order(name: DeviceName) -> str:
-    return natural(f"{name.worker.label if name.worker else ''} {name.name}")
+    return f"{natural(name.worker.label) if name.worker else ''} {natural(name.name)}"
 
 
+@functools.lru_cache(maxsize=4_096)  # Devices repeat their worker's label, and workers their names.
 def natural(name: str) -> str:
     """Sorts `mac-9` before `mac-10`."""
     return _DIGITS.sub(lambda digits: digits[0].zfill(8), name.casefold())
@@ -142,10 +144,10 @@ def lease_text(lease: LeaseRow) -> Text:
     return joined(name_text(lease.device), hold_text(lease))
 
 
-def device_text(row: DeviceRow) -> Text:
+def device_text(row: DeviceRow, of_lease: Text | None) -> Text:
     drained = "drained" if row.drained else None
     own = Text.of([row.state, row.os, row.note, drained, row.held_by and _HELD_BY[row.held_by]])
-    return joined(own, lease_text(row.lease) if row.lease else name_text(row.device))
+    return joined(own, of_lease or name_text(row.device))
 
 
 def worker_text(row: WorkerRow) -> Text:

@@ -4,7 +4,9 @@ import asyncio
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from simlease.contract.overview import Page
 
@@ -19,7 +21,7 @@ _FILTERS_KEPT = 8
 _ROWS_PER_SLICE = 2_000
 
 
-class Text(NamedTuple):
+class Text(Struct, frozen=True, gc=False):
     """What the filter searches in a row."""
 
     names: str
@@ -36,7 +38,9 @@ class Text(NamedTuple):
         return True
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, order=True, gc=False):
+    """There is one for each row, so the cycle collector is kept from walking them all."""
+
     order: Any
     key: str
     text: Text
