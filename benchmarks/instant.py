@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from simlease.contract.driver import Handle, Health, Kind, Offer
+from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Spec
 
 PLATFORM = "board"
@@ -37,7 +38,8 @@ class InstantDriver:
     def command(self, *_, **__):
         raise NotImplementedError
 
-    screenshot = command
+    async def screenshot(self, device):
+        raise SimleaseError("CAPABILITY_MISSING", "An instant device has no screen.")
 
     async def inventory(self):
         return []
