@@ -26,6 +26,7 @@ NAMES = (
     "hooks",
     "teams",
     "cycles",
+    "console",
     "neighbours",
 )
 
