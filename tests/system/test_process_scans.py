@@ -128,13 +128,14 @@ async def test_without_inodes_as_on_macos_every_scan_reads_anew(ledger, read_pid
 
 
 async def test_a_process_that_other_scans_ruled_out_ends_with_its_own_scope(ledger, tmp_path):
+    await leave_running(ledger.scope("oldest"))
     scope = ledger.scope("dev")
     script = "(setsid sleep 300 & echo $! > pid.new); mv pid.new pid; exec sleep 300"
     await scope.spawn(["sh", "-c", script], env=ENV, cwd=tmp_path, log=tmp_path / "log")
     await eventually((tmp_path / "pid").exists)
     orphan = identify(int((tmp_path / "pid").read_text()))
     await runs_sleep(orphan.pid)
-    await run(ledger.scope("other"), "true")
+    await scan_everything(ledger)
     await scope.end(grace_ms=0)
     assert not orphan.is_alive()
 
