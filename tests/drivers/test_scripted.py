@@ -12,6 +12,7 @@ from support.waiting import eventually
 from simlease.config.settings import Pool
 from simlease.drivers import Handle, SimleaseError
 from simlease.drivers.scripted import driver as scripted
+from simlease.drivers.scripted import hooks
 from simlease.system import ledger
 from simlease.system.exits import exited
 from simlease.system.identity import identify
@@ -244,3 +245,10 @@ async def test_other_tasks_run_between_the_launches_of_a_pools_hooks(host, monke
     monkeypatch.setattr(ledger, "launch", noting_launch)
     await asyncio.gather(*map(driver.start, (await driver.offer()).fixed))
     assert launches == ["launch", "other work"] * 10
+
+
+async def test_a_pool_runs_no_more_hooks_than_its_descriptors_allow(pool, host, monkeypatch):
+    monkeypatch.setattr(hooks, "descriptor_limit", lambda: 8)
+    driver, _ = await pool(start="echo begin >> log; sleep .1; echo end >> log")
+    await asyncio.gather(*map(driver.start, (await driver.offer()).fixed))
+    assert lines(host) == ["begin", "end"] * 2

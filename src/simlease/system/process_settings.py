@@ -48,6 +48,11 @@ def drop_starters_settings() -> None:
             _OOM_SCORE.write_text("0")
 
 
+def descriptor_limit() -> int:
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return 1 << 20 if soft == resource.RLIM_INFINITY else soft
+
+
 def describe_process() -> dict[str, str]:
     """The settings that devices inherit from this process, without those that limit nothing."""
     os.umask(umask := os.umask(0o077))

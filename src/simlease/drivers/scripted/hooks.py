@@ -16,6 +16,7 @@ from simlease.system import preallocated
 from simlease.system.backoff import ExponentialDelay
 from simlease.system.clocks import ListeningClock
 from simlease.system.ledger import Completed
+from simlease.system.process_settings import descriptor_limit
 from simlease.system.tools import MESSAGE_BYTES
 
 Hook = Literal[
@@ -35,6 +36,8 @@ class Hooks:
         self._pool = pool
         self._host = host
         self._launching = asyncio.Lock()
+        # A running hook holds three descriptors, and connections need the rest.
+        self._running = asyncio.Semaphore(descriptor_limit() // 8)
 
     def folder(self, device_id: str) -> DeviceFolder:
         return DeviceFolder(self._host.folder(self._name) / device_id)
@@ -57,10 +60,16 @@ class Hooks:
         self, hook: Hook, device: Handle, *, within_ms: int = 0, baseline: Path | None = None
     ) -> Completed:
         """Run a hook that the pool defines. A non-zero exit is returned, not raised."""
-        # Starting a process blocks the event loop, so a pool's hooks start one at a time, and
-        # renewals and other pools are served in between. They still run side by side.
-        async with self._launching:
-            await asyncio.sleep(0)
+        async with self._running:
+            # Starting a process blocks the event loop, so a pool's hooks start one at a time, and
+            # renewals and other pools are served in between. They still run side by side.
+            async with self._launching:
+                await asyncio.sleep(0)
+            return await self._execute(hook, device, within_ms, baseline)
+
+    async def _execute(
+        self, hook: Hook, device: Handle, within_ms: int, baseline: Path | None
+    ) -> Completed:
         folder = self.folder(device.id)
         # The other hooks get the variable too, so that one script can serve as several.
         report = str(folder.report) if hook in _REPORTING else os.devnull
