@@ -10,7 +10,6 @@ import contextlib
 import copy
 import functools
 import math
-import resource
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Hashable, Iterator
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.operations import SERVICE_OPERATIONS, Cost, Operation
 from simlease.contract.records import Caller
 from simlease.contract.service import LeaseService
+from simlease.system.process_settings import descriptor_limit
 from simlease.system.tasks import Tasks
 
 # How many calls of one operation may run at once: per principal and target, and per client.
@@ -54,11 +54,6 @@ class _Call(NamedTuple):
     @property
     def same_operation(self) -> Hashable:
         return self.client, self.name
-
-
-def descriptor_limit() -> int:
-    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return 1 << 20 if soft == resource.RLIM_INFINITY else soft
 
 
 class CallLimiter:

@@ -16,9 +16,10 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from simlease.api.call_limiter import Client, descriptor_limit
+from simlease.api.call_limiter import Client
 from simlease.contract import limits
 from simlease.contract.records import LOCAL
+from simlease.system.process_settings import descriptor_limit
 from simlease.system.tasks import Tasks
 
 BACKLOG = 4096
