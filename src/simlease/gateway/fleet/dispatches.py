@@ -14,6 +14,7 @@ from simlease.core.state import DriverKey, StoredRequest
 from simlease.core.teams import Teams, request_use_id
 from simlease.core.timers import Timers
 from simlease.gateway.fleet.candidates import CandidateIndex
+from simlease.gateway.fleet.removed_workers import RemovedDispatches
 from simlease.gateway.fleet.state import (
     Effect,
     SendAbandon,
@@ -57,6 +58,7 @@ class Dispatches:
         self.progress: dict[str, fleet.Progress] = {}
         self.sent: dict[str, int] = {}
         """When each was sent, if this process sent it."""
+        self.removed = RemovedDispatches(outcome, timers)
         self._workers = workers
         self._candidates = candidates
         self._teams = teams
@@ -81,7 +83,7 @@ class Dispatches:
         """The lease has left the index, but its worker has yet to say that it has ended."""
         return any(
             each.abandoned and each.lease_id == lease_id and worker_id in (None, each.worker_id)
-            for each in self.by_id.values()
+            for each in (*self.by_id.values(), *self.removed.by_id.values())
         )
 
     def of(self, request_id: str) -> list[StoredDispatch]:

@@ -87,6 +87,7 @@ class Fleet(Scheduler[Effect, FleetLease]):
         self._registry.restore(stored.workers, now)
         self._baselines.restore(stored.baselines)
         self._dispatches.restore(stored.dispatches)
+        self._dispatches.removed.restore(stored.removed_dispatches, now.ms + self._leases.keep_ms)
         self._leases.restore(stored, self.workers, now)
         self._known_devices.restore(stored, self.workers)
         self._restore_requests(stored.requests, now)
@@ -114,7 +115,10 @@ class Fleet(Scheduler[Effect, FleetLease]):
         self._registry.check_token(joining)
         if known := self.workers.get(joining.id):
             self.left(known.id, known.link, "a new link replaced it", now)
-        return self._registry.connect(joining, now).link
+        worker = self._registry.connect(joining, now)
+        for dispatch in self._dispatches.removed.take(worker.id, now):
+            self._dispatches.abandon(dispatch)
+        return worker.link
 
     def left(self, worker_id: str, link: int, why: str, now: Moment) -> None:
         if worker := self._on_link(worker_id, link):
@@ -192,8 +196,14 @@ class Fleet(Scheduler[Effect, FleetLease]):
                 f"Worker {worker.stored.label} is connected.",
                 hint="Stop it, or revoke its token, and then remove it.",
             )
+        # The worker may come back, and must then give up each lease that no caller was told of.
+        for lease_id in sorted(worker.lease_ids):
+            if lease := self.leases.get(lease_id):
+                self.give_up(lease.request_id, now)
+            self.abandon_unconfirmed(lease_id, now)
         for dispatch in self._dispatches.on(worker):
             self._lost(dispatch)
+            self._dispatches.removed.keep(dispatch, now.ms + self._leases.keep_ms)
         for lease_id in sorted(worker.lease_ids):
             self._leases.drop(worker, lease_id, None, now, worker_removed=True)
         self._known_devices.before_removal(worker)

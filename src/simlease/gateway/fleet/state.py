@@ -4,6 +4,7 @@ These records are a stored format: a field may be added with a default, and any 
 needs a migration.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import field
@@ -14,6 +15,7 @@ from simlease.contract.records import EndReason, Record, Spec
 from simlease.core.state import DriverKey, StoredBaseline, StoredRequest, load_requests
 
 KNOWN_DEVICE = "known-device.v1"
+REMOVED_DISPATCH = "removed-dispatch.v1"
 
 
 class StoredWorker(Record, frozen=True, kw_only=True):
@@ -94,6 +96,7 @@ class Stored(NamedTuple):
     leases: list[StoredLeaseReport]
     baselines: list[StoredBaseline]
     devices: list[StoredDevice]
+    removed_dispatches: Sequence[StoredDispatch] = ()
 
     @classmethod
     def load(cls, journal: Journal) -> "Stored":
@@ -106,6 +109,7 @@ class Stored(NamedTuple):
             journal.load("held", StoredLeaseReport),
             journal.load("baseline", StoredBaseline),
             journal.load(KNOWN_DEVICE, StoredDevice),
+            journal.load(REMOVED_DISPATCH, StoredDispatch),
         )
 
 

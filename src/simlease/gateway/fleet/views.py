@@ -118,7 +118,9 @@ class FleetViews:
             hold_ms = max(hold_ms - shown.remaining_ms + left_ms, 0)
         return replace(shown, remaining_ms=max(left_ms, 0), hold_remaining_ms=hold_ms)
 
-    def grant(self, request: LeaseRequest, lease_id: str, now: Moment) -> LeaseRequest:
+    def grant(
+        self, request: LeaseRequest, lease_id: str, now: Moment, former: LeaseLocation | None = None
+    ) -> LeaseRequest:
         """A granted request with its lease, or with the reason why that cannot be shown."""
         if lease := self._live.get(lease_id):
             worker = self._workers[lease.worker_id]
@@ -127,8 +129,13 @@ class FleetViews:
                 return report.added_to(request, device_view(device, worker))
         elif self.is_abandoning(lease_id):
             return replace(request, state="cancelled")
-        home = self._workers.get(self._leases.worker_of(lease_id) or "")
-        reason = self._leases.reasons.get(lease_id)
+        removed_from = former.worker_id if former and former.worker_removed else None
+        worker_id = self._leases.worker_of(lease_id) or removed_from
+        home, reason = self._workers.get(worker_id or ""), self._leases.reasons.get(lease_id)
+        if reason is None and worker_id and home is None:
+            return replace(
+                request, state="failed", error=_on_removed(lease_id, worker_id).to_wire()
+            )
         if reason is None and home is not None and home.profile is None:
             waiting = f"it was granted by worker {home.stored.label}, which is not connected"
             return replace(request, state="queued", queue_position=1, reason=waiting)
@@ -230,4 +237,14 @@ def worker_view(worker: KnownWorker, now: Moment) -> Worker:
         capacity=worker.capacity,
         capabilities=profile.capabilities if profile else [],
         tags=list(profile.tags) if profile else [],
+    )
+
+
+def _on_removed(lease_id: str, worker_id: str) -> SimleaseError:
+    """Only its worker could say that the lease has ended."""
+    return SimleaseError(
+        "UNKNOWN_LEASE",
+        f"Lease {lease_id} was granted by worker {worker_id}, which has been removed.",
+        hint="Ask for a new lease.",
+        leaseId=lease_id,
     )
