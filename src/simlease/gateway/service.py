@@ -201,4 +201,5 @@ class Gateway(RequestService):
         return self._views.why_id_is_taken(lease_id, former)
 
     def _with_lease(self, request: LeaseRequest, lease_id: str, now: Moment) -> LeaseRequest:
-        return self._views.grant(request, lease_id, now)
+        former = former_location(self._fleet, self._journal, lease_id)
+        return self._views.grant(request, lease_id, now, former)
