@@ -1,6 +1,7 @@
 """Runs seeds and prints their totals, or replays one."""
 
 import argparse
+import gc
 import multiprocessing
 import sys
 import time
@@ -10,6 +11,8 @@ from collections import Counter
 from support.simulation.world import describe, simulate
 
 _SHOWN = 10
+"""How many failures are printed in full. Each later one gets a line."""
+_PROGRESS_SECONDS = 30
 
 
 def main():
@@ -25,12 +28,13 @@ def main():
         seeds = [options.seed]
     if options.trace:
         return max([_replay(seed) for seed in seeds])
+    gc.freeze()  # So that no collection looks at the modules again.
     with multiprocessing.Pool(options.jobs) as pool:
-        return _report(pool.imap(_summary, seeds, chunksize=10))
+        return _report(pool.imap(_summary, seeds, chunksize=10), len(seeds))
 
 
 def _replay(seed):
-    result = simulate(seed)
+    result = simulate(seed, traced=True)
     print(describe(result.trace))
     print(result.violation or f"Seed {seed} breaks no check.")
     return int(result.violation is not None)
@@ -53,14 +57,20 @@ def _summary(seed):
     return violation and str(violation), counts, faults, paths
 
 
-def _report(summaries):
+def _report(summaries, seeds):
     counts, faults, paths, failed = Counter(), Counter(), Counter(), 0
+    began = told = time.monotonic()
     for violation, *counted in summaries:
         for total, part in zip((counts, faults, paths), counted, strict=True):
             total.update(part)
         failed += violation is not None
-        if violation and failed <= _SHOWN:
-            print(violation, flush=True)
+        if violation:
+            print(violation if failed <= _SHOWN else violation.splitlines()[0], flush=True)
+        if time.monotonic() - told >= _PROGRESS_SECONDS:
+            told, done = time.monotonic(), counts["seeds"]
+            minutes = (told - began) / done * (seeds - done) / 60
+            progress = f"{done:,} of {seeds:,} seeds, {failed:,} failed, {minutes:.0f} min to go"
+            print(progress, file=sys.stderr, flush=True)
     for title, table in (("Faults", faults), ("Paths taken", paths)):
         print(f"{title}:")
         for name, count in sorted(table.items()):

@@ -51,6 +51,14 @@ class Client:
                     raise
             await asyncio.sleep(self.rng.uniform(0.05, 0.7))
 
+    async def ask(self, name, params=None, on_success=lambda answer: None, **options):
+        """Call the service's operation `name`."""
+
+        def operate(api):
+            return getattr(api.service, name)(self.caller, params or m.Params())
+
+        return await self.call(name, operate, lambda a: a.error or on_success(a), **options)
+
     def prefer_another_server(self):
         self._servers.append(self._servers.pop(0))
 
@@ -115,6 +123,20 @@ class Agent(Client):
     async def take(self, platform, key, ask, **options):
         request = await self.request(platform, key, ask, **options)
         return request and request.lease
+
+    async def take_and_release(self, platform, on_refusal=lambda ask, code: None, **options):
+        """Refusals are retried, as the last fault may still cause them. Returns the `Ask`."""
+        while True:
+            key, ask = self.new_ask()
+            try:
+                if lease := await self.take(platform, key, ask, **options):
+                    with contextlib.suppress(SimleaseError):
+                        await self.release(ask, lease)
+                    ask.left = True
+                    return ask
+            except SimleaseError as error:
+                on_refusal(ask, error.code)
+            await asyncio.sleep(0.5)
 
     async def request(self, platform, key, ask, *, careless=False, **options):
         """The settled request, or None if the caller has vanished."""

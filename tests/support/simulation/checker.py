@@ -4,10 +4,10 @@ They read none of the product's memory. A worker holds a lease from the moment t
 the grant until its disk has the ending.
 """
 
-import json
 import math
 from dataclasses import dataclass, field
 
+from msgspec.json import decode
 from support.simulation.group_checks import GroupChecks
 from support.simulation.stream_checks import StreamChecks
 from support.simulation.team_checks import TeamChecks
@@ -27,6 +27,12 @@ CHECKS = {
     "partial": "no partial group",
     "limit": "no team is over its limit",
     "hold": "no lease outlives maxHoldMs, and its holder is warned",
+    "file": "a file is whole, and is what was put",
+    "phone": "a phone is lent only while it is enrolled and attached",
+    "baseline": "a device has the baseline that was asked for",
+    "alert": "alerts arrive at least once, in order, with one id",
+    "claim": "one daemon for each home",
+    "exit": "an exception ends the daemon, and nothing half made is kept",
     "deadlock": "no deadlock",
     "starved": "no starvation",
     "served": "every waiter is served",
@@ -36,8 +42,11 @@ CHECKS = {
 
 # A gateway only passes these on: it is the worker that acknowledges them.
 _RELAYED = {"renew", "release", "exec", "watch lease", "command", "close", "heartbeat"}
-_RELAYED |= {"nuke", "cleanup", "stream"}
+_RELAYED |= {"nuke", "cleanup", "stream", "tunnel", "add_device", "remove_device"}
+_RELAYED |= {"put file", "get file", "list files", "delete file"}
 _ROUNDING = 0.005
+HALF_MADE = "half-made"
+"""The kind of a record that is added to a decision in which an exception is injected."""
 
 
 class Violation(AssertionError):
@@ -113,6 +122,8 @@ class Checker:
         self.verdict = None
         self.leases = {}
         """By machine and fence."""
+        self.ended_at_once = []
+        """The machine and id of each lease that was granted and ended in one commit."""
         self.sweeps = 0
         """How often an operator has asked to release everything."""
         self.clocks_are_accurate = True
@@ -134,19 +145,27 @@ class Checker:
     # What disks saw.
 
     def stored(self, machine, kind, value):
-        if kind == "device":
-            handle = json.loads(value)["handle"]
+        if kind == HALF_MADE:
+            self.fail("exit", f"{machine.name} stored a decision that an exception cut short")
+        elif kind == "device":
+            handle = decode(value)["handle"]
             self._devices[machine, handle["id"]] = handle.get("name")
         elif kind == "lease":
-            self._stored_lease(machine, json.loads(value))
+            self._stored_lease(machine, decode(value))
         elif kind == "ended":
-            ended = json.loads(value)
+            ended = decode(value)
             # One commit may end an abandoned grant and give its id to the next.
             standing = machine.disk.record("lease", ended["id"]) or {}
-            for held in self.live():
-                same_id = (held.machine, held.id) == (machine, ended["id"])
-                if same_id and held.fence != standing.get("fence"):
-                    self._stored_ending(held, ended["reason"])
+            same_id = [h for h in self.live() if (h.machine, h.id) == (machine, ended["id"])]
+            over = [held for held in same_id if held.fence != standing.get("fence")]
+            for held in over:
+                self._stored_ending(held, ended["reason"])
+            if not over:
+                self.ended_at_once.append((machine, ended["id"]))
+
+    def uploaded(self, machine, value):
+        if HALF_MADE.encode() in value:
+            self.stored(machine, HALF_MADE, value)
 
     def _stored_lease(self, machine, lease):
         if (machine.copy_of, lease["fence"]) in self.leases:
@@ -169,6 +188,8 @@ class Checker:
         if device.setup and device.setup.by_token == (lease["owner"] == LOCAL.principal):
             self.fail("setup", f"{held} of {lease['owner']} was started with {device.setup}")
         device.used_by = self.leases[machine, held.fence] = held
+        for area in self._world.areas.values():
+            area.granted(held, lease)
         if any(group.label == held.label for group in self.groups.waiting()):
             self._world.faults.member_stored()
 
@@ -228,6 +249,8 @@ class Checker:
         if answer.error is not None:
             return
         moment = answer.arrived if answer.name in _RELAYED else self._world.timeline.now
+        if process.half_made_at < answer.arrived:
+            self.fail("exit", f"{process.machine.name} answered {answer.name} after an exception")
         deposed_at = process.deposed_at if self.clocks_are_accurate else None
         for how, at in (("its disk failed", process.fenced_at), ("it was replaced", deposed_at)):
             if at is not None and at < moment:
@@ -282,6 +305,8 @@ class Checker:
                 continue
             if other.id == held.id:
                 self.fail("holder", f"{held} and {other} have one id")
+            elif self.was_forgotten(other) or self.was_forgotten(held, ask):
+                continue
             elif other.ask.label == ask.label:
                 continue  # A group counts as one against its requester's limit.
             elif (other.ask.caller, other.ask.requester) == (ask.caller, ask.requester):
@@ -309,7 +334,7 @@ class Checker:
             return
         elif code == "UNKNOWN_LEASE_REQUEST":
             self.fail("lost", f"request {ask.request_id} was acknowledged, and is unknown")
-        elif code in ("UNKNOWN_LEASE", "REFUSED") and held and self.counts_as_held(held):
+        elif code in ("UNKNOWN_LEASE", "REFUSED") and held and self._is_known(held, answer):
             self.fail("lost", f"{held} was acknowledged, and is now answered with {code}")
 
     def _past_grace(self, held, answer):
@@ -343,9 +368,24 @@ class Checker:
     def counts_as_held(self, held):
         return held.reason is None and not (held.ask and held.ask.closing)
 
+    def was_forgotten(self, held, ask=None):
+        """Its worker was removed, so for a time it counted against no limit of the gateway's."""
+        return not held.local and any(at > (ask or held.ask).sent for at in held.machine.removed_at)
+
+    def _is_known(self, held, answer):
+        """A gateway knows the leases of a worker that was removed only once it has reported."""
+        if not self.counts_as_held(held):
+            return False
+        if not self.was_forgotten(held):
+            return True
+        reports = answer.process.has_read.get(held.machine, ())
+        is_back = any(held.machine.removed_at[-1] < at < answer.arrived for at in reports)
+        self._world.paths["lease known again after a removal"] += is_back
+        return is_back
+
     def listed(self, lease_ids, answer, among=lambda held: True):
         """Check an answer that claims to list all of a gateway's live leases."""
         for held in () if self.is_stale(answer) else self.live():
             known = held.told_at < answer.sent and held.ask.local_to is None
-            if known and self.counts_as_held(held) and among(held) and held.id not in lease_ids:
+            if known and self._is_known(held, answer) and among(held) and held.id not in lease_ids:
                 self.fail("lost", f"{held} was acknowledged, and {answer.name} leaves it out")

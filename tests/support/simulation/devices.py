@@ -21,12 +21,15 @@ CREATED, RIVAL, FIXED = "android", "web", "board"
 class Device:
     name: str
     id: str
+    platform: str
     running: bool = False
     used_by: object = None
     """The lease whose traces are on it, until a reset has gone through."""
     crashes: int = 0
     setup: Setup | None = None
     """What it was started with, if its driver starts devices differently for each holder."""
+    restored: bytes | None = None
+    """The baseline that is on it."""
 
 
 class Program:
@@ -130,6 +133,8 @@ def _handle(device_id, spec, name):
 
 
 class Driver:
+    abilities = ()
+
     def __init__(self, process, platform, size):
         self.platform = platform
         self._process, self._machine, self._world = process, process.machine, process.world
@@ -143,12 +148,15 @@ class Driver:
             names = [f"{self._machine.name}-board{number}" for number in range(self.size)]
             fixed = tuple(_handle(f"dev_{name}", spec, name) for name in names)
             for name in names:
-                self._machine.devices.setdefault(name, Device(name, f"dev_{name}"))
+                self._machine.devices.setdefault(name, Device(name, f"dev_{name}", FIXED))
+        spare = int("spares" in self._world.areas and fixed is None)
         return Offer(
             kinds=(Kind(spec, "phone"),),
             fixed=fixed,
             max_running=self.size,
-            max_devices=self.size,
+            max_devices=self.size + spare,
+            spare=spare,
+            abilities=self.abilities,
             memory_bytes=int(fixed is None),
             check_before_grant=fixed is not None and self.size == 2,
             create_ms=100,
@@ -160,7 +168,7 @@ class Driver:
 
     async def create(self, handle):
         name = self._name(handle)
-        new = Device(name, handle.id)
+        new = Device(name, handle.id, self.platform)
         await self._step("create", name, self._machine.devices.setdefault, name, new)
         return _handle(handle.id, handle.spec, name)
 
@@ -193,6 +201,8 @@ class Driver:
     async def close(self):
         pass
 
+    screenshot = diagnose = inventory = close  # Never called, but a driver must have them.
+
     def _name(self, handle):
         return handle.name or f"{self._machine.name}-{handle.id[-6:]}"
 
@@ -207,7 +217,7 @@ class Driver:
 
     def _wipe(self, device, handle):
         self._world.checker.wiping(self._machine, device)
-        device.running, device.used_by = False, None
+        device.running, device.used_by, device.restored = False, None, None
         self._boot(device, handle)
 
     async def _step(self, step, name, change, *args):

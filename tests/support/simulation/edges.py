@@ -12,8 +12,10 @@ from types import SimpleNamespace
 
 import aiohttp
 from support.simulation import devices
+from support.simulation.areas.phones import PhoneDriver
 from support.simulation.machines import Api
 from support.simulation.network import Session
+from support.simulation.patches import Except, current_process, nothing
 from support.simulation.storage import BucketClient
 from support.simulation.streams import DeviceConnection
 
@@ -30,29 +32,16 @@ from simlease.worker import resources, tunnels
 from simlease.worker import streams as worker_streams
 
 
-class _Except:
-    """A module, but for a few names."""
-
-    def __init__(self, module, **names):
-        vars(self).update(names, _module=module)
-
-    def __getattr__(self, name):
-        return getattr(self._module, name)
-
-
-def _process():
-    return asyncio.get_running_loop().process
-
-
 def _drivers(settings, host):
-    process = _process()
+    process = current_process()
     process.alert = host.alert
-    return [devices.Driver(process, *lent) for lent in process.machine.lends.items()]
+    drivers = [devices.Driver(process, *lent) for lent in process.machine.lends.items()]
+    return [*drivers, PhoneDriver(process)] if "phones" in process.world.areas else drivers
 
 
 def _changed_drivers(before, after, host, running):
     """A new driver for each pool whose size has changed."""
-    process = _process()
+    process = current_process()
     return [
         DriverChange(platform, False, devices.Driver(process, platform, size), takes_over)
         for platform, size in process.machine.lends.items()
@@ -62,12 +51,12 @@ def _changed_drivers(before, after, host, running):
 
 
 async def _read_settings(load, home):
-    await asyncio.sleep(_process().world.latency())
-    return _process().machine.settings, []
+    await asyncio.sleep(current_process().world.latency())
+    return current_process().machine.settings, []
 
 
 async def _connect_to_device(host, port, limit):
-    connection = DeviceConnection(_process(), host)
+    connection = DeviceConnection(current_process(), host)
     return connection, connection
 
 
@@ -87,24 +76,25 @@ def _replacements(world):
         (worker_streams, "HEARTBEAT_SECONDS", 0.6),
         (worker_streams, "SILENCE_SECONDS", 2),
         (worker_streams, "ABANDON_SECONDS", 3),
-        (tunnels, "asyncio", _Except(asyncio, open_connection=_connect_to_device)),
-        (failover, "host_name", lambda: _process().machine.name),
+        (tunnels, "asyncio", Except(asyncio, open_connection=_connect_to_device)),
+        (failover, "host_name", lambda: current_process().machine.name),
         (keepalive.KeptAliveReply, "keep_alive", lambda self: None),  # There is no proxy here.
-        (daemon, "Listeners", _process),
+        (daemon, "Listeners", current_process),
         (daemon, "Api", Api),
         (daemon, "keep_reserve", lambda *_: asyncio.sleep(0)),
         (daemon, "standby_app", lambda *_: None),
         (daemon, "monitoring_routes", lambda *_: ()),
-        (daemon, "open_store", lambda url: BucketClient(_process())),
+        (daemon, "open_store", lambda url: BucketClient(current_process())),
         (daemon, "gc", SimpleNamespace(freeze=lambda: None)),
-        (worker, "Ledger", lambda folder: devices.Ledger(_process().machine)),
-        (worker, "AgentDeviceHost", lambda *_: devices.Host(_process())),
+        (worker, "Ledger", lambda folder: devices.Ledger(current_process().machine)),
+        (worker, "AgentDeviceHost", lambda *_: devices.Host(current_process())),
         (worker, "load_drivers", _drivers),
         (worker, "changed_drivers", _changed_drivers),
-        (reloader, "asyncio", _Except(asyncio, to_thread=_read_settings)),
-        (resources, "LeaseFolder", devices.Folder),
-        (dial, "aiohttp", _Except(aiohttp, ClientSession=lambda **_: Session(_process()))),
-        (uplinks, "web", _Except(uplinks.web, WebSocketResponse=lambda **_: _upgraded())),
+        (reloader, "asyncio", Except(asyncio, to_thread=_read_settings)),
+        (os, "fsync", nothing) if world.folder else (resources, "LeaseFolder", devices.Folder),
+        (dial, "aiohttp", Except(aiohttp, ClientSession=lambda **_: Session(current_process()))),
+        (uplinks, "web", Except(uplinks.web, WebSocketResponse=lambda **_: _upgraded())),
+        *(each for area in world.areas.values() for each in area.replacements()),
     ]
 
 

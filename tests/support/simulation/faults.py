@@ -3,6 +3,8 @@
 import functools
 from collections import Counter
 
+from support.simulation.network import SlowLink
+
 # The probability of each fault at every opportunity, if the seed has enabled it.
 _CHANCES = {
     "lost request": 0.03,
@@ -21,6 +23,9 @@ _CHANCES = {
     "half-open stream": 0.02,
     "dead program": 0.15,
     "stopped program": 0.3,
+    "broken upload": 0.15,
+    "failed alert": 0.05,
+    "unanswered alert": 0.08,
 }
 # A fault is injected a few event loop steps after its target does one of these.
 _TRIGGERS = (
@@ -42,6 +47,11 @@ _TRIGGERS = (
     "carries a stream",
     "serves",
 )
+_AREA_TRIGGERS = {
+    "alerts": ("sends an alert", "stores alert"),
+    "baselines": ("runs save", "runs restore", "stores baseline"),
+    "removals": ("is called",),
+}
 _TRIGGER_TIMEOUT = 1.5
 _MID_GROUP_CHANCE = 0.4
 _HOUR = 3600
@@ -54,6 +64,7 @@ class Faults:
         self._chances = {}
         self._waiting = []
         self._half_open = []
+        self._triggers = _TRIGGERS
         self._gentle = True
         self._injectors = {
             "crash": self._crash,
@@ -66,6 +77,7 @@ class Faults:
             "cut link": self._cut,
             "half-open link": self._half_open_link,
             "stalled link": self._stall_link,
+            "slow link": self._slow_link,
             "partition": self._isolate,
             "store outage": self._store_outage,
             "full disk": self._fill_disk,
@@ -81,6 +93,8 @@ class Faults:
     def plan(self, seconds, *, gentle):
         """Schedule faults. With `gentle`, none keeps a worker from answering its gateway."""
         rng, self._gentle = self._rng, gentle
+        for area in self._world.areas:
+            self._triggers += 4 * _AREA_TRIGGERS.get(area, ())
         self._chances = {kind: chance for kind, chance in _CHANCES.items() if rng.random() < 0.5}
         kinds = ["device crash", "hosted daemon crash"]
         if not gentle:
@@ -93,6 +107,8 @@ class Faults:
 
     def end(self):
         self._chances, self._waiting = {}, []
+        for machine in self._world.machines.values():
+            machine.slow_link = None
         # Half-open links are usually reset here, because the heartbeat is slow to find them.
         if self._rng.random() < 0.75:
             for socket in self._half_open:
@@ -138,7 +154,7 @@ class Faults:
             serving = [machine for machine in machines if machine.process and machine.process.api]
             machines = serving + machines
         if machines:
-            pending = rng.choice(machines), rng.choice(_TRIGGERS), kind
+            pending = rng.choice(machines), rng.choice(self._triggers), kind
             self._waiting.append(pending)
             world.timeline.later(_TRIGGER_TIMEOUT, self._trigger, pending)
 
@@ -147,7 +163,7 @@ class Faults:
         kind = self._rng.choice(["freeze", "sleep", "pause", "store outage", "stop"])
         for process in [machine.process for machine in self._world.gateways]:
             if process and process.api:
-                inject = functools.partial(self._inject, process, kind, self._rng.uniform(2.5, 4))
+                inject = functools.partial(self.inject, process, kind, self._rng.uniform(2.5, 4))
                 process.loop.after_steps(self._rng.randint(1, 100), inject)
 
     def _trigger(self, pending):
@@ -157,10 +173,10 @@ class Faults:
             if process := machine.process:
                 steps = self._rng.choice([1, 2, 3, 4, 6, 9, 14, 20])
                 seconds = self._rng.choice([0.05, 0.3, 1, 2, 3.5]) * self._rng.uniform(0.8, 1.2)
-                process.loop.after_steps(steps, lambda: self._inject(process, kind, seconds))
+                process.loop.after_steps(steps, lambda: self.inject(process, kind, seconds))
 
-    def _inject(self, process, kind, seconds):
-        if process.loop.alive and not self._world.faults_over:
+    def inject(self, process, kind, seconds):
+        if process is process.machine.process and not self._world.faults_over:
             busy = process.loop.is_busy
             if self._injectors[kind](process, seconds) is not False:
                 self.count(process.machine.name, kind, f"{seconds:.2f} s")
@@ -174,7 +190,8 @@ class Faults:
         machine = process.machine
         self._half_open += [socket.peer for socket in process.sockets]
         process.downtime = seconds
-        process.die(silently=True)
+        for each in list(machine.processes):
+            each.die(silently=True)
         machine.clock.elapsed = 5 - self._world.timeline.now * machine.clock.rate
         for program in list(machine.programs):
             program.end()
@@ -237,6 +254,13 @@ class Faults:
             end = self._rng.choice([socket, socket.peer])
             end.clear_at = max(end.clear_at, self._world.timeline.now + seconds)
         return bool(process.sockets)
+
+    def _slow_link(self, process, seconds):
+        latency, rate = (
+            self._rng.choice([0.05, 0.15, 0.6]),
+            self._rng.choice([2_000, 10_000, 50_000]),
+        )
+        process.machine.slow_link = SlowLink(self._world.timeline.now + 3 * seconds, latency, rate)
 
     def _isolate(self, process, seconds):
         process.machine.isolated_until = self._world.timeline.now + seconds

@@ -4,13 +4,14 @@ Unlike the checker, this reads the daemons' memory.
 """
 
 from collections import Counter
+from pathlib import Path
 
-from support.simulation.devices import FIXED
+from support.simulation.devices import CREATED, RIVAL
 
 
 def tasks_of(world):
     return Counter(
-        task.get_coro().__qualname__
+        task.function
         for machine in world.machines.values()
         if machine.process
         for task in machine.process.loop.tasks
@@ -23,6 +24,7 @@ def leftovers(world, idle_tasks):
     if found["leases"]:
         return found
     found["tasks"] = list(tasks_of(world) - idle_tasks)
+    found["second daemons"] = [m.name for m in world.machines.values() if len(m.processes) > 1]
     apis = {m: m.process.api for m in world.machines.values() if m.process and m.process.api}
     serving = [machine.name for machine in world.gateways if machine in apis]
     if len(serving) != min(len(world.gateways), 1):
@@ -50,7 +52,9 @@ def _of_gateway(service):
     return _of_requests(fleet, service._engine) | {
         "dispatches": [*dispatches.by_id, *dispatches.progress, *dispatches.sent],
         "stored records": [
-            row for kind in ("dispatch", "placed", "held") for row in journal.load(kind, dict)
+            row
+            for kind in ("dispatch", "placed", "held", "alert.v1")
+            for row in journal.load(kind, dict)
         ],
         "index entries": [*fleet.leases, *fleet.views.locations],
         "workers' marks": [x for w in workers for x in (*w.in_flight, *w.lease_ids)],
@@ -62,8 +66,14 @@ def _of_worker(machine, api):
     runtime = api.service._runtime
     devices = runtime.pool.devices.values()
     # A fixed device that a reload has removed from its pool is still there.
-    created = {name for name in machine.devices if FIXED not in name}
+    created = {
+        name for name in machine.devices if machine.devices[name].platform in (CREATED, RIVAL)
+    }
+    folders = [Path(machine.folder, name) for name in ("leases", "baselines.v1") if machine.folder]
     return _of_requests(runtime.pool, runtime.engine) | {
+        "files": [f"{folder.name}/{path.name}" for folder in folders for path in folder.glob("*")],
+        "stored alerts": machine.disk.keys("alert.v1"),
+        "stored copies of baselines": machine.disk.keys("baseline-copy"),
         "stored leases": machine.disk.keys("lease"),
         "lease resources": runtime._resources._open,
         "ended leases in memory": runtime.pool._leases.just_ended,

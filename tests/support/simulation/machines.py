@@ -4,18 +4,21 @@ import asyncio
 import contextlib
 import json
 import math
+import os
 from types import SimpleNamespace
 
 from support.simulation.storage import Disk
-from support.simulation.timeline import Loop
+from support.simulation.timeline import Loop, resolve
 
 from simlease.authority import AuthorityError, DatabaseDamaged, Fenced, StoreDamaged
 from simlease.contract.driver import Setup
 from simlease.contract.errors import SimleaseError
 from simlease.daemon.daemon import Daemon
+from simlease.resident import AlreadyRunning
+from simlease.system.tasks import on_task_failure
 
 # Under a file that is no folder, so that nothing can be read or made there.
-_HOME = SimpleNamespace(directory="/dev/null/home", database="simlease.db", socket="socket")
+_NO_FOLDER = "/dev/null/home"
 _LISTENING_GAP = 1.5
 
 
@@ -32,9 +35,20 @@ class Machine:
         self.token = copy_of.token if copy_of else name
         self.disk = Disk(self, copy_of and copy_of.disk)
         self.devices, self.programs = {}, []
+        self.folder = None
+        """Its home, if that is on the real file system."""
+        if world.folder and lends is not None:
+            self.folder = os.path.join(world.folder, name)
+            os.mkdir(self.folder)
         self.process = None
+        """The daemon that has the claim, or else the one that the supervisor has started."""
+        self.processes = []
         self.supervised = True
-        self.isolated_until = self.storeless_until = 0.0
+        self.isolated_until = self.storeless_until = self.asleep_until = 0.0
+        self.slow_link = None
+        self.dials = 0
+        self.removed_at = []
+        """When a gateway took a `worker remove` of it that it did not refuse."""
         self._listened, self._listening_since = 0.0, None
 
     @property
@@ -75,6 +89,13 @@ class Machine:
             self.listen(True)
             self.process = Process(self)
 
+    def start_another(self):
+        """As a client does when no daemon answers it."""
+        if (asleep := self.asleep_until - self.world.timeline.now) > 0:
+            self.world.timeline.later(asleep + 0.01, self.start_another)
+        elif self.supervised:
+            Process(self)
+
 
 def _limits(settings):
     return settings.teams, settings.lease
@@ -93,11 +114,15 @@ class Process:
         self.api = self.serving_since = self.claim = self.alert = self.daemon = None
         self.fenced_at = self.deposed_at = None
         """When its disk refused a write, and when the shared store came to name another."""
-        self.has_read = set()
-        """The workers from which it has had a report."""
+        self.has_read = {}
+        """The workers from which it has had a report, each with the time of each link's first."""
+        self.has_socket = False
+        self.is_broken, self.half_made_at = False, math.inf
+        """Whether an exception was injected, and when one cut a decision short."""
         self.downtime, self.thawed_at = 0.1, 0.0
         self._stop = asyncio.Event()
         self._handlers = set()
+        machine.processes.append(self)
         self.did("starts")
         self.loop.create_task(self._live())
 
@@ -122,6 +147,29 @@ class Process:
 
     def stop(self):
         self.loop.deliver(self._stop.set)
+        if self.claim:
+            self.loop.deliver(self.claim.stop_renewing)
+
+    def take_over_machine(self):
+        if self.loop.alive:
+            self.machine.process = self
+            self.machine.listen(True)
+
+    def in_thread(self, job):
+        """A job that is cancelled may have begun, and then it runs all the same."""
+        world, done = self.world, self.loop.create_future()
+
+        def run():
+            if done.cancelled() and world.rng.random() < 0.5:
+                return
+            try:
+                resolve(done, job())
+            except Exception as error:
+                if not done.done():
+                    done.set_exception(error)
+
+        world.timeline.later(world.latency() / 4, self.loop.deliver, run)
+        return done
 
     def die(self, *, silently=False):
         """`silently`: as when the power fails, no peer is told."""
@@ -129,9 +177,11 @@ class Process:
             return
         machine, later = self.machine, self.world.timeline.later
         self.loop.alive = False
-        machine.disk.interrupt()
-        machine.listen(False)
-        machine.process = None
+        machine.disk.interrupt(self)
+        machine.processes.remove(self)
+        if machine.process is self:
+            machine.listen(False)
+            machine.process = None
         for socket in list(self.sockets):
             socket.mute = socket.mute or silently
             socket.abort()
@@ -147,27 +197,44 @@ class Process:
         self.loop.frozen = True
         for name in stopped_clocks:
             setattr(clock, name, getattr(clock, name) - seconds * clock.rate)
-        self.machine.listen(seconds * clock.rate <= _LISTENING_GAP + 0.01)
+        if stopped_clocks:
+            self.machine.asleep_until = self.world.timeline.now + seconds
+            for other in self.machine.processes:
+                other.freeze(seconds)
+        if self.machine.process is self:
+            self.machine.listen(seconds * clock.rate <= _LISTENING_GAP + 0.01)
         self.world.timeline.later(seconds, self._thaw, timers_first)
 
     def _thaw(self, timers_first):
         if self.loop.alive:
-            self.machine.listen(True)
+            if self.machine.process is self:
+                self.machine.listen(True)
             self.thawed_at = self.world.timeline.now
             self.loop.thaw(timers_first=timers_first)
 
     async def _live(self):
-        self.claim, ending = self.machine.disk.claim(self), None
+        folder, ending = self.machine.folder or _NO_FOLDER, None
+        home = SimpleNamespace(directory=folder, database="simlease.db", socket="socket")
         try:
+            if claims := self.world.areas.get("claims"):
+                self.claim, self.beginning = await claims.take(self, home)
+            else:
+                self.claim = self.machine.disk.claim(self)
             async with self.claim:
+                on_task_failure(self.claim.gate.fence)
                 settings, is_gateway = self.machine.settings, self.machine.lends is None
                 self.machine.took_up(settings)
                 self.daemon = Daemon(
-                    self, _HOME, settings, [], gateway=is_gateway, on_reload=self._reloaded
+                    self, home, settings, [], gateway=is_gateway, on_reload=self._reloaded
                 )
                 ending = await self.daemon.run()
         except (SimleaseError, AuthorityError) as error:
             ending = error
+        except AlreadyRunning as error:
+            self.world.paths["claim left to its holder"] += 1
+            ending = error
+        except Exception as error:
+            self.world.crashed("a daemon failed", error)
         if self.world.timeline.running:
             self._exit(ending)
 
@@ -194,7 +261,7 @@ class Process:
 
     @property
     def stopping(self):
-        return self._stop.is_set() or self.claim.gate.ending is not None
+        return self._stop.is_set() or bool(self.claim and self.claim.gate.ending)
 
     async def wait(self):
         waits = [asyncio.create_task(w) for w in (self._stop.wait(), self.claim.gate.ended())]
@@ -205,7 +272,7 @@ class Process:
                 wait.cancel()
 
     async def listen(self, add):
-        pass
+        self.has_socket = True
 
     async def add(self, *_):
         pass

@@ -14,12 +14,18 @@ from simlease.contract.records import Caller
 from simlease.uplink import frames
 
 NO_ANSWER = "REMOTE_UNREACHABLE"
-OUTAGES = (NO_ANSWER, "DAEMON_STOPPING", "STORE_FAILED", "WORKER_UNREACHABLE")
+OUTAGES = (NO_ANSWER, "DAEMON_STOPPING", "STORE_FAILED", "WORKER_UNREACHABLE", "INTERNAL")
 
 
 class Message(NamedTuple):
     type: WSMsgType
     data: object
+
+
+class SlowLink(NamedTuple):
+    until: float
+    latency: float
+    bytes_per_second: int
 
 
 _CLOSED = Message(WSMsgType.CLOSED, None)
@@ -38,6 +44,7 @@ class Socket:
         """Nothing that it sends arrives before this."""
         self._inbox = deque()
         self._waiter = None
+        self._has_report = False
         process.sockets.append(self)
 
     def can_prepare(self, request):
@@ -50,7 +57,21 @@ class Socket:
         return default
 
     async def send_bytes(self, data):
-        self._send(Message(WSMsgType.BINARY, bytes(data)))
+        message, link = Message(WSMsgType.BINARY, bytes(data)), self._slow_link()
+        if link is None:
+            self._send(message)
+            return
+        seconds = len(data) / link.bytes_per_second
+        self._send(message, seconds + link.latency)
+        self.process.world.paths["message on a slow link"] += 1
+        await asyncio.sleep(seconds)
+
+    def _slow_link(self):
+        for end in (self, self.peer):
+            link = end.process.machine.slow_link
+            if link and link.until > self.process.world.timeline.now:
+                return link
+        return None
 
     async def ping(self, message):
         raise AssertionError("only a 0.1.0 peer is sent WebSocket pings")
@@ -68,8 +89,9 @@ class Socket:
         if message.type == WSMsgType.BINARY:
             process = self.process
             for kind, _, payload in frames.unpack(message.data):
-                if kind == frames.Kind.REPORT:
-                    process.has_read.add(self.peer.process.machine)
+                if kind == frames.Kind.REPORT and not self._has_report:
+                    self._has_report, now = True, process.world.timeline.now
+                    process.has_read.setdefault(self.peer.process.machine, []).append(now)
                 elif kind == frames.Kind.CALL:
                     process.world.checker.streams.worker_called(process.machine, bytes(payload))
         return message
@@ -94,13 +116,13 @@ class Socket:
         """This end finds out that the connection is gone."""
         self.process.loop.deliver(self._arrive, _CLOSED)
 
-    def _send(self, message):
+    def _send(self, message, delay=0):
         if self.closed:
             raise ConnectionResetError("the connection is closed")
         world = self.process.world
         if message.type == WSMsgType.BINARY and message.data[0] != frames.Kind.PING:
             self.process.did("sends", _Frames(message.data))
-        self.clear_at = max(self.clear_at, world.timeline.now + world.latency())
+        self.clear_at = max(self.clear_at, world.timeline.now + delay + world.latency())
         world.timeline.later(self.clear_at - world.timeline.now, self._cross, message)
         self.clear_at += 1e-6
 
@@ -166,6 +188,7 @@ class Session:
         ours.peer, theirs.peer = theirs, ours
         token = f"tok_{worker.machine.token}"
         request = SimpleNamespace(headers=headers, transport=theirs)
+        worker.machine.dials += 1
         worker.did("dials", machine.name)
         gateway.loop.deliver(gateway.accept, request, Caller(token, token, "worker", "token"))
         return ours
@@ -254,6 +277,9 @@ class Call:
             answer.value = await self._operate(process.api)
         except SimleaseError as error:
             answer.error = SimleaseError.from_wire(error.to_wire())
+        except Exception as error:
+            world.crashed(f"{self._name} failed", error)
+            answer.error = SimleaseError("INTERNAL", "The call failed unexpectedly.")
         if not world.timeline.running:
             return
         process.did("answers", self._who, self._name, answer.error.code if answer.error else "ok")

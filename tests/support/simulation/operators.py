@@ -23,7 +23,11 @@ class Operator(Client):
     async def live(self):
         await super().live()
         for label in list(self._drained):
-            await self._drain(label, False)
+            try:
+                await self._drain(label, False)
+            except SimleaseError as error:
+                if error.code != "UNKNOWN_WORKER" or not self.world.machines[label].removed_at:
+                    raise
 
     async def visit(self):
         acts = [
@@ -35,47 +39,43 @@ class Operator(Client):
         ]
         await self.rng.choices(acts, [12, 4, 1.5, 0.5, 1])[0]()
 
-    async def _ask(self, name, on_success, params=None, **options):
-        def operate(api):
-            return getattr(api.service, name)(self.caller, params or m.Params())
-
-        return await self.call(name, operate, lambda a: a.error or on_success(a), **options)
-
     async def _list_leases(self):
         def listed(answer):
             self.checker.listed([lease.id for lease in answer.value.leases], answer)
             self.checker.groups.listed(answer.value.leases, None)
 
-        await self._ask("list_leases", listed)
+        await self.ask("list_leases", on_success=listed)
 
     async def _release_all(self):
         self.checker.sweeps += 1
-        await self._ask("release_all", self._swept, tries=2)
+        await self.ask("release_all", on_success=self._swept, tries=2)
 
     async def _nuke(self):
         self.checker.sweeps += 1
-        await self._ask("nuke", self._swept, m.Nuke(delete_devices=True), tries=1)
+        await self.ask("nuke", m.Nuke(delete_devices=True), self._swept, tries=1)
 
     def _swept(self, answer):
         self.checker.listed(answer.value.unreachable, answer)
 
     async def _clean_up(self):
-        await self._ask("cleanup", lambda answer: None, m.CleanUp(), tries=1)
+        await self.ask("cleanup", m.CleanUp(), tries=1)
 
     async def _list_workers(self):
         def listed(answer):
             for worker in () if self.checker.is_stale(answer) else answer.value.workers:
+                if self.world.machines[worker.label].removed_at:
+                    continue  # Its mark went with it.
                 if self._drained.get(worker.label) not in (None, worker.drained):
                     self.checker.fail("lost", f"the drain mark of {worker.label} was acknowledged")
 
-        workers = (await self._ask("list_workers", listed)).workers
+        workers = (await self.ask("list_workers", on_success=listed)).workers
         if workers and not self.world.faults_over:
             worker = self.rng.choice(workers)
             await self._drain(worker.label, not worker.drained and self.rng.random() < 0.5)
 
     async def _drain(self, label, drained):
         self._drained[label] = None
-        await self._ask("drain" if drained else "undrain", lambda answer: None, m.ById(label))
+        await self.ask("drain" if drained else "undrain", m.ById(label))
         self._drained[label] = drained
 
 

@@ -6,8 +6,6 @@ from support.simulation.agents import LONG_TTL, Agent, Client, HostedAgent
 from support.simulation.devices import CREATED
 from support.simulation.world import World, until
 
-from simlease.contract import messages as m
-
 
 class ScriptedFleet:
     def __init__(self, world, standby):
@@ -21,9 +19,7 @@ class ScriptedFleet:
         self.worker.start()
 
     async def call(self, name, params=None, client=None, **options):
-        client, params = client or self.operator, params or m.Params()
-        operate = lambda api: getattr(api.service, name)(client.caller, params)  # noqa: E731
-        return await client.call(name, operate, lambda answer: None, **options)
+        return await (client or self.operator).ask(name, params, **options)
 
     async def until_linked(self):
         while True:
@@ -46,7 +42,7 @@ class ScriptedFleet:
         return key, ask
 
 
-def run_scenario(scenario, *, standby=False, teams=None):
+def run_scenario(scenario, *, standby=False, teams=None, areas=()):
     """Runs the coroutine function `scenario` under the checker, once the worker has joined."""
 
     async def tell(world):
@@ -57,5 +53,5 @@ def run_scenario(scenario, *, standby=False, teams=None):
             await asyncio.sleep(1)
             await scenario(fleet)
 
-    if violation := World(1).run(tell).violation:
+    if violation := World(1, areas).run(tell).violation:
         raise violation

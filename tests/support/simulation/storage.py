@@ -5,17 +5,20 @@ import itertools
 import json
 import sqlite3
 from types import SimpleNamespace
+from typing import ClassVar
 
 from support.simulation.timeline import resolve
 
 from simlease.authority import (
     Applied,
+    AuthorityError,
     DiskFull,
     LocalClaim,
     Rejected,
     StoreUnavailable,
     Unknown,
     Versioned,
+    _claim_record,
 )
 from simlease.storage.schema import MIGRATIONS
 
@@ -25,29 +28,50 @@ _WATCH = """
 """
 
 
-@functools.cache
-def _empty_database():
-    database = sqlite3.connect(":memory:", isolation_level=None)
-    for script in MIGRATIONS:
-        database.executescript(script)
-    return database
+class _Database(sqlite3.Connection):
+    """Seeds reuse these, because compiling a statement takes longer than running it."""
+
+    unused: ClassVar[list] = []
+
+    def __init__(self):
+        super().__init__(":memory:", isolation_level=None)
+        for script in (*MIGRATIONS, _claim_record.SCHEMA):
+            self.executescript(script)
+        self.new_rows = rows = []
+        self.create_function("stored", 3, lambda *row: rows.append(row))
+        self.execute(_WATCH)
+        tables = self.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        self._tables = [name for (name,) in tables]
+
+    def become(self, other):
+        for table in self._tables:
+            self.execute(f"DELETE FROM {table}")
+            for row in other.execute(f"SELECT * FROM {table}"):
+                self.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+        self.new_rows.clear()
+
+    def close(self):
+        """The disk outlives each process that opens it."""
+
+
+_empty_database = functools.cache(_Database)
 
 
 class Disk:
     """The real schema in an SQLite that lives in memory, and holds only what was committed."""
 
     def __init__(self, machine, copy_of=None):
-        self.database = sqlite3.connect(":memory:", isolation_level=None)
-        (copy_of.database if copy_of else _empty_database()).backup(self.database)
-        self.database.create_function("stored", 3, lambda *row: self._rows.append(row))
-        self.database.execute(_WATCH)
+        self.database = _Database.unused.pop() if _Database.unused else _Database()
+        self.database.become(copy_of.database if copy_of else _empty_database())
         self.full = False
         """The next commit fails, and may have been applied all the same."""
         self.stalled_until = 0.0
         self._machine = machine
-        self._rows = []
         self._epoch = 0
-        self._writing = None
+        self._writing = {}
+
+    def discard(self):
+        _Database.unused.append(self.database)
 
     def claim(self, process):
         self._epoch += 1
@@ -63,39 +87,47 @@ class Disk:
         row = self.database.execute(sql, (kind, key)).fetchone()
         return row and json.loads(row[0])
 
-    async def commit(self, process, statements):
+    async def commit(self, process, transaction):
+        """Returns what the function `transaction` returns."""
         world = process.world
         wait = max(self.stalled_until - world.timeline.now, 0) + world.latency()
         done = process.loop.create_future()
-        self._writing = world.timeline.later(wait, self._land, process, statements, done)
-        if not await done:
+        self._writing[done] = world.timeline.later(wait, self._land, process, transaction, done)
+        result = await done
+        if isinstance(result, DiskFull):
             process.fenced_at = world.timeline.now
             process.did("cannot write")
-            raise DiskFull("the disk is full")
+        if isinstance(result, AuthorityError):
+            raise result
+        return result
 
-    def interrupt(self):
-        """The writer has died. A commit that was under way is applied whole or not at all."""
-        writing, self._writing = self._writing, None
-        if writing is not None:
-            process, statements, _ = writing.args
-            writing.cancel()
+    def interrupt(self, process):
+        """A writer has died. A commit that was under way is applied whole or not at all."""
+        for writing in [each for each in self._writing.values() if each.args[0] is process]:
+            _, transaction, done = writing.args
+            self._writing.pop(done).cancel()
             if process.world.rng.random() < 0.5:
                 process.world.paths["write landed unacknowledged"] += 1
-                self._apply(process, statements)
+                self._apply(process, transaction)
 
-    def _land(self, process, statements, done):
-        self._writing, failed, self.full = None, self.full, False
+    def _land(self, process, transaction, done):
+        del self._writing[done]
+        failed, self.full = self.full, False
         if not failed or process.world.rng.random() < 0.3:
-            self._apply(process, statements)
-        process.loop.deliver(resolve, done, not failed)
+            result = self._apply(process, transaction)
+        process.loop.deliver(resolve, done, DiskFull("the disk is full") if failed else result)
 
-    def _apply(self, process, statements):
-        for sql, parameters in statements:
-            self.database.execute(sql, parameters)
-        rows, self._rows = self._rows, []
+    def _apply(self, process, transaction):
+        try:
+            result = process.loop.run_beside(transaction)
+        except AuthorityError as error:
+            result = error
+        rows = self.database.new_rows
         for kind, key, value in rows:
             process.did(f"stores {kind}", key)
             process.world.checker.stored(self._machine, kind, value)
+        rows.clear()
+        return result
 
 
 class _Log:
@@ -108,13 +140,18 @@ class _Log:
         self._commit = functools.partial(disk.commit, process)
 
     async def append(self, payloads):
-        await self._commit(list(itertools.chain(*payloads, self.stamp() if self.stamp else ())))
+        statements = list(itertools.chain(*payloads, self.stamp() if self.stamp else ()))
+        await self._commit(functools.partial(self._execute, statements))
+
+    def _execute(self, statements):
+        for sql, parameters in statements:
+            self.reader.execute(sql, parameters)
 
     async def release(self):
         await self.append(())
 
     def check(self):
-        """A daemon kills a frozen holder before it takes over, which is a crash here."""
+        """Only with `areas.claims` is there another daemon that could take the claim."""
 
     async def close(self):
         pass
@@ -132,6 +169,7 @@ class Bucket:
         self.objects[key] = Versioned(value, str(next(self._versions)))
         if key.startswith("cells/"):
             process.did("uploads", key)
+            process.world.checker.uploaded(process.machine, value)
         if key.endswith("/owner.json"):
             if self._owner not in (None, process):
                 self._owner.deposed_at = process.world.timeline.now

@@ -108,6 +108,8 @@ class StreamChecks:
             return  # It was never opened, and `Checker.refused` has judged the refusal.
         elif worker is not transfer.worker or worker.stopping:
             cause = "its worker"
+        elif how == "UNKNOWN_LEASE" and self._checker.was_forgotten(held):
+            cause = "a removal"  # `Checker.refused` has judged whether its worker was back.
         elif how == "STREAM_CLOSED" and self._was_abandoned(transfer):
             cause = "its program"
         else:

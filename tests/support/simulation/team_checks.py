@@ -22,6 +22,7 @@ class TeamChecks:
             for held in self._checker.live()
             if held.ask
             and self._checker.counts_as_held(held)
+            and not self._checker.was_forgotten(held)
             and (held.ask.local_to, _team_of(held.ask)) == (ask.local_to, team)
         ]
         self._world.paths["team at its limit"] += len(holds) == most

@@ -1,6 +1,7 @@
 """Virtual time, and an event loop for each process that lives in it."""
 
 import asyncio
+import functools
 import heapq
 import itertools
 import sys
@@ -47,6 +48,12 @@ class Task(asyncio.Task):
     def __hash__(self):
         return self.number
 
+    @property
+    def function(self):
+        """Its coroutine's name. What `anext` returns has none of its own."""
+        work = self.get_coro()
+        return getattr(work, "__qualname__", type(work).__name__)
+
 
 class Timeline:
     """Runs whatever is ready, and then moves time on to whatever is due next."""
@@ -65,7 +72,7 @@ class Timeline:
     def later(self, seconds, callback, *args):
         """For what happens outside any process, and so goes on through a crash or a freeze."""
         handle = Handle(callback, args)
-        self.schedule(self.now + seconds, None, handle)
+        heapq.heappush(self._due, (self.now + seconds, next(self.numbers), None, handle))
         return handle
 
     def schedule(self, when, loop, handle):
@@ -113,7 +120,9 @@ class Loop(asyncio.AbstractEventLoop):
         self.clock = clock
         self.alive = True
         self.frozen = False
+        self.process = None
         self.tasks = set()
+        self._exception_handler = None
         self._ready = deque()
         self._listed = False
         self._arrived, self._overdue = [], []
@@ -133,6 +142,15 @@ class Loop(asyncio.AbstractEventLoop):
             self._arrived.append(Handle(callback, args))
         elif self.alive:
             self.call_soon(callback, *args)
+
+    def run_beside(self, job):
+        """Run `job` now, with this process's clocks, whichever process is taking its turn."""
+        timeline = self.timeline
+        before, timeline.current = timeline.current, self
+        try:
+            return job()
+        finally:
+            timeline.current = before
 
     def thaw(self, *, timers_first):
         self.frozen = False
@@ -220,13 +238,26 @@ class Loop(asyncio.AbstractEventLoop):
         task.add_done_callback(self.tasks.discard)
         return task
 
-    def get_debug(self):
-        return False
+    def run_in_executor(self, executor, job, *args):
+        job = functools.partial(job, *args)
+        return getattr(executor, "simulate", self.process.in_thread)(job)
+
+    # Called for every future. `bool()` is False, and takes no Python frame.
+    get_debug = staticmethod(bool)
 
     def is_closed(self):
         return False
 
+    def set_exception_handler(self, handler):
+        self._exception_handler = handler
+
     def call_exception_handler(self, context):
+        if self._exception_handler and self.alive:
+            self._exception_handler(self, context)
+        else:
+            self.default_exception_handler(context)
+
+    def default_exception_handler(self, context):
         if self.alive:
             self.timeline.on_error(context["message"], context.get("exception"))
 
@@ -246,6 +277,14 @@ class Loop(asyncio.AbstractEventLoop):
     def _wake(self):
         self._listed = True
         self.timeline.awake.append(self)
+
+
+async def holds_within(seconds, condition):
+    for _ in range(seconds * 10):
+        if condition():
+            return True
+        await asyncio.sleep(0.1)
+    return False
 
 
 def resolve(future, value=None):

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import math
 import random
+import tempfile
 import traceback
 from collections import Counter
 from typing import NamedTuple
@@ -12,6 +13,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 from support.simulation.agents import LONG_TTL, Agent, HostedAgent
+from support.simulation.areas import alerts
+from support.simulation.areas.baselines import Baselines
+from support.simulation.areas.claims import Claims
+from support.simulation.areas.exceptions import Exceptions
+from support.simulation.areas.phones import Phones
+from support.simulation.areas.removals import Removals
+from support.simulation.areas.spares import Spares
+from support.simulation.areas.transfers import Transfers
 from support.simulation.checker import Checker, Violation
 from support.simulation.devices import CREATED, FIXED, RIVAL
 from support.simulation.edges import simulated
@@ -41,6 +50,7 @@ GROUPS_EVERY = 3
 _TODAY = 1_800_000_000
 # A worker alone; one gateway; two on a store; one that moves into a store; a worker with a twin.
 _SHAPES = ["single", "shared"] * 7 + ["alone", "single", "moving", "single", "moving", "twin"]
+AREAS = (alerts.Alerts, Baselines, Claims, Exceptions, Phones, Removals, Spares, Transfers)
 
 
 class Result(NamedTuple):
@@ -52,7 +62,7 @@ class Result(NamedTuple):
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, areas=(), *, traced=False):
         self.seed, self.rng = seed, random.Random(seed)
         self.timeline = Timeline(self.crashed)
         self.counts, self.paths, self.trace = Counter(), Counter(), []
@@ -63,15 +73,23 @@ class World:
         self.sharing = NO_TEAMS
         """The teams and limits that each new machine is given."""
         self._slowness = self.rng.choice([0.002, 0.01, 0.04])
+        self._traced = traced
+        self.areas = {area.name: area(self) for area in AREAS if area.name in areas}
+        self.folder = None
+        """For the workers' homes, in the seeds that need files."""
 
     def latency(self):
         return 0.0005 + self.rng.random() ** 2 * self._slowness
 
     def note(self, who, *what):
-        if self.timeline.running:
+        if self._traced and self.timeline.running:
             self.trace.append((self.timeline.now, who, *what))
 
     def crashed(self, message, error):
+        process = self.timeline.current.process
+        if process and process.is_broken:  # It is about to exit, and its memory is not sound.
+            self.note(process.machine.name, "logs", message, repr(error))
+            return
         told = "".join(traceback.format_exception(error)) if error else ""
         self.checker.fail("error", f"{message}\n{told}")
 
@@ -122,6 +140,7 @@ class World:
             },
             "agentDevice": {"holdMs": rng.choice([0, 0, 1_000])},
             "gateway": waits | gateway,
+            "alerts": alerts.SETTINGS if "alerts" in self.areas else {},
         }
         return msgspec.convert(table, Settings)
 
@@ -145,23 +164,32 @@ class World:
                 self.crashed("the scenario failed", error)
             self.timeline.running = False
 
-        with simulated(self):
+        with contextlib.ExitStack() as stack:
+            if any(area.needs_files for area in self.areas.values()):
+                self.folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="simulation"))
+            stack.enter_context(simulated(self))
             self.callers.create_task(tell())
             self.timeline.run()
         for machine in self.machines.values():
-            machine.disk.database.close()
+            machine.disk.discard()
         self.counts.update(seeds=1, steps=self.timeline.steps, seconds=self.timeline.now)
         return Result(
             self.checker.verdict, self.counts, self.faults.counts, +self.paths, self.trace
         )
 
 
-def simulate(seed):
+def areas_of(seed):
+    """Each is drawn by itself, so that they also meet. A copy of a worker's home has none."""
+    rng, is_twin = random.Random(f"areas {seed}"), _SHAPES[seed % len(_SHAPES)] == "twin"
+    return [area.name for area in AREAS if rng.random() < area.share and not is_twin]
+
+
+def simulate(seed, *, traced=False):
     # Fill the cache first, because one simulation cannot run inside another.
     for gateways in range(3):
         for workers in range(1, 4):
             _idle_tasks(gateways, workers)
-    return World(seed).run(_run_with_faults)
+    return World(seed, areas_of(seed), traced=traced).run(_run_with_faults)
 
 
 def describe(trace):
@@ -171,14 +199,18 @@ def describe(trace):
 async def _run_with_faults(world):
     rng, later = world.rng, world.timeline.later
     shape = _SHAPES[world.seed % len(_SHAPES)]
-    world.note("world", "is", shape)
+    world.note("world", "is", shape, *world.areas)
     world.paths[f"world {shape}"] += 1
     if world.seed % GROUPS_EVERY == 0 or rng.random() < 0.4:
         world.sharing = random_teams(rng)
     for number in range({"alone": 0, "shared": 2, "moving": 2}.get(shape, 1)):
         world.add_gateway(shared=shape == "shared" or number > 0)
     for number in range(1 if shape == "alone" else rng.choice([1, 2, 2, 2, 3])):
-        chances = {CREATED: 0.7 if number else 1, FIXED: 0.7, RIVAL: 0.25}
+        chances = {
+            CREATED: 0.7 if number and "baselines" not in world.areas else 1,
+            FIXED: 0.7,
+            RIVAL: 0.25,
+        }
         world.add_worker({p: rng.randint(1, 2) for p in chances if rng.random() < chances[p]})
     for machine in world.machines.values():
         later(rng.uniform(0, 0.2), machine.start)
@@ -205,6 +237,7 @@ async def _run_with_faults(world):
     if rush:
         await all_finish(world, rush.end())
     await _newcomers_are_served(world)
+    await _finish_areas(world)
     await _nothing_is_left(world)
     evictor.cancel()
     clock.cancel()
@@ -222,17 +255,19 @@ def _clients(world):
     groups = world.seed % GROUPS_EVERY == 0
     kinds = [1, 0, 4] if groups else [6, 4, 1]
     locals_share = rng.choice([0.15, 0.15, 0.8]) if groups else 0.15
-    for number in range(rng.randint(3, 5)):
+    special = [area.agent for area in world.areas.values() if area.agent] * 2
+    for number in range(max(rng.randint(3, 5), len(special) + 1)):
         local = not world.gateways or rng.random() < locals_share
         (kind,) = rng.choices([Agent, HostedAgent, GroupAgent], kinds)
+        kind = special.pop() if special else kind
         local_to, team = (
             world.workers[0] if local else None,
             rng.choice([*TEAMS, *TEAMS[:1] * 2, None]),
         )
         clients.append(kind(world, f"a{number}", local_to=local_to, team=team))
-        if local and kind is not HostedAgent and rng.random() < 0.6:
+        if local and kind in (Agent, GroupAgent) and rng.random() < 0.6:
             clients[-1].caller = LOCAL
-    return clients
+    return clients + [each for area in world.areas.values() for each in area.operators()]
 
 
 async def until(condition):
@@ -290,8 +325,8 @@ def _why_stuck(world, rush):
 
 async def _newcomers_are_served(world):
     local_to = None if world.gateways else world.workers[0]
-    newcomers = [_lease(Agent(world, p, local_to=local_to), p) for p in world.platforms()]
-    newcomers.append(_lease(HostedAgent(world, "hosted", local_to=local_to), None))
+    newcomers = [Agent(world, p, local_to=local_to).take_and_release(p) for p in world.platforms()]
+    newcomers.append(_allocate_and_release(HostedAgent(world, "hosted", local_to=local_to)))
     try:
         async with asyncio.timeout(_SERVED_SECONDS):
             await asyncio.gather(*newcomers)
@@ -299,22 +334,30 @@ async def _newcomers_are_served(world):
         world.checker.fail("served", f"a newcomer got no device within {_SERVED_SECONDS} s")
 
 
-async def _lease(agent, platform):
-    """Take and release a lease. Refusals are retried, as the last fault may still cause them."""
+async def _allocate_and_release(agent):
+    """Refusals are retried, as the last fault may still cause them."""
     while True:
         key, ask = agent.new_ask()
+        ask.chosen_id = key
         with contextlib.suppress(SimleaseError):
-            if platform is None:
-                ask.chosen_id = key
-                await agent.allocate(ask)
-                return await agent.release(ask)
-            if lease := await agent.take(platform, key, ask):
-                return await agent.release(ask, lease)
+            await agent.allocate(ask)
+            return await agent.release(ask)
         await asyncio.sleep(0.5)
+
+
+async def _finish_areas(world):
+    for area in world.areas.values():
+        try:
+            async with asyncio.timeout(2 * _SERVED_SECONDS):
+                await area.finish()
+        except TimeoutError:
+            world.checker.fail("served", f"the last caller for {area.name} is still waiting")
 
 
 async def _nothing_is_left(world):
     idle = _idle_tasks(len(world.gateways), len(world.workers))
+    if "alerts" in world.areas:
+        idle = idle + Counter({"Alerts._deliver": len(world.workers) + bool(world.gateways)})
     deadline = world.timeline.now + _CLEANUP_SECONDS
     while left := leftovers(world, idle):
         if world.timeline.now > deadline:
