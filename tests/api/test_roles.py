@@ -75,6 +75,17 @@ def test_an_agent_sees_and_changes_nothing_of_another(api):
     assert b"board.test" in api.http("GET", "/v1/status", token=ana).body
 
 
+def test_a_viewer_is_told_no_address_with_which_it_could_drive_a_device(api):
+    ana, viewer = api.token("agent"), api.token("viewer")
+    lease = take(api, ana)
+    paths = ["status", "leases", f"leases/{lease['id']}", f"lease-requests/{lease['requestId']}"]
+    for path in paths:
+        assert b"board.test" in api.http("GET", f"/v1/{path}", token=ana).body, path
+        shown = api.http("GET", f"/v1/{path}", token=viewer).body
+        assert lease["id"].encode() in shown, path
+        assert b"board.test" not in shown, path
+
+
 def test_requesters_and_keys_are_scoped_to_their_token(api):
     ana, bo = api.token("agent"), api.token("agent")
     first = ask(api, ana, key="k", requesterId="same").json["request"]

@@ -72,6 +72,10 @@ class Caller(Record, frozen=True):
     def token_label(self) -> str | None:
         return None if self.name == self.principal else self.name
 
+    @property
+    def team_name(self) -> str:
+        return self.team or self.principal
+
     def may_read(self, owner: str) -> bool:
         return self.role in ("operator", "viewer") or self.principal == owner
 
@@ -245,6 +249,10 @@ class Lease(Record, frozen=True, kw_only=True):
     expires_at: str
     worker_id: str | None = None
     worker: WorkerName | None = None
+
+    def shown_to(self, caller: Caller) -> "Lease":
+        """A viewer may only look, and an address gives access to the device."""
+        return replace(self, address=None) if caller.role == "viewer" else self
 
 
 class Timing(Record, frozen=True):

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from simlease.contract import limits
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
@@ -141,7 +143,8 @@ class RequestService(ABC):
 
     def _leases(self, caller: Caller, now: Moment) -> list[Lease]:
         leases = self._scheduler.leases.values()
-        return [self._lease_view(lease, now) for lease in leases if caller.may_read(lease.owner)]
+        readable = (lease for lease in leases if caller.may_read(lease.owner))
+        return [self._lease_view(lease, now).shown_to(caller) for lease in readable]
 
     def _interval(self) -> float:
         """Moving up the queue is noticed by polling, or every grant would wake every waiter."""
@@ -156,6 +159,8 @@ class RequestService(ABC):
     def _view(self, caller: Caller, request: StoredRequest, now: Moment) -> LeaseRequest:
         shown = self._scheduler.requests.view(request, now)
         each = [self._with_lease(shown, lease_id, now) for lease_id in request.lease_ids]
+        if caller.role == "viewer":
+            each = [_without_access(grant, caller) for grant in each]
         if len(each) <= 1:
             return each[0] if each else shown
         shown = group_view(each, request.lease_ids)
@@ -207,6 +212,13 @@ class RequestService(ABC):
             hung_up = not (answered or self._engine.stopping)
             with self._engine.deferred() as now:
                 self._scheduler.unwatch(request_id, now, hung_up=hung_up)
+
+
+def _without_access(grant: LeaseRequest, viewer: Caller) -> LeaseRequest:
+    if grant.lease is None or grant.device is None:
+        return grant
+    lease, device = grant.lease.shown_to(viewer), grant.device.shown_to(viewer)
+    return replace(grant, lease=lease, device=device, environment={})
 
 
 def _progress(request: LeaseRequest) -> tuple[object, ...]:

@@ -153,7 +153,7 @@ class Worker(RequestService):
     async def get_lease(self, caller: Caller, params: m.ById) -> m.OneLease:
         async with self._engine.transaction() as now:
             lease = self._runtime.lease(caller, params.id, change=False)
-            return m.OneLease(self._views.lease(lease, now))
+            return m.OneLease(self._views.lease(lease, now).shown_to(caller))
 
     async def renew(self, caller: Caller, params: m.Renew) -> m.Renewed:
         """Also hands over the notices that no renewal or stream has delivered yet."""
@@ -386,7 +386,8 @@ class Worker(RequestService):
         """The notices after the first `seen`. An operator who reads them does not use them up."""
         if caller.principal == lease.owner and lease.delivered < lease.noticed:
             self._pool.notices_delivered(lease.id)
-        return lease.notices_after(seen)
+        notices = lease.notices_after(seen)
+        return [replace(n, address=None) for n in notices] if caller.role == "viewer" else notices
 
     def _devices(self, now: Moment) -> list[Device]:
         devices = [self._views.device(device, now) for device in self._pool.devices.values()]
