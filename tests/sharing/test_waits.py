@@ -17,7 +17,7 @@ def test_the_estimate_follows_recent_holds_and_the_place_in_the_queue(site):
     site.wait(30_000)
     assert [site.view(each).eta_seconds for each in waiters[2:]] == [70, 70, 170, 170]
     site.wait(200_000)
-    assert site.view(waiters[2]).eta_seconds == 25
+    assert site.view(waiters[2]).eta_seconds == 230 / 4
 
 
 def test_a_wait_for_memory_says_so():

@@ -28,7 +28,8 @@ class HoldTimes:
         """The milliseconds until `devices` will have been released that many times in all.
 
         The present holds are taken to have begun at even steps from the oldest to the newest. One
-        that has lasted longer than is typical is given a little more.
+        that has lasted longer than is typical is given a fraction more. That grows with the age of
+        the newest, so that a caller who has waited for minutes is not still promised seconds.
         """
         if not self._latest:
             return None
@@ -38,4 +39,5 @@ class HoldTimes:
         rounds, device = divmod(releases - 1, devices)
         began = max(oldest, min(newest, now - typical))
         began += (newest - began) * (device / (devices - 1) if devices > 1 else 1)
-        return max(began + typical - now, typical * _OVERDUE_FRACTION) + rounds * typical
+        at_least = max(typical, now - newest) * _OVERDUE_FRACTION
+        return max(began + typical - now, at_least) + rounds * typical
