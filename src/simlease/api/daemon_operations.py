@@ -11,6 +11,7 @@ from simlease.contract.errors import bad_request
 from simlease.contract.journal import Journal
 from simlease.contract.records import Caller
 from simlease.contract.service import LeaseService
+from simlease.contract.stats import ReadStats, Stats
 from simlease.system.clocks import wall_ms
 
 
@@ -31,7 +32,7 @@ class DaemonOperations:
         await self._journal.settled()
         return caller
 
-    async def stats(self, caller: Caller, params: m.ReadStats) -> m.Stats:
+    async def stats(self, caller: Caller, params: ReadStats) -> Stats:
         now = wall_ms()
         start, end = window(params, now)
         status = await self._service.status(caller, m.Params())

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from simlease.api.params import read_duration
 from simlease.api.usage import ENDINGS, NONE, OTHERS, Use, read_uses
 from simlease.contract import limits
-from simlease.contract import messages as m
 from simlease.contract.errors import bad_request
 from simlease.contract.events import Event
 from simlease.contract.journal import Journal
 from simlease.contract.records import Status
+from simlease.contract.stats import Point, ReadStats, Stats, Usage, Window
 
 _MINUTE = 60_000
 _STEPS = tuple(minutes * _MINUTE for minutes in (1, 5, 15, 60, 360, 1_440, 10_080))
@@ -31,9 +31,9 @@ class _Tally:
     waits: Counter[int] = field(default_factory=Counter)
     label: str | None = None
 
-    def row(self, name: str, label: str | None = None) -> m.Usage:
+    def row(self, name: str, label: str | None = None) -> Usage:
         sums = self.sums
-        return m.Usage(
+        return Usage(
             name=name,
             label=label or self.label,
             requests=sums["requests"],
@@ -69,7 +69,7 @@ class _Group:
             self._named[name] = _Tally(label=label)
         return self._named.get(name, self._others)
 
-    def rows(self, labels: dict[str, str]) -> list[m.Usage]:
+    def rows(self, labels: dict[str, str]) -> list[Usage]:
         named, others = self._named, self._others
         top = heapq.nsmallest(_ROWS, named, key=lambda name: (-named[name].sums["held"], name))
         rows = [named.pop(name).row(name, labels.get(name)) for name in top]
@@ -124,7 +124,7 @@ class _Sums:
             yield self.workers.of(use.worker_id)
 
 
-def window(params: m.ReadStats, now: int) -> tuple[int, int]:
+def window(params: ReadStats, now: int) -> tuple[int, int]:
     """The start (inclusive) and end (exclusive) of the period that `params` ask for."""
     if params.since is not None and params.start is not None:
         raise bad_request("`since` and `from` both say where to start; give one of them.")
@@ -138,7 +138,7 @@ def window(params: m.ReadStats, now: int) -> tuple[int, int]:
     return start, end
 
 
-async def read_stats(journal: Journal, status: Status, start: int, end: int, now: int) -> m.Stats:
+async def read_stats(journal: Journal, status: Status, start: int, end: int, now: int) -> Stats:
     sums = _Sums(start, end)
     held = {lease.id: lease for lease in status.leases}
     kept_from = next((event.timestamp for event in journal.history(limit=1)), now)
@@ -154,8 +154,8 @@ async def read_stats(journal: Journal, status: Status, start: int, end: int, now
         if count % _LEASES_PER_YIELD == 0:
             await asyncio.sleep(0)
         sums.add_held_time(Use.of(lease), lease.granted_at, now)
-    return m.Stats(
-        window=m.Window(start, end, sums.step, kept_from, partial=start < kept_from),
+    return Stats(
+        window=Window(start, end, sums.step, kept_from, partial=start < kept_from),
         totals=sums.total.row("all"),
         platforms=sums.platforms.rows({}),
         workers=sums.workers.rows({worker.id: worker.label for worker in status.workers or ()}),
@@ -164,9 +164,7 @@ async def read_stats(journal: Journal, status: Status, start: int, end: int, now
         labels=sums.labels.rows({}),
         requesters=sums.requesters.rows({}),
         series=[
-            m.Point(
-                start + n * sums.step, at["requests"], at["granted"], at["rejected"], at["held"]
-            )
+            Point(start + n * sums.step, at["requests"], at["granted"], at["rejected"], at["held"])
             for n, at in enumerate(sums.series)
         ],
     )

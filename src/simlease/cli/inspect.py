@@ -3,7 +3,7 @@
 import os
 
 from simlease._version import __version__
-from simlease.cli import output, views
+from simlease.cli import output, status_view, views
 from simlease.cli.invocation import Invocation, duration, usage
 from simlease.client.calls import Json
 from simlease.client.history import follow_events, read_events
@@ -21,7 +21,7 @@ def status(call: Invocation) -> None:
     state["cliVersion"] = __version__
     if inherited := inherited_by(call.client.endpoint):
         state["inherited"] = inherited
-    call.show(state, views.status, even_if_piped=True)
+    call.show(state, status_view.status, even_if_piped=True)
 
 
 def catalog(call: Invocation) -> None:

@@ -23,6 +23,7 @@ from simlease.contract.records import (
     Status,
 )
 from simlease.contract.reload import Reloaded
+from simlease.contract.stats import ReadStats, Stats
 
 Access = Literal["read", "hold", "inspect", "operate", "local", "join"]
 
@@ -209,7 +210,7 @@ DAEMON_OPERATIONS = (
     _quick("revoke_token", "DELETE /tokens/{id}", "operate", m.ById, m.Revoked),
     _slow("create_watch_link", "POST /leases/{id}/watch-links", "hold", s.CreateWatchLink,
           s.WatchLink, 201),
-    _listing("stats", "GET /stats", "inspect", m.ReadStats, m.Stats),
+    _listing("stats", "GET /stats", "inspect", ReadStats, Stats),
     _listing("read_events", "GET /events", "inspect", m.ReadEvents, m.Events),
     _stream("follow_events", "GET /events/stream", "inspect", m.FollowEvents, m.Frame,
             events={"*": Event}),

@@ -34,12 +34,12 @@ class Baselines:
 
     def readable(self, caller: Caller) -> list[StoredBaseline]:
         sees_all = caller.role in ("operator", "viewer")
-        shown = (b for b in self.by_key.values() if sees_all or may_use(b, _team_of(caller)))
+        shown = (b for b in self.by_key.values() if sees_all or may_use(b, caller.team_name))
         return sorted(shown, key=lambda baseline: (baseline.latest.name, baseline.key))
 
     def find(self, caller: Caller, name: str, *, to_change: bool = False) -> StoredBaseline:
         """By NAME or TEAM/NAME. The caller's own team's comes before one that is shared."""
-        team = _team_of(caller)
+        team = caller.team_name
         if own := self.by_key.get(f"{team}/{name}"):
             return own
         known = [b for b in self.readable(caller) if to_change or may_use(b, team)]
@@ -71,7 +71,7 @@ class Baselines:
         return reason
 
     def check_room(self, caller: Caller, name: str, most: int) -> None:
-        team = _team_of(caller)
+        team = caller.team_name
         others = [
             b for b in self.by_key.values() if b.latest.team == team and b.latest.name != name
         ]
@@ -83,7 +83,7 @@ class Baselines:
     def add(
         self, caller: Caller, new: NewBaseline, copy: BaselineCopy, now: Moment
     ) -> StoredBaseline:
-        team = _team_of(caller)
+        team = caller.team_name
         former = self.by_key.get(f"{team}/{new.name}")
         version = former.latest.version + 1 if former else 1
         baseline = StoredBaseline(
@@ -197,10 +197,6 @@ def _mismatch(want: Want, baseline: StoredBaseline) -> str | None:
     if want.mode == "full" and spec.mode:
         return "a slim device"
     return None
-
-
-def _team_of(caller: Caller) -> str:
-    return caller.team or caller.principal
 
 
 def _named(baseline: StoredBaseline) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from simlease.contract.fleet import THROUGH_GATEWAY
 from simlease.contract.policy import TeamPolicy
 from simlease.core.hold_times import HoldTimes
-from simlease.core.holders import Holder
+from simlease.core.holders import Holder, team_of
 from simlease.core.shares import Account, PlatformShares, Score
 from simlease.core.state import StoredRequest
 
@@ -52,7 +52,7 @@ class Teams:
 
     def name_of(self, holder: Holder) -> str:
         """A gateway applies its own teams, whatever the teams of its worker are called."""
-        name = holder.team or holder.owner
+        name = team_of(holder)
         configured = name in self.policies and not holder.owner.startswith(THROUGH_GATEWAY)
         return name if configured else OTHERS
 

@@ -21,7 +21,8 @@ from simlease.contract.screens import InputDriver, Key, Mouse, ScreencastDriver,
 from simlease.drivers.confinement import confine_arguments
 from simlease.drivers.host import DriverHost
 from simlease.drivers.loading import load_drivers
-from simlease.drivers.running import inherited_environment, run_tool
+from simlease.drivers.running import run_tool
+from simlease.system.process_settings import inherited_environment
 
 __all__ = [
     "BaselineDriver",

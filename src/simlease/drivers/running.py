@@ -1,7 +1,6 @@
 """Runs a driver's tools, and turns their failures into errors."""
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,11 +11,6 @@ from simlease.system.ledger import Completed, Scope
 
 _TAIL_CHARS = 600
 _CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x1f\x7f-\x9f]")
-
-
-def inherited_environment() -> dict[str, str]:
-    """The daemon's environment, without the token and lease of the caller that started it."""
-    return {k: v for k, v in os.environ.items() if not k.startswith(("SIMLEASE_", "SIMLOCK_"))}
 
 
 async def run_tool(

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 from collections import Counter
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -20,6 +19,7 @@ from simlease.contract.records import Caller, Option
 from simlease.contract.text import as_one_line
 from simlease.system.ids import new_id
 from simlease.system.ledger import Ledger
+from simlease.system.process_settings import inherited_environment
 from simlease.system.tools import MESSAGE_BYTES, Completed
 
 A = TypeVar("A", bound=AskForDevices)
@@ -100,13 +100,12 @@ class AdmissionCommand:
 
     async def _run(self, policy: AdmissionPolicy, question: bytes) -> Completed:
         scope = self._ledger.scope(new_id("admission"))
-        env = {k: v for k, v in os.environ.items() if not k.startswith(("SIMLEASE_", "SIMLOCK_"))}
         try:
             try:
                 return await scope.run(
                     policy.command,
                     timeout_ms=policy.timeout_ms,
-                    env=env,
+                    env=inherited_environment(),
                     cwd=self._home,
                     stdin=question,
                     keep_last=MESSAGE_BYTES,
@@ -127,7 +126,7 @@ def _question(caller: Caller, ask: AskForLease) -> bytes:
     question = {
         "requesterId": ask.requester_id or caller.principal,
         "principal": caller.principal,
-        "team": caller.team or caller.principal,
+        "team": caller.team_name,
         "platform": ask.platform.strip().lower(),
         "request": request,
         "metadata": ask.metadata,

@@ -1,4 +1,4 @@
-"""What a process inherits besides its variables: signals, umask, limits and priority."""
+"""What a process inherits from its parent: variables, signals, umask, limits and priority."""
 
 import os
 import resource
@@ -18,6 +18,11 @@ _LIMITS = {
     "dataBytes": resource.RLIMIT_DATA,
     "processes": resource.RLIMIT_NPROC,
 }
+
+
+def inherited_environment() -> dict[str, str]:
+    """The daemon's environment, without the token and lease of the caller that started it."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(("SIMLEASE_", "SIMLOCK_"))}
 
 
 def reset_signals() -> None:

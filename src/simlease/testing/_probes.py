@@ -7,9 +7,10 @@ from typing import Any, Protocol
 
 from simlease.contract.driver import Driver, Handle
 from simlease.contract.errors import SimleaseError
-from simlease.drivers.running import describe_failure, inherited_environment
+from simlease.drivers.running import describe_failure
 from simlease.drivers.web.devtools import call_browser
 from simlease.system.ledger import Completed, Scope
+from simlease.system.process_settings import inherited_environment
 
 _TIMEOUT_MS = 120_000
 

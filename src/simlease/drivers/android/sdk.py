@@ -10,7 +10,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.versions import version_key
 from simlease.drivers.android import output
 from simlease.drivers.android.java import java_variables
-from simlease.drivers.running import inherited_environment
+from simlease.system.process_settings import inherited_environment
 
 _ADB = "platform-tools/adb"
 _GET_SDK = (

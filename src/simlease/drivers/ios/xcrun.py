@@ -10,8 +10,9 @@ from tempfile import TemporaryDirectory
 from simlease.contract.errors import SimleaseError
 from simlease.drivers.files import PNG_SIGNATURE, temp_folder
 from simlease.drivers.host import DriverHost
-from simlease.drivers.running import describe_failure, failing_as, inherited_environment
+from simlease.drivers.running import describe_failure, failing_as
 from simlease.system.ledger import Completed
+from simlease.system.process_settings import inherited_environment
 from simlease.system.tools import LISTING_BYTES
 
 PLATFORM = "ios"

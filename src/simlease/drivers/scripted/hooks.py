@@ -10,13 +10,13 @@ from simlease.contract.driver import Handle
 from simlease.contract.durations import format_duration
 from simlease.contract.errors import SimleaseError
 from simlease.drivers.host import DriverHost
-from simlease.drivers.running import describe_failure, failing_as, inherited_environment
+from simlease.drivers.running import describe_failure, failing_as
 from simlease.drivers.scripted.state import DeviceFolder
 from simlease.system import preallocated
 from simlease.system.backoff import ExponentialDelay
 from simlease.system.clocks import ListeningClock
 from simlease.system.ledger import Completed
-from simlease.system.process_settings import descriptor_limit
+from simlease.system.process_settings import descriptor_limit, inherited_environment
 from simlease.system.tools import MESSAGE_BYTES
 
 Hook = Literal[
