@@ -21,7 +21,7 @@ def within(callers, *faults, apart=0):
 
 def of_the_simulator(name):
     rows = [*simulation.VARIANTS, *simulation.RARE_VARIANTS.values()]
-    return next(tuple(patch) for _, *patch in rows if patch[2].__name__ == name)
+    return next(row[1:4] for row in rows if row[3].__name__ == name)
 
 
 def of_sharing(name):
