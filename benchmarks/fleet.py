@@ -15,13 +15,15 @@ import uvloop
 from support.fleet import GatewayLab
 
 from benchmarks import caller
-from benchmarks.fleet_holders import Holders
+from benchmarks.fleet_holders import RENEWALS_PER_TTL, Holders
 from benchmarks.harness import Figure, Unavailable, peak_memory
 
 _DEVICES = 10
 _PER_PROCESS = 1_000
 _DEADLINE_SECONDS = 300
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 1
+_RUN_TTL_SECONDS = 60
+"""The default of `simlease run` and the Python API. The daemon's own is 15 min."""
 _OPEN_FILES = 16_384
 
 
@@ -44,6 +46,7 @@ def run(quick):
             "share of one core, idle", 100 * (fleet.cpu() - cpu) / seconds, "%", at_most=25
         )
         yield from uvloop.run(_hold_through_a_kill(fleet, leases, seconds))
+        yield from _renew_all(fleet, leases)
 
 
 class _Fleet:
@@ -137,7 +140,6 @@ async def _hold_through_a_kill(fleet, leases, seconds):
     note = f"{len(holders.waits):,} renewals, {holders.retries:,} retries"
     figures.append(Figure("a holder's longest wait", max(holders.waits), "s", note=note))
     lost = holders.refused | _not_live(fleet, leases)
-    fleet.each([lease for lease in leases if lease["id"] not in lost], _renew)
     return [*figures, Figure("leases lost", len(lost), at_most=0, note=f"of {len(leases):,}")]
 
 
@@ -168,6 +170,23 @@ def _restart(fleet, leases):
         Figure("until every lease is usable", usable, "s", at_most=15, note=note),
         Figure("leases not live by then", len(missing), at_most=0),
     ]
+
+
+def _renew_all(fleet, leases):
+    """As fast as the gateway can, to show how many holders with a short TTL it could serve."""
+
+    def on_a_new_connection(_, lease):
+        with caller.Caller(fleet.url, fleet.token) as holder:
+            _renew(holder, lease)
+
+    began, cpu = time.monotonic(), fleet.cpu()
+    fleet.each(leases, on_a_new_connection)
+    rate, cost = len(leases) / (time.monotonic() - began), (fleet.cpu() - cpu) / len(leases)
+    due = len(leases) * RENEWALS_PER_TTL / _RUN_TTL_SECONDS
+    note = f"what a TTL of {_RUN_TTL_SECONDS} s needs"
+    yield Figure("renewals at full speed", rate, "/s", at_least=due, note=note)
+    note = f"{100 * due * cost:.0f}% of one core at that TTL"
+    yield Figure("the gateway's CPU for each", 1e6 * cost, "µs", note=note)
 
 
 def _renew(holder, lease):

@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import random
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from simlease.client.calls import OUTAGES, Cancelled, Client, Json, RetryPolicy
 from simlease.client.http import is_from_proxy
 from simlease.client.request import UNREACHABLE, loss_notice
 from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
+from simlease.system.backoff import ExponentialDelay
 from simlease.system.clocks import ListeningClock, elapsed_ms
+
+
+def retry_delays() -> ExponentialDelay:
+    """A gateway that restarts must take its workers back while all its holders are retrying."""
+    return ExponentialDelay(first=1, longest=10, jitter=random.random)
+
+
+def retry_pause_ms(delays: ExponentialDelay, ttl_ms: int, left_ms: int) -> int:
+    """For a remote holder. It hurries again as the time to give up comes near."""
+    return max(min(ttl_ms // 20, 1_000), min(int(1000 * delays.next()), left_ms // 10))
 
 
 class Renewer:
@@ -78,7 +91,7 @@ class Renewer:
             job()
 
     def _keep_renewing(self) -> None:
-        has_warned = False
+        has_warned, delays = False, retry_delays()
         while True:
             # This clock counts time suspended, so a process that is resumed renews at once.
             while (early := self._valid_until - self._lease["ttlMs"] * 2 // 3 - elapsed_ms()) > 0:
@@ -86,6 +99,7 @@ class Renewer:
             try:
                 self.renew(RetryPolicy(outage_ms=0, tick=self._tick))
                 has_warned = False
+                delays.reset()
             except SimleaseError as error:
                 self._last_error = error
                 if is_from_proxy(error) and not has_warned:
@@ -93,12 +107,14 @@ class Renewer:
                     has_warned = True
                     notice = {"event": "renewal_refused", "leaseId": self._lease["id"]}
                     self._notify(notice | {"cause": str(error)})
-                self._recover(error)
+                self._recover(delays, error)
 
     def _watch(self) -> None:
         path = route("/leases/{}/events", self._lease["id"])
-        with self._client.follow(path, RetryPolicy(tick=self._tick), self._recover) as frames:
+        policy, delays = RetryPolicy(tick=self._tick), retry_delays()
+        with self._client.follow(path, policy, partial(self._recover, delays)) as frames:
             for name, notice in frames:
+                delays.reset()
                 if name:
                     self._notify(notice)
 
@@ -108,7 +124,7 @@ class Renewer:
         cause = self._last_error.message if self._last_error else "No answer."
         self._notify(loss_notice(self._lease, UNREACHABLE) | {"cause": cause})
 
-    def _recover(self, error: SimleaseError) -> None:
+    def _recover(self, delays: ExponentialDelay, error: SimleaseError) -> None:
         self.lose_if_ended(error)
         self._tick()
         if error.code in OUTAGES:
@@ -116,8 +132,11 @@ class Renewer:
                 self._client.recover_daemon()
             except SimleaseError as failure:
                 self._last_error = failure
-        longest_ms = 200 if self._client.endpoint.is_local else 1_000
-        self._pause(min(self._lease["ttlMs"] // 20, longest_ms))
+        ttl_ms = self._lease["ttlMs"]
+        if self._client.endpoint.is_local:
+            self._pause(min(ttl_ms // 20, 200))
+        else:
+            self._pause(retry_pause_ms(delays, ttl_ms, self._give_up_at - self._now()))
 
     def _notify(self, notice: Json) -> None:
         with self._lock:
