@@ -172,8 +172,13 @@ class SqliteJournal:
 
     async def keep_pruning(self) -> None:
         """Deletes in small batches, so that no other write waits long behind one."""
+        pause: float = _PRUNE_SECONDS
         while True:
-            await asyncio.sleep(_PRUNE_SECONDS)
+            before = self.last_seq
+            await asyncio.sleep(pause)
+            # A large fleet's renewals add events quickly, so delete twice as fast as they come.
+            added = max(self.last_seq - before, 1)
+            pause = min(pause * _PRUNE_ROWS / (2 * added), _PRUNE_SECONDS)
             expired = "SELECT kind, key FROM records WHERE expires <= ? LIMIT ?"
             old = "SELECT seq FROM events WHERE timestamp < ? LIMIT ?"
             surplus = "SELECT seq FROM events WHERE seq <= ? LIMIT ?"
