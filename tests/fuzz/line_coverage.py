@@ -4,6 +4,7 @@ import dis
 import importlib.util
 import inspect
 import sys
+import threading
 from pathlib import Path
 
 from fuzz.harness import is_stretched, stretch
@@ -22,11 +23,13 @@ def missed_lines(target, inputs):
 
     earlier = sys.gettrace()
     sys.settrace(trace)
+    threading.settrace(trace)
     try:
         for data in inputs:
             target.check(stretch(data, 8 << 10) if is_stretched(data) else data)
     finally:
         sys.settrace(earlier)
+        threading.settrace(earlier)
     found = {}
     for name, file in files.items():
         code = compile(Path(file).read_bytes(), file, "exec")

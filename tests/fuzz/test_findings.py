@@ -1,23 +1,32 @@
 """The right result for each input that fuzzing found. test_targets.py checks their run time."""
 
+import asyncio
 import json
+from types import SimpleNamespace
+from unittest import mock
 
+import msgspec
 import pytest
-from fuzz.harness import lines_of
+from fuzz.harness import lines_of, stretch
 from fuzz.hosting import Hosting, translator
-from fuzz.targets import devicectl, front, simctl, swapper
+from fuzz.targets import devicectl, front, recording_descriptions, simctl, swapper
 from fuzz.targets.translator import call, rpc
 
 from simlease.agent_device.host.translation import Swapper
+from simlease.api.params import convert_params
 from simlease.config.file import ConfigFile
 from simlease.config.urls import parse_url
 from simlease.contract.errors import SimleaseError
+from simlease.contract.messages import AskForLease
 from simlease.drivers.android import output as android
 from simlease.drivers.android.catalog import pairs
 from simlease.drivers.android.sdk import Image
 from simlease.drivers.ios import devicectl_output, simctl_output
 from simlease.drivers.ios.catalog import pairings
+from simlease.uplink import dial
 from simlease.uplink.frames import ProtocolError, unpack
+from simlease.worker.recording.spool import FrameSpool, frame_record
+from simlease.worker.recording.store import RecordingStore
 
 LONG = 200_000
 DEEP = b'{"a":' * LONG
@@ -142,3 +151,36 @@ def test_overlapping_matches_are_swapped_alike_wherever_the_reply_is_cut():
     for cut in range(len(reply)):
         halves = Swapper(swapper.SWAPS)
         assert halves.feed(reply[:cut], last=False) + halves.feed(reply[cut:], last=True) == swapped
+
+
+def test_a_frame_with_an_impossible_time_is_cut_off(tmp_path):
+    spool = FrameSpool(tmp_path)
+    spool.append([frame_record(5, b"first"), frame_record(2**64 - 1, b"damaged")], 1000)
+    assert (spool.repair(), list(spool.frames())) == (5, [(5, b"first")])
+
+
+@pytest.mark.parametrize("damaged", recording_descriptions.TARGET.findings, ids=["deep", "path"])
+def test_a_damaged_description_costs_only_its_own_recording(tmp_path, damaged):
+    whole = msgspec.json.encode({"recording": recording_descriptions.LIVE})
+    for name, text in {"rec_a": whole, "rec_b": stretch(damaged + b"<<< >>>", LONG)}.items():
+        (folder := tmp_path / "artifacts.v1" / name).mkdir(parents=True)
+        (folder / "recording.json").write_bytes(text)
+    asyncio.run((store := RecordingStore(tmp_path, None, None)).load())
+    assert [entry.folder.name for entry in store.by_id.values()] == ["rec_a"]
+
+
+@pytest.mark.parametrize("welcome", [DEEP, b'{"gatewayId":"\xff"}'], ids=["deep", "not UTF-8"])
+def test_a_welcome_that_cannot_be_read_is_not_a_gateways(welcome):
+    ws = mock.Mock(receive=mock.AsyncMock(return_value=SimpleNamespace(data=welcome)))
+    with pytest.raises(dial._Refused, match="did not answer as a gateway does"):
+        asyncio.run(dial.Dialler._read_welcome(None, ws))
+
+
+@pytest.mark.parametrize("path", ["options", "and[0].options"])
+def test_a_bad_name_of_an_option_is_refused_with_its_rule(path):
+    kind = {"platform": "web", "options": {"a b": "c"}}
+    body = kind if path == "options" else {"platform": "web", "and": [kind]}
+    with pytest.raises(SimleaseError) as refused:
+        convert_params(body, AskForLease, strict=True)
+    rule = "each name must be 1 to 128 letters, digits, dots, - or _"
+    assert (refused.value.code, refused.value.message) == ("BAD_REQUEST", f"`{path}`: {rule}.")

@@ -10,7 +10,7 @@ from simlease.contract.errors import SimleaseError, bad_request
 from simlease.contract.messages import NO_NUL, Params
 
 # As in "Expected `str` - at `$.and[0].os`" and "Expected `str` - at `key` in `$.metadata`".
-_LOCATED = re.compile(r"(.*) - at (?:`key` in )?`\$\.([\w.\[\]]+)`", re.DOTALL)
+_LOCATED = re.compile(r"(.*) - at (`key` in )?`\$\.([\w.\[\]]+)`", re.DOTALL)
 _PATTERNS = {
     limits.LEASE_ID_PATTERN: (
         "must be 1 to 64 letters, digits, - or _, and start with a letter or digit"
@@ -27,7 +27,7 @@ _METADATA = (
 
 def explain(problem: str, shape: type[Params]) -> SimleaseError:
     located = _LOCATED.fullmatch(problem)
-    what, path = located.groups() if located else (problem, "")
+    what, is_key, path = located.groups() if located else (problem, None, "")
     expected = _type_at(path, shape)
     if expected is None:  # What looked like a path was part of an unknown field's name.
         what, path, expected = problem, "", _type_at("", shape)
@@ -41,8 +41,9 @@ def explain(problem: str, shape: type[Params]) -> SimleaseError:
     elif what.startswith("Invalid enum value"):
         what = f"must be one of {', '.join(expected.values)}"
     elif "matching regex" in what:
-        pattern = expected.pattern.removesuffix(r"(?!\n)")
+        pattern = (expected.key_type if is_key else expected).pattern.removesuffix(r"(?!\n)")
         what = _PATTERNS.get(pattern, "must not contain control characters")
+        what = f"each name {what}" if is_key else what
     return bad_request(f"`{path}`: {what[:1].lower()}{what[1:].replace('`', '')}.")
 
 

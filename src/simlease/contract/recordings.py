@@ -26,7 +26,7 @@ Time = Annotated[int, Meta(ge=0, le=LATEST_MS)]
 class Artifact(Record, frozen=True):
     """One file of a recording."""
 
-    name: str
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$(?!\n)")]
     size: m.Count
 
 

@@ -153,7 +153,7 @@ class Dialler:
             message = await ws.receive()
         try:
             welcome = msgspec.json.decode(message.data, type=fleet.Welcome)
-        except (msgspec.DecodeError, TypeError):
+        except (msgspec.DecodeError, TypeError, UnicodeError, RecursionError):
             raise _Refused("it did not answer as a gateway does") from None
         if welcome.refusal is not None:
             raise _Refused(welcome.refusal)

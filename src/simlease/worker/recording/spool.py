@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from simlease.contract.recordings import LATEST_MS
 from simlease.system.disk import open_private
 
 FRAMES = "frames"
@@ -122,6 +123,7 @@ def _walk(file: BinaryIO) -> Iterator[tuple[int, int]]:
             file.seek(offset)
             size, at = _FRAME_HEADER.unpack(file.read(_FRAME_HEADER.size))
             offset += _FRAME_HEADER.size + size
-            if not size or offset > length:  # After a power cut, a file may end in zeros.
+            # After a power cut, a file may end in zeros or in what its blocks had before.
+            if not size or offset > length or at > LATEST_MS:
                 return
             yield at, size

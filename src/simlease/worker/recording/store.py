@@ -203,7 +203,7 @@ class RecordingStore:
                 entry.size = entry.measure()
             except FileNotFoundError:  # A crash came while it was being made or removed.
                 _remove_folders([folder])
-            except (OSError, ValueError, msgspec.DecodeError) as error:
+            except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
                 _log.warning("the recording in %s cannot be read: %s", folder, error)
             else:
                 yield entry

@@ -57,7 +57,7 @@ class Writer:
                 self.last_message_at = msgspec.json.decode(line, type=ConsoleMessage).at
 
         if not self._entry.is_new:
-            with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
+            with contextlib.suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
                 await in_thread(repair)
 
     def add_frame(self, jpeg: bytes) -> None:
