@@ -43,6 +43,12 @@ NAMES = (
     "baseline_archives",
     "storage_states",
     "control_input",
+    "group_kinds",
+    "cdp_files",
+    "cdp_queries",
+    "screen_messages",
+    "recording_spools",
+    "recording_descriptions",
 )
 
 OPEN, CLOSE = b"<<<", b">>>"
