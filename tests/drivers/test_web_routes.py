@@ -3,9 +3,12 @@
 import asyncio
 import contextlib
 import os
+import socket
 import ssl
+import struct
 
 import pytest
+import uvloop
 from support.browser_clients import chromium
 from support.proxies import Proxy, Site
 
@@ -19,6 +22,7 @@ from simlease.drivers.web.operator_routes import OperatorRoutes
 from simlease.drivers.web.options import SPECS, Size, parse_options
 from simlease.drivers.web.ports import free_port
 from simlease.drivers.web.window import WindowSizer
+from simlease.system.tasks import on_task_failure
 
 OFFLINE = "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
@@ -86,6 +90,37 @@ async def test_each_kind_of_proxy_is_given_the_password(scheme, site, certificat
     assert proxy.requests == [asked]
     assert "another user or password" in caplog.text
     assert "wrong" not in caplog.text
+
+
+def test_a_browser_that_leaves_just_as_its_proxy_answers_does_not_end_the_daemon():
+    failures = []
+
+    async def scenario(proxy):
+        on_task_failure(failures.append)
+        loop = asyncio.get_running_loop()
+        options = parse_options({"proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}"})
+        server = LoopbackProxy([], Relay(OperatorRoutes([OFFLINE]), options.proxy, None))
+        await server.listen_for_socks(port := free_port())
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        await socks.connect((reader, writer), "shop.example", 80, None)
+        writer.write(b"GET /a HTTP/1.1\r\nHost: shop.example\r\n\r\n")
+        with (await loop.sock_accept(proxy))[0] as upstream:
+            assert (await loop.sock_recv(upstream, 1000)).startswith(b"GET http://shop.example/a")
+            # With no `await` between them, so that the daemon meets both in one turn of its loop.
+            linger = struct.pack("ii", 1, 0)
+            browser = writer.get_extra_info("socket")
+            browser.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+            writer.transport.abort()
+            await asyncio.sleep(0)
+            upstream.send(b"HTTP/1.1 200 OK\r\n\r\n")
+            with contextlib.suppress(ConnectionResetError):
+                assert await loop.sock_recv(upstream, 1000) == b""
+        await server.close()
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        proxy.setblocking(False)
+        uvloop.run(asyncio.wait_for(scenario(proxy), 30))
+    assert failures == []
 
 
 async def test_allowed_origins_are_reached_as_the_operator_says(site, monkeypatch, host):

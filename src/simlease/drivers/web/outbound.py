@@ -73,6 +73,8 @@ class ProxyClient:
             except (OSError, EOFError, asyncio.LimitOverrunError) as error:
                 self._warn(proxy, error)
                 raise ConnectionResetError from None
+            except RuntimeError:  # uvloop raises this once the browser's connection is closed.
+                raise ConnectionResetError from None
 
         await splice(browser, server, before_answer=pass_head)
 
