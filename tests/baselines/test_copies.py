@@ -12,6 +12,7 @@ from support.fleet import Fleet
 from support.saving_toy import copies, disk
 from support.waiting import eventually, until
 
+from simlease.worker import baseline_files
 from simlease.worker.baseline_files import BaselineFiles
 
 LARGE = "0123456789" * 300_000
@@ -172,3 +173,27 @@ async def test_a_draft_is_removed_even_if_its_writer_is_cancelled_twice(tmp_path
     threads_are_free.set()
     await busy
     await eventually(lambda: not list(tmp_path.glob("*/*")), timeout=5)
+
+
+async def test_a_version_whose_writer_is_cancelled_at_the_last_moment_leaves_no_files(
+    tmp_path, monkeypatch
+):
+    files, renamed, cancelled = BaselineFiles(tmp_path), threading.Event(), threading.Event()
+
+    def slow_sync(path):
+        if (path / "bsl_1").exists():
+            renamed.set()
+            cancelled.wait(30)
+
+    async def write():
+        async with files.draft() as path:
+            path.write_text("a cookie")
+            await files.keep(path, "bsl_1")
+
+    monkeypatch.setattr(baseline_files, "_sync", slow_sync)
+    writing = asyncio.create_task(write())
+    await eventually(renamed.is_set)
+    writing.cancel()
+    await asyncio.wait([writing])
+    cancelled.set()
+    assert files.leftovers(known=()) == []

@@ -46,7 +46,15 @@ class BaselineFiles:
             await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, remove))
 
     async def keep(self, draft: Path, baseline_id: str) -> None:
-        await asyncio.to_thread(_sync_and_rename, draft.parent, self._folder / baseline_id)
+        """If it fails or is cancelled, the files are still a draft, and are removed as one."""
+        await asyncio.to_thread(_sync_tree, draft.parent)
+        await self.delete(baseline_id)  # A copy whose record was never stored.
+        kept = draft.parent.rename(self._folder / baseline_id)
+        try:
+            await asyncio.to_thread(_sync, self._folder)
+        except BaseException:
+            kept.rename(draft.parent)
+            raise
 
     async def delete(self, baseline_id: str) -> None:
         await asyncio.to_thread(shutil.rmtree, self._folder / baseline_id, ignore_errors=True)
@@ -86,13 +94,10 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _sync_and_rename(draft: Path, target: Path) -> None:
+def _sync_tree(draft: Path) -> None:
     for path in (*draft.rglob("*"), draft):
         if (path.is_file() or path.is_dir()) and not path.is_symlink():
             _sync(path)
-    shutil.rmtree(target, ignore_errors=True)  # A copy whose record was never stored.
-    draft.rename(target)
-    _sync(target.parent)
 
 
 def _sync(path: Path) -> None:
