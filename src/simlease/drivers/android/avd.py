@@ -8,7 +8,6 @@ import asyncio
 import hashlib
 import os
 import re
-import sys
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,8 +18,9 @@ from simlease.drivers.android.catalog import Pair
 from simlease.drivers.android.graphics import gpu_flags
 from simlease.drivers.android.json_files import JsonFile, load, store
 from simlease.drivers.android.sdk import Sdk, read_properties
+from simlease.drivers.copying import copy_tree
 from simlease.drivers.files import remove_tree
-from simlease.drivers.running import describe_failure, run_tool, tail
+from simlease.drivers.running import describe_failure, tail
 from simlease.system.ledger import Scope
 from simlease.system.private_files import write_private
 from simlease.system.tools import MESSAGE_BYTES
@@ -112,11 +112,9 @@ class Avd:
         copy = Avd(home, self.name)
         await asyncio.to_thread(copy.remove)
         home.mkdir(mode=0o700, parents=True)
-        # A snapshot loads only if the files keep their times. Where the file system can, they
-        # share their blocks.
-        flags = ["-c", "-p", "-R"] if sys.platform == "darwin" else ["-a", "--reflink=auto"]
-        argv = ["/bin/cp", *flags, str(self.content), str(self._ini), str(home)]
-        await run_tool(scope, "`cp`", argv, timeout_ms=timeout_ms, env={}, keep_last=MESSAGE_BYTES)
+        # A snapshot loads only if the files keep their times.
+        await copy_tree(self.content, copy.content, scope, timeout_ms)
+        write_private(copy._ini, self._ini.read_bytes())
         _set_key(copy._ini, "path", str(copy.content))
         store(copy._file, replace(self.state, name=self.name, **changes))
         return copy

@@ -4,22 +4,19 @@ It is no simulator, so CoreSimulator keeps nothing about it, and deleting the fo
 """
 
 import asyncio
-import sys
 from pathlib import Path
 
 import msgspec
 
 from simlease.contract.errors import SimleaseError
-from simlease.drivers.files import remove_tree
+from simlease.drivers.copying import copy_tree
 from simlease.drivers.ios.catalog import Pairing
 from simlease.drivers.ios.device_set import DeviceSet
 from simlease.drivers.ios.repair import Index, prepare_source
-from simlease.drivers.ios.xcrun import Xcrun
-from simlease.drivers.running import describe_failure, failing_as
+from simlease.drivers.running import failing_as
+from simlease.system.ledger import Scope
 
 _RECORD = "simulator.v1.json"
-# cp's options, to be tried in turn. They share blocks if possible, and macOS's -c fails if not.
-_COPY = (["-c", "-pRP"], ["-pRP"]) if sys.platform == "darwin" else (["-a", "--reflink=auto"],)
 
 
 class _Record(msgspec.Struct, frozen=True):
@@ -30,15 +27,15 @@ class _Record(msgspec.Struct, frozen=True):
 
 
 class Baselines:
-    def __init__(self, tools: Xcrun, timeout_ms: int) -> None:
-        self._tools = tools
+    def __init__(self, scope: Scope, timeout_ms: int) -> None:
+        self._scope = scope
         self._timeout_ms = timeout_ms
 
     async def save(self, simulator: Path, pairing: Pairing, path: Path) -> None:
         """`simulator` is the folder of one that is shut down."""
         with failing_as("Writing the baseline"):
             path.mkdir(mode=0o700)
-            await self._copy(simulator / "data", path / "data")
+            await copy_tree(simulator / "data", path / "data", self._scope, self._timeout_ms)
             index = await asyncio.to_thread(prepare_source, path / "data", [simulator])
             # They lead out of the baseline, and each copy gets its own from the index.
             for link in index.links:
@@ -66,18 +63,9 @@ class Baselines:
     async def restore(self, path: Path, index: Index, udid: str, target: DeviceSet) -> None:
         """`udid` is a new simulator that has not booted."""
         with failing_as("Restoring the baseline"):
-            await self._copy(path / "data", target.folder / udid / "data")
+            data = target.folder / udid / "data"
+            await copy_tree(path / "data", data, self._scope, self._timeout_ms)
         await target.repair(udid, index)
-
-    async def _copy(self, source: Path, target: Path) -> None:
-        for options in _COPY:
-            await asyncio.to_thread(remove_tree, target)
-            argv = ["/bin/cp", *options, str(source), str(target)]
-            if (done := await self._tools.run_program("`cp`", argv, self._timeout_ms)).ok:
-                return
-        is_full = b"No space left on device" in done.stderr
-        code = "INSUFFICIENT_DISK_SPACE" if is_full else "TOOL_FAILED"
-        raise SimleaseError(code, describe_failure("`cp`", done, self._timeout_ms))
 
 
 def _stale(why: str) -> SimleaseError:

@@ -56,7 +56,7 @@ class SimulatorDriver:
         self._choice = SetChoice(
             settings.device_set, agent_device or AgentDevice(), host, settings.timeout_ms
         )
-        self._baselines = Baselines(self._simctl, settings.start_timeout_ms)
+        self._baselines = Baselines(host.ledger.scope(PLATFORM), settings.start_timeout_ms)
         self._pairings: dict[Spec, Pairing] = {}
 
     def share_state_with(self, former: object) -> None:

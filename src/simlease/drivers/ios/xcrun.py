@@ -67,10 +67,6 @@ class Xcrun:
         """A non-zero exit is returned, not raised. `what` names the call in an error."""
         return await self._run(what, self.argv(*args), timeout_ms or self.timeout_ms)
 
-    async def run_program(self, what: str, argv: Sequence[str], timeout_ms: int) -> Completed:
-        """Like `run`, for a program that is not behind `xcrun`."""
-        return await self._run(what, argv, timeout_ms)
-
     async def _run(self, what: str, argv: Sequence[str], timeout_ms: int) -> Completed:
         with failing_as(what):
             scope = self._host.ledger.scope(PLATFORM)
