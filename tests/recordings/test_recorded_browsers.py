@@ -17,6 +17,7 @@ from support.cdp import Cdp
 from support.console import browser, link_to, page, visit  # noqa: F401
 from support.fleet import Fleet
 from support.lab import OFFLINE_BROWSER
+from support.live_view import Live
 from support.recordings import (
     GREEN,
     RED,
@@ -187,6 +188,50 @@ def test_a_flood_hides_no_error_and_logs_go_on_after_both_kinds_of_crash(worker)
     assert [text for text in logged if text.isalpha()] == ["one", "two", "three"]
     assert len(logged) < 20000
     assert any("The rest are left out" in text for text in logged)
+
+
+def test_a_huge_message_is_left_out_and_viewers_see_no_password(worker, url):
+    lease = take(worker, platform="web", record=True)
+    with contextlib.closing(Cdp(lease["address"])) as cdp:
+        tab = cdp.new_page(url.replace("//", "//ana:url-secret@") + "/fine")
+        with Live(worker.url, lease["id"], worker.token("viewer")) as viewer:
+            tabs = viewer.state(lambda state: "/fine" in json.dumps(state))["browser"]["tabs"]
+        assert {each["url"] for each in tabs} == {"about:blank", f"{url}/fine"}
+        tab.evaluate(r"for (const n of [3e6, 9000]) console.log('\ud800' + '\\'.repeat(n))")
+        until_logged(worker, lease, "…")
+    release(worker, lease)
+    assert texts(worker, lease) == [
+        "A message of more than 4 MiB is left out.",
+        "?" + "\\" * 7999 + "…",
+    ]
+
+
+def test_a_popup_that_waits_for_a_killed_daemon_runs_when_the_next_has_started(worker, url):
+    lease = take(worker, platform="web", record=True)
+    with contextlib.closing(Cdp(lease["address"])) as cdp:
+        tab, daemon = cdp.new_page(f"{url}/fine"), worker.daemon
+        daemon.send(signal.SIGSTOP)
+        try:
+            tab.evaluate("void setTimeout(() => open('/popup'), 200)")
+            until(lambda: "openerId" in json.dumps(cdp.call("Target.getTargets")))
+        finally:
+            daemon.send(signal.SIGKILL)
+            until(lambda: not daemon.is_alive())
+            worker.start()
+        until(lambda: tab.evaluate("window.popped"))
+
+
+def test_the_cdp_command_records_the_lease_that_it_takes(site, worker):
+    agent = site.agent()
+    job = agent.spawn("cdp", "--record")
+    with contextlib.closing(Cdp(job.first_json()["url"])) as cdp:
+        cdp.new_page().evaluate("console.log('by the command')")
+        [lease_id] = listed(site.gateway, agent.secret)
+        until_logged(worker, site.gateway.status()["leases"][0], "by the command")
+    job.send(signal.SIGTERM)
+    assert job.wait().code == 0
+    finished(site.gateway, lease_id)
+    assert texts(site.gateway, {"id": lease_id}) == ["by the command"]
 
 
 def test_a_frozen_browser_is_handed_over_and_its_recording_is_kept(worker, url):

@@ -3,14 +3,12 @@
 import asyncio
 import base64
 import contextlib
-import itertools
 import json
 import time
 from collections.abc import AsyncIterator, Sequence
 from importlib import resources
 from typing import Any
 
-import aiohttp
 import msgspec
 
 from simlease.drivers.web import devtools
@@ -22,6 +20,7 @@ from simlease.drivers.web.baseline_storage_state import (
     StorageState,
     origin_of,
 )
+from simlease.drivers.web.connection import Connection
 from simlease.drivers.web.devtools import DevToolsError
 
 _TIMEOUT_S = 120
@@ -39,9 +38,8 @@ class Refused(DevToolsError):
 class BrowserState:
     """Makes one call at a time. A `context` of None is the default one."""
 
-    def __init__(self, socket: aiohttp.ClientWebSocketResponse[Any]) -> None:
-        self._socket = socket
-        self._ids = itertools.count(1)
+    def __init__(self, browser: Connection) -> None:
+        self._browser = browser
         self._opening = ""
 
     async def other_contexts(self) -> list[str]:
@@ -137,31 +135,23 @@ class BrowserState:
         return outcome["value"]
 
     async def _call(self, method: str, page: str | None = None, **params: object) -> Any:
-        number = await self._send(method, page, params)
-        async for message in self._socket:
-            if message.type is not aiohttp.WSMsgType.TEXT:
-                break
-            reply = message.json()
+        number = self._browser.queue(page, method, **params)
+        while True:
+            reply = await self._browser.receive()
             if reply.get("method") == "Fetch.requestPaused":
-                await self._answer(reply["sessionId"], reply["params"])
+                self._answer(reply["sessionId"], reply["params"])
             elif reply.get("id") == number:
                 if "error" in reply:
                     raise Refused(f"the browser refused {method} ({reply['error']['message']})")
                 return reply["result"]
-        raise DevToolsError("it closed the connection, or its answer was too large")
 
-    async def _answer(self, page: str, paused: Any) -> None:
+    def _answer(self, page: str, paused: Any) -> None:
         request = {"requestId": paused["requestId"]}
         if paused["request"]["url"].partition(":")[0] == self._opening.partition(":")[0]:
-            await self._send("Fetch.fulfillRequest", page, request | _EMPTY_PAGE)
+            self._browser.queue(page, "Fetch.fulfillRequest", **request, **_EMPTY_PAGE)
         else:  # Chromium tries https first, and goes back to http if that fails.
             failure = {"errorReason": "ConnectionRefused"}
-            await self._send("Fetch.failRequest", page, request | failure)
-
-    async def _send(self, method: str, page: str | None, params: object) -> int:
-        message = {"id": (number := next(self._ids)), "method": method, "params": params}
-        await self._socket.send_json(message | ({"sessionId": page} if page else {}))
-        return number
+            self._browser.queue(page, "Fetch.failRequest", **request, **failure)
 
 
 @contextlib.asynccontextmanager
@@ -171,7 +161,7 @@ async def connect(address: str) -> AsyncIterator[BrowserState]:
         devtools.connect(address, timeout_s=_TIMEOUT_S) as socket,
         asyncio.timeout(_TIMEOUT_S),
     ):
-        yield BrowserState(socket)
+        yield BrowserState(Connection(socket))
 
 
 def unexpired(cookies: Sequence[Cookie]) -> list[Cookie]:

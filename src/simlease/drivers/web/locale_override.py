@@ -6,17 +6,12 @@ no region. So the daemon stays connected over CDP, and overrides it in each page
 
 import asyncio
 import contextlib
-import itertools
-from typing import Any
-
-import aiohttp
 
 from simlease.drivers.web import devtools
+from simlease.drivers.web.connection import AutoAttachingConnection
 from simlease.system.tasks import Tasks
 
 _ATTACH_TIMEOUT_S = 10
-# With no filter, because a worker that a filter leaves out is paused all the same.
-_AUTO_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
 
 
 class LocaleOverrides:
@@ -49,37 +44,25 @@ async def _override(address: str, locale: str, settled: asyncio.Event) -> None:
     try:
         with contextlib.suppress(devtools.DevToolsError):
             async with devtools.connect(address, timeout_s=_ATTACH_TIMEOUT_S) as socket:
-                await _follow_targets(socket, locale, settled)
+                await _follow_targets(AutoAttachingConnection(socket), locale, settled)
     finally:
         settled.set()
 
 
 async def _follow_targets(
-    socket: aiohttp.ClientWebSocketResponse[Any], locale: str, settled: asyncio.Event
+    browser: AutoAttachingConnection, locale: str, settled: asyncio.Event
 ) -> None:
-    numbers = itertools.count(1)
     sessions: set[str] = set()
-    unanswered: set[int] = set()
-
-    async def send(session: str | None, method: str, **params: object) -> None:
-        command = {"id": (number := next(numbers)), "method": method, "params": params}
-        if not settled.is_set():
-            unanswered.add(number)
-        await socket.send_json(command | ({"sessionId": session} if session else {}))
-
-    await send(None, "Target.setAutoAttach", **_AUTO_ATTACH)
-    async for frame in socket:
-        message = frame.json() if frame.type is aiohttp.WSMsgType.TEXT else {}
+    while True:
+        message = await browser.receive()
         if message.get("method") == "Target.attachedToTarget":
             sessions.add(session := message["params"]["sessionId"])
-            await send(session, "Emulation.setLocaleOverride", locale=locale)
-            await send(session, "Target.setAutoAttach", **_AUTO_ATTACH)
-            await send(session, "Runtime.runIfWaitingForDebugger")
+            browser.queue(session, "Emulation.setLocaleOverride", locale=locale)
+            browser.resume(session)
         elif message.get("method") == "Target.detachedFromTarget":
             sessions.discard(message["params"]["sessionId"])
             # One target holds the override for its whole process, and takes it along as it closes.
             for session in sessions:
-                await send(session, "Emulation.setLocaleOverride", locale=locale)
-        unanswered.discard(message.get("id", 0))
-        if not unanswered:
+                browser.queue(session, "Emulation.setLocaleOverride", locale=locale)
+        if browser.completes_setup(message):
             settled.set()

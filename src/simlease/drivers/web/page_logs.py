@@ -4,20 +4,18 @@ It has a CDP connection of its own, and only listens, so the holder's session is
 Each new target is paused until it is listened to, so that its first load is not missed.
 """
 
-import contextlib
-import itertools
 import math
 import re
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any, Literal
 
-import aiohttp
 import msgspec
 
 from simlease.contract.errors import SimleaseError
 from simlease.contract.recordings import ConsoleMessage, FailedRequest, LogEntry
 from simlease.drivers.web import devtools
+from simlease.drivers.web.connection import AutoAttachingConnection, Json, decode, page_text
 from simlease.system.clocks import wall_ms
 
 _CONNECT_SECONDS = 10
@@ -27,13 +25,16 @@ _URL_CHARS = 2_000
 _OPEN_REQUESTS = 10_000
 _RELEASE_EVERY = 100
 _FLOOD = f"Over {_MESSAGES_PER_SECOND} such messages came in one second. The rest are left out."
+_PARSED_CHARS = 4 << 20
+_TOO_LONG = f"A message of more than {_PARSED_CHARS >> 20} MiB is left out."
 _LOGGED = re.compile(
     r'{"method":"(Runtime.consoleAPICalled","params":{"type":"\w+|Runtime.exceptionThrown|Log\.)'
 )
+_UNUSED = re.compile(
+    r'{"method":"Network\.(webSocketFrame(Sent|Received)|eventSource|dataReceived|\w+ExtraInfo)'
+)
 # No response and no request body is kept for this connection. A limit of 0 would mean none.
 _NO_BODIES = {"maxTotalBufferSize": 1, "maxResourceBufferSize": 1, "maxPostDataSize": 1}
-_AUTO_ATTACH = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
-_USER_INFO = re.compile(r"(?<=://)[^/\s?#]*@")
 _FORMAT = re.compile("%[sdifoOc]")
 _LEVELS: dict[str, Literal["debug", "warning", "error"]] = {
     "debug": "debug",
@@ -42,11 +43,6 @@ _LEVELS: dict[str, Literal["debug", "warning", "error"]] = {
     "error": "error",
     "assert": "error",
 }
-_LONE_SURROGATE = re.compile(
-    r"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)",
-)
-
-Json = dict[str, Any]
 
 
 async def follow(
@@ -56,40 +52,26 @@ async def follow(
     try:
         if address is None:
             raise devtools.DevToolsError("it is not running")
-        async with contextlib.aclosing(_entries(address, PageLogs(started_at, since))) as entries:
-            async for entry in entries:
-                yield entry
+        async with devtools.connect(address, timeout_s=_CONNECT_SECONDS) as socket:
+            browser = AutoAttachingConnection(socket)
+            logs = PageLogs(browser, started_at, since)
+            while True:
+                for entry in logs.read(await browser.receive_text(), wall_ms()):
+                    yield entry
     except devtools.DevToolsError as error:
         raise SimleaseError("TOOL_FAILED", f"The browser gave no logs: {error}.") from error
 
 
-async def _entries(address: str, logs: "PageLogs") -> AsyncGenerator[LogEntry | None, None]:
-    async with devtools.connect(address, timeout_s=_CONNECT_SECONDS) as socket:
-        await socket.send_json(logs.commands.pop())
-        async for frame in socket:
-            if frame.type is not aiohttp.WSMsgType.TEXT:
-                raise devtools.DevToolsError("it sent a message that is too large, or broken")
-            for entry in logs.read(frame.data, wall_ms()):
-                yield entry
-            while logs.commands:
-                await socket.send_json(logs.commands.pop(0))
-    raise devtools.DevToolsError("it closed the connection")
-
-
 class PageLogs:
-    """Turns a browser's messages into entries, and says which commands to send. It does no I/O."""
+    """Turns a browser's messages into entries, and queues the commands that they call for."""
 
-    def __init__(self, started_at: int, since: int) -> None:
-        self.commands: list[Json] = []
+    def __init__(self, browser: AutoAttachingConnection, started_at: int, since: int) -> None:
+        self._browser = browser
         self._started_at = started_at
         self._since = since
-        self._numbers = itertools.count(1)
-        self._unanswered: set[int] | None = set()
-        """The commands that must be answered before nothing can be missed."""
         self._requests: dict[str, tuple[str, str]] = {}
         self._second = self._messages = 0
         self._in_second = Counter[str]()
-        self._send(None, "Target.setAutoAttach", **_AUTO_ATTACH)
 
     def read(self, text: str, now: int) -> Iterator[LogEntry | None]:
         if now // 1000 != self._second:
@@ -102,14 +84,16 @@ class PageLogs:
                 if excess == 1:
                     yield ConsoleMessage(self._at(now), "warning", _FLOOD, "simlease")
                 return
-        message = _decode(text)
+            if len(text) > _PARSED_CHARS:  # Parsing it would hold up every lease's renewals.
+                yield ConsoleMessage(self._at(now), "warning", _TOO_LONG, "simlease")
+                return
+        elif _UNUSED.match(text):
+            return
+        message = decode(text)
         if entry := self._handle(message, self._at(now)):
             yield entry
-        if self._unanswered is not None:
-            self._unanswered.discard(message.get("id", 0))
-            if not self._unanswered:
-                self._unanswered = None
-                yield None
+        if self._browser.completes_setup(message):
+            yield None
 
     def _handle(self, message: Json, at: int) -> LogEntry | None:
         params = message.get("params", {})
@@ -121,7 +105,7 @@ class PageLogs:
                 if self._messages % _RELEASE_EVERY == 0:
                     # Or the page would keep every logged object alive for this connection.
                     group = {"objectGroup": "console"}
-                    self._send(message["sessionId"], "Runtime.releaseObjectGroup", **group)
+                    self._browser.queue(message["sessionId"], "Runtime.releaseObjectGroup", **group)
                 level = _LEVELS.get(params["type"], "info")
                 callers = params.get("stackTrace", {}).get("callFrames") or [{}]
                 return self._message(params, level, _format(params["args"]), callers[0])
@@ -137,19 +121,16 @@ class PageLogs:
                 level = _LEVELS.get(entry["level"], "info")
                 return self._message(entry, level, entry["text"], entry)
             case "Network.requestWillBeSent":
-                request = params["request"]
-                self._requests[params["requestId"]] = request["method"][:32], _url(request["url"])
-                if len(self._requests) > _OPEN_REQUESTS:
-                    del self._requests[next(iter(self._requests))]
+                self._opened(params, params["request"]["method"], params["request"]["url"])
             case "Network.responseReceived" if params["response"]["status"] >= 400:
                 return self._failed(params, at, status=int(params["response"]["status"]))
             case "Network.loadingFailed" if not params.get("canceled"):
                 why = params["errorText"] or f"blocked ({params.get('blockedReason')})"
                 return self._failed(params, at, error=why)
             case "Network.webSocketCreated":
-                self._requests[params["requestId"]] = "GET", _url(params["url"])
+                self._opened(params, "GET", params["url"])
             case "Network.webSocketFrameError":
-                return self._failed(params, at, error=params["errorMessage"][:_URL_CHARS])
+                return self._failed(params, at, error=page_text(params["errorMessage"], _URL_CHARS))
             case "Network.loadingFinished" | "Network.loadingFailed" | "Network.webSocketClosed":
                 self._requests.pop(params["requestId"], None)
             case "Inspector.targetCrashed":
@@ -158,17 +139,10 @@ class PageLogs:
 
     def _listen_to(self, session: str, kind: str) -> None:
         if kind in ("page", "iframe") or kind.endswith("worker"):
-            self._send(session, "Network.enable", **_NO_BODIES)
-            self._send(session, "Runtime.enable")
-            self._send(session, "Log.enable")
-            self._send(session, "Target.setAutoAttach", **_AUTO_ATTACH)
-        self._send(session, "Runtime.runIfWaitingForDebugger")
-
-    def _send(self, session: str | None, method: str, **params: object) -> None:
-        command = {"id": (number := next(self._numbers)), "method": method, "params": params}
-        self.commands.append(command | ({"sessionId": session} if session else {}))
-        if self._unanswered is not None:
-            self._unanswered.add(number)
+            self._browser.queue(session, "Network.enable", **_NO_BODIES)
+            self._browser.queue(session, "Runtime.enable")
+            self._browser.queue(session, "Log.enable")
+        self._browser.resume(session)
 
     def _message(self, timed: Json, level: Any, text: str, place: Json) -> ConsoleMessage | None:
         """A page repeats its earlier messages to each new connection."""
@@ -177,9 +151,14 @@ class PageLogs:
             return None
         line = f":{place['lineNumber'] + 1}" if "lineNumber" in place else ""
         source = _url(place["url"]) + line if place.get("url") else None
-        shown = _USER_INFO.sub("", text[: 2 * _TEXT_CHARS])
+        shown = page_text(text, _TEXT_CHARS + 1)
         cut = "…" if len(shown) > _TEXT_CHARS else ""
         return ConsoleMessage(max(at, 0), level, shown[:_TEXT_CHARS] + cut, source)
+
+    def _opened(self, params: Json, method: str, url: str) -> None:
+        self._requests[params["requestId"]] = page_text(method, 32), _url(url)
+        if len(self._requests) > _OPEN_REQUESTS:
+            del self._requests[next(iter(self._requests))]
 
     def _failed(self, params: Json, at: int, **how: Any) -> FailedRequest | None:
         request = self._requests.pop(params["requestId"], None)
@@ -189,18 +168,10 @@ class PageLogs:
         return max(now - self._started_at, 0)
 
 
-def _decode(text: str) -> Json:
-    try:
-        return msgspec.json.decode(text, type=Json)
-    except msgspec.DecodeError:  # A JavaScript string may hold half a character.
-        whole = _LONE_SURROGATE.sub(lambda found: "?" if found[1] else found[0], text)
-        return msgspec.json.decode(whole, type=Json)
-
-
 def _url(url: str) -> str:
     if url.startswith("data:"):
-        return url[:64].partition(",")[0]
-    return _USER_INFO.sub("", url, count=1)[:_URL_CHARS]
+        return page_text(url[:64].partition(",")[0], 64)
+    return page_text(url, _URL_CHARS)
 
 
 def _format(arguments: list[Json]) -> str:

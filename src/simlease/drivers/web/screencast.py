@@ -7,16 +7,13 @@ import asyncio
 import base64
 import contextlib
 import html
-import itertools
 from collections.abc import AsyncGenerator
 from typing import Any
-
-import aiohttp
-import msgspec
 
 from simlease.contract.errors import SimleaseError
 from simlease.contract.screens import Dialog, Tab, Tabs
 from simlease.drivers.web import devtools
+from simlease.drivers.web.connection import Connection, page_text
 from simlease.system.tasks import Tasks, first_of
 
 _CONNECT_SECONDS = 10
@@ -47,7 +44,7 @@ class Screencasts:
             if address is None:
                 raise devtools.DevToolsError("it is not running")
             async with devtools.connect(address, timeout_s=_CONNECT_SECONDS) as socket:
-                cast = self._by_device[device_id] = Screencast(socket)
+                cast = self._by_device[device_id] = Screencast(Connection(socket))
                 following = tasks.start(cast.follow(address), awaited=True)
                 following.add_done_callback(lambda _: cast.changed.set())
                 while True:
@@ -62,15 +59,14 @@ class Screencasts:
 
 
 class Screencast:
-    def __init__(self, socket: aiohttp.ClientWebSocketResponse[Any]) -> None:
+    def __init__(self, browser: Connection) -> None:
         self.changed = asyncio.Event()
         self.tabs = Tabs()
         self.session: str | None = None
         """That of the tab which is shown."""
         self.size: tuple[float, float] | None = None
         """Of the picture, in the CSS pixels that input is given in."""
-        self._socket = socket
-        self._numbers = itertools.count(1)
+        self._browser = browser
         self._replies: dict[int, asyncio.Future[Any]] = {}
         self._targets_changed = asyncio.Event()
         self._chosen: str | None = None
@@ -126,9 +122,12 @@ class Screencast:
                 await self.send("Page.stopScreencast")
                 await asyncio.sleep(_PAUSE_SECONDS)
             if self._casting != self.session:
-                self._casting, self._latest, self._start = self.session, None, next(self._numbers)
+                self._casting, self._latest, self._start = self.session, None, 0
                 if self.session:
-                    await self._send(self._start, self.session, "Page.startScreencast", _FORMAT)
+                    self._start = self._browser.queue(
+                        self.session, "Page.startScreencast", **_FORMAT
+                    )
+                    await self._browser.flush()
             if (frame := self._latest) is not None:
                 self._latest, about = None, frame["metadata"]
                 scale = about["pageScaleFactor"] or 1
@@ -141,14 +140,15 @@ class Screencast:
     async def send(self, method: str, **params: object) -> None:
         """To the tab that is shown, with no wait: a busy page answers late, or never."""
         if self.session is not None:
-            await self._send(next(self._numbers), self.session, method, params)
+            self._browser.queue(self.session, method, **params)
+            await self._browser.flush()
 
     async def call(self, session: str | None, method: str, **params: object) -> dict[str, Any]:
         """The reply, with `result` or `error`. Empty if it takes long, or a dialog opens."""
-        number = next(self._numbers)
+        number = self._browser.queue(session, method, **params)
         reply = self._replies[number] = asyncio.Future[dict[str, Any]]()
         try:
-            await self._send(number, session, method, params)
+            await self._browser.flush()
             async with asyncio.timeout(_REPLY_SECONDS if session else _CONNECT_SECONDS):
                 return await reply
         except TimeoutError:
@@ -163,23 +163,11 @@ class Screencast:
         self._chosen = tab_id
         self._targets_changed.set()
 
-    async def _send(self, number: int, session: str | None, method: str, params: object) -> None:
-        command = {"id": number, "method": method, "params": params}
-        try:
-            await self._socket.send_json(command | ({"sessionId": session} if session else {}))
-        except ConnectionError as error:
-            raise devtools.DevToolsError("it closed the connection") from error
-
     async def _read(self) -> None:
-        async for received in self._socket:
-            if received.type is not aiohttp.WSMsgType.TEXT:
-                return
-            try:
-                message = msgspec.json.decode(received.data)
-            except msgspec.DecodeError:  # A page's title or dialog may have half a surrogate pair.
-                message = received.json()
+        while True:
+            message = await self._browser.receive()
             method, params = message.get("method", ""), message.get("params", {})
-            if reply := self._replies.get(message.get("id")):
+            if reply := self._replies.get(message.get("id", 0)):
                 _settle(reply, message)
             elif "error" in message and message.get("id") == self._start:
                 self._start_was_refused = True
@@ -251,5 +239,4 @@ def _settle(reply: asyncio.Future[Any], result: object) -> None:
 
 
 def _text(text: str) -> str:
-    """A page chooses these, so they may be of any length, and not valid Unicode."""
-    return text[:_TEXT_CHARS].encode(errors="replace").decode()
+    return page_text(text, _TEXT_CHARS)
