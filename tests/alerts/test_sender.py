@@ -4,8 +4,11 @@ import asyncio
 import socket
 import threading
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
+from aiohttp import StreamReader
+from aiohttp.http_exceptions import TransferEncodingError
 from support.proxies import Proxy
 from support.waiting import eventually
 from support.webhooks import HANG, PATH
@@ -69,6 +72,15 @@ async def test_a_reply_that_never_ends_is_not_waited_for(receiver, status):
     server.reply_headers, server.reply = {"Content-Length": 1 << 40}, b"x" * 100_000
     result = await send(server.url)
     assert result == 200 or result.cause == "it answered HTTP 500"
+
+
+@pytest.mark.parametrize("error", [TransferEncodingError("zz"), RuntimeError("Connection closed.")])
+async def test_a_broken_body_leaves_the_status(receiver, monkeypatch, error):
+    """aiohttp raises the first for a bad chunk where its parser is not compiled."""
+    monkeypatch.setattr(StreamReader, "read", mock.AsyncMock(side_effect=error))
+    server = receiver(500)
+    server.reply = b"no_service"
+    assert (await send(server.url)).cause == "it answered HTTP 500"
 
 
 async def test_a_server_that_hangs_is_closed_or_lacks_tls_is_named_as_such(receiver):

@@ -114,7 +114,8 @@ class HttpSender:
 
     async def _error_code(self, response: aiohttp.ClientResponse) -> str | None:
         """A body such as Slack's `channel_is_archived`. Any other could repeat the URL."""
-        with contextlib.suppress(aiohttp.ClientError, OSError):
+        # For a broken body, aiohttp also raises its parser's own errors and RuntimeError.
+        with contextlib.suppress(Exception):
             async with asyncio.timeout(_REPLY_SECONDS):
                 text = (await response.content.read(_REPLY_BYTES)).decode("latin-1").strip()
             secrets = f"{self._destination.url} {self._destination.secret}"
