@@ -82,6 +82,7 @@ async def test_closing_ends_subscriptions_and_the_source_and_refuses_newcomers()
 async def test_viewers_are_limited_but_do_not_crowd_out_a_recording():
     screen = SharedScreen(Camera())
     async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(screen.subscribe(FAST, is_viewer=False))
         for _ in range(VIEWERS_PER_LEASE):
             await stack.enter_async_context(screen.subscribe(FAST))
         with pytest.raises(SimleaseError, match="already has 64 viewers"):

@@ -52,10 +52,10 @@ class SharedScreen:
         """Only viewers are limited in number, so that they cannot crowd out a recording."""
         if self._closed is not None:
             raise self._closed
-        if is_viewer and len(self._subscribers) >= VIEWERS_PER_LEASE:
+        if is_viewer and sum(each.is_viewer for each in self._subscribers) >= VIEWERS_PER_LEASE:
             message = f"This lease already has {VIEWERS_PER_LEASE} viewers."
             raise SimleaseError("DEVICE_BUSY", message, hint="Close one of them.")
-        self._subscribers.add(subscription := Subscription(self, fps))
+        self._subscribers.add(subscription := Subscription(self, fps, is_viewer))
         if self._running is None:
             self._running = self._tasks.start(self._run())
         try:
@@ -124,8 +124,9 @@ class Subscription:
     Both methods raise what ended the subscription, such as LEASE_ENDED, and may be cancelled.
     """
 
-    def __init__(self, screen: SharedScreen, fps: float) -> None:
+    def __init__(self, screen: SharedScreen, fps: float, is_viewer: bool) -> None:
         self.fps = fps
+        self.is_viewer = is_viewer
         self._screen = screen
         self._new_frame, self._new_state = asyncio.Event(), asyncio.Event()
         self._error: Exception | None = None
