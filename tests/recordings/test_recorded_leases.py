@@ -9,10 +9,11 @@ import sys
 from unittest import mock
 
 import pytest
+from mcp import Client, StdioServerParameters
 from PIL import Image
 from support.api import ask, take
 from support.disks import in_mount_namespace, make_disk
-from support.lab import Lab
+from support.lab import SIMLEASE, Lab
 from support.recordings import (
     BLUE,
     BOARDS,
@@ -34,7 +35,6 @@ from support.recordings import (
 from support.waiting import until
 
 import simlease
-from simlease.mcp import inputs
 
 CONFIG = f"""{BOARDS}
 [pools.blind]
@@ -250,7 +250,7 @@ def test_get_overwrites_nothing_and_refuses_a_live_lease(worker):
         assert worker.http("GET", f"/v1/artifacts/{lease['id']}/{name}").status == 404
 
 
-async def test_python_and_mcp_ask_for_a_recording(worker):
+async def test_python_asks_for_a_recording(worker):
     with mock.patch.dict(os.environ, worker.env, clear=True):
         with simlease.lease("board", record=True) as device:
             assert device.recording_id
@@ -262,8 +262,23 @@ async def test_python_and_mcp_ask_for_a_recording(worker):
             assert plain.recording_id is None
         with pytest.raises(simlease.SimleaseError, match="record must be True or False"):
             simlease.lease("board", record="on-failure")
-        body = inputs.read(inputs.LeaseSimulator, {"platform": "board", "record": True}).body()
-    assert take(worker, **body)["recordingId"]
+
+
+def test_lease_asks_for_a_recording(worker):
+    lease = worker.lease("board", "--record")["lease"]
+    assert worker.cli("release", lease["id"]).code == 0
+    assert finished(worker, lease["id"])["id"] == lease["recordingId"]
+    assert colour_of(file_of(worker, lease["id"], "screenshot.jpg")) == RED
+
+
+async def test_mcp_asks_for_a_recording(worker):
+    server = StdioServerParameters(command=SIMLEASE, args=["mcp"], env=worker.env, cwd=worker.root)
+    async with Client(server, read_timeout_seconds=60) as agent:
+        result = await agent.call_tool("lease_simulator", {"platform": "board", "record": True})
+        [lease_id] = listed(worker)
+        assert lease_id in result.content[0].text
+    assert finished(worker, lease_id)["endReason"] == "released"
+    assert colour_of(file_of(worker, lease_id, "screenshot.jpg")) == RED
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """Real processes of release 0.1.0 work in one fleet with those of this version."""
 
+import contextlib
 import filecmp
 
 import pytest
 from release import source
-from support.api import ask, outcome, take
+from support.api import ask, open_stream, outcome, read_until, take
+from support.live_view import WEB, Control
 from support.waiting import until
 
 import simlease
@@ -95,6 +97,21 @@ def test_an_old_worker_is_said_to_lack_the_live_view(fleet, released):
     )
     refused = worker.cli("watch", lease_id, "--no-open", env={"PYTHONPATH": ""})
     assert "too old to have a live view" in refused.error["message"]
+
+
+def test_control_on_a_worker_costs_no_renewal_through_an_old_gateway(fleet, released):
+    gateway = fleet.gateway
+    gateway.env |= released
+    worker = fleet.start().worker("new", WEB)
+    lease_id = take(gateway, platform="web")["id"]
+    connection, stream = open_stream(gateway, "GET", f"/v1/leases/{lease_id}/events")
+    with contextlib.closing(connection), Control(worker.url, lease_id, worker.token("operator")):
+        read_until(stream, "event: control_taken")  # A stream is passed on without being read.
+    until(lambda: gateway.events("lease.control-returned"))
+    with Control(worker.url, lease_id, worker.token("operator")):
+        renewed = gateway.http("POST", f"/v1/leases/{lease_id}/renew", {})
+    assert (renewed.status, renewed.json["notices"]) == (200, [])
+    assert not gateway.events("worker.disconnected")
 
 
 def test_an_old_gateway_that_takes_over_the_store_takes_no_watch_link_for_a_token(fleet, released):
