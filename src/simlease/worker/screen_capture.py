@@ -25,10 +25,13 @@ from simlease.worker.driver_results import as_failure, checked
 from simlease.worker.pool.state import StoredDevice, StoredLease
 from simlease.worker.runtime import WorkerRuntime
 
+LONGEST_SIDE = 1920
+BROKEN_IMAGE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+"""What Pillow raises for one."""
+
 _STATE_SECONDS = 2
 _SCREENSHOT_SECONDS = 0.2
 _SLOW_SECONDS = 10
-_LONGEST_SIDE = 1920
 _QUALITY = 75
 
 Image.preinit()  # Loads the codecs now: a daemon imports nothing once it has started.
@@ -165,9 +168,9 @@ def to_jpeg(png: bytes) -> bytes:
     try:
         with Image.open(io.BytesIO(png), formats=["PNG"]) as image:
             picture = image.convert("RGB")
-        picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         picture.save(jpeg, "JPEG", quality=_QUALITY)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except BROKEN_IMAGE as error:
         message = "The device's screenshot is not a PNG that can be read."
         raise SimleaseError("TOOL_FAILED", message) from error
     return jpeg.getvalue()

@@ -151,7 +151,7 @@ class Recorder:
             return None
         if recording.ended_at is None:
             written = (path.stat().st_mtime_ns // 1_000_000 for path in folder.iterdir())
-            entry.update(ended_at=max(recording.started_at, *written))
+            entry.update(ended_at=max([recording.started_at, *written]))
         for name in (r.CONSOLE, r.FAILED_REQUESTS):
             (spool := LineSpool(folder, name)).repair()
             spool.join_into(folder / name)

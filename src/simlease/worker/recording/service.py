@@ -13,6 +13,7 @@ from simlease.contract.errors import SimleaseError
 from simlease.contract.records import Caller
 from simlease.worker.recording.recorder import Recorder
 from simlease.worker.recording.store import Entry
+from simlease.worker.recording.threads import in_thread
 
 _CHUNK_BYTES = 256 << 10
 
@@ -76,7 +77,11 @@ def _unfinished(recording: r.Recording) -> SimleaseError:
 async def _read(path: Path, size: int) -> AsyncGenerator[bytes, None]:
     try:
         with path.open("rb") as file:
-            while size and (chunk := await asyncio.to_thread(file.read, min(size, _CHUNK_BYTES))):
+
+            def read() -> bytes:
+                return file.read(min(size, _CHUNK_BYTES))
+
+            while size and (chunk := await in_thread(read)):
                 size -= len(chunk)
                 yield chunk
     except OSError as error:

@@ -18,17 +18,16 @@ from simlease.system.private_files import write_private
 from simlease.worker.recording.spool import FrameSpool, frame_record
 from simlease.worker.recording.store import check_free_space, share_of
 from simlease.worker.recording.threads import in_thread
+from simlease.worker.screen_capture import BROKEN_IMAGE, LONGEST_SIDE
 
 _HEAD, _TAIL, _DRAFT = "frames.head", "frames.tail", "video.draft"
 # It gives no size, because ffmpeg would take a lower first frame for half of an interlaced one.
 _IVF_HEADER = struct.pack("<4sHH4sHHIIII", b"DKIF", 0, 32, b"MJPG", 0, 0, 1000, 1, 0, 0)
-_LONGEST_SIDE = 1920
 _SHORTEST_MS = 250
 _START_MS = 60_000
 _MS_PER_FRAME = 1_000
 """Far more than a frame takes, since ffmpeg gets only the time that nothing else wants."""
 _PLAIN_RANGE = 8
-_UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 _VP8 = (
     *("-c:v", "libvpx", "-deadline", "realtime", "-cpu-used", "8", "-threads", "1"),
     # A steady quality, since a bit rate means little where seconds may pass between two frames.
@@ -54,7 +53,7 @@ def read_frames(spool: FrameSpool) -> Frames | None:
     number = first_at = last_at = width = height = 0
     latest: list[bytes] = []
     for at, jpeg in spool.frames():
-        with contextlib.suppress(*_UNREADABLE), _open(jpeg) as image:
+        with contextlib.suppress(*BROKEN_IMAGE), _open(jpeg) as image:
             width, height = max(width, image.width), max(height, image.height)
             first_at, last_at = first_at if number else at, at
             number, latest = number + 1, [jpeg, *latest[:7]]
@@ -80,7 +79,7 @@ async def encode(
 ) -> bool:
     """Returns whether the whole video fitted. Raises SimleaseError or OSError if there is none."""
     ffmpeg, spool = find_ffmpeg(policy), FrameSpool(folder)
-    scale = min(_LONGEST_SIDE / max(frames.width, frames.height), 1)
+    scale = min(LONGEST_SIDE / max(frames.width, frames.height), 1)
     width, height = (max(round(side * scale / 2), 1) * 2 for side in (frames.width, frames.height))
 
     def prepare() -> None:
@@ -122,6 +121,6 @@ def _is_plain(jpeg: bytes) -> bool:
     try:
         with _open(jpeg) as image:
             shades = [shade for shade, n in enumerate(image.convert("L").histogram()) if n]
-    except _UNREADABLE:
+    except BROKEN_IMAGE:
         return True
     return shades[-1] - shades[0] < _PLAIN_RANGE
