@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 from support.fleet import Fleet
 from support.waiting import until
 
@@ -10,6 +11,7 @@ devices = ["b1"]
 reset = "true"
 save = 'touch "$SIMLEASE_BASELINE_DIR/state"'
 restore = "true"
+screenshot = "cat screen.png"
 tools.echo = ["echo"]
 """
 
@@ -19,6 +21,7 @@ def shared_fleet():
     fleet = Fleet()
     try:
         fleet.member = fleet.start(LIMITS).worker("w1", LIMITS + POOL)
+        Image.new("RGB", (8, 8)).save(fleet.member.home / "screen.png")
         yield fleet
     finally:
         fleet.close()
