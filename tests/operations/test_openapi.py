@@ -13,6 +13,8 @@ from schemathesis import GenerationMode
 from schemathesis.core import NOT_SET
 from schemathesis.specs.openapi import checks
 from support.api import open_stream, read_until, take
+from support.live_view import Screen
+from support.recordings import finished
 
 CHECKS = [
     checks.status_code_conformance,
@@ -31,17 +33,18 @@ REAL = {
     "share_baseline": {"shared": True},
 }
 # Every other one must be seen to succeed, or only its errors would have been checked.
-NEVER_SUCCEED = {"attach_process", "screenshot", "tunnel", "add_device", "remove_device"}
+NEVER_SUCCEED = {"attach_process", "tunnel", "add_device", "remove_device"}
 NEVER_SUCCEED |= {"rotate", "seed"}  # A scripted pool has neither.
 NEVER_SUCCEED |= {"install_component", "remove_component"}  # Nor these.
 NEVER_SUCCEED |= {"reload"}  # Like attach_process, it is served on the unix socket only.
 NEVER_SUCCEED |= {"cancel_request", "stream", "cdp"}  # The last two need a WebSocket.
-NEVER_SUCCEED |= {"screen", "live", "control"}  # They need a screenshot hook or a WebSocket.
+NEVER_SUCCEED |= {"live", "control"}  # So do these.
 NEVER_SUCCEED |= {"import_baseline"}  # It needs a browser. Its reply is that of save_baseline.
 NEVER_SUCCEED |= {"test_alert"}  # It needs a destination.
 GATEWAY_ONLY = {"list_workers", "drain", "undrain", "remove_worker"}
 # After these the lease is gone, or has a TTL that may be about to run out.
-ENDING = {"request_lease", "renew", "release", "release_all", "nuke", "save_baseline"}
+ENDING = {"request_lease", "renew", "release", "release_all", "nuke", "save_baseline", "screen"}
+OF_A_RECORDING = {"get_recording", "get_artifact", "delete_recording"}
 PARTS = ("path_parameters", "query", "headers", "body", "media_type")
 
 drawn = {}
@@ -82,6 +85,8 @@ class Fuzzer:
         self.ids = {"tokens": spare["id"], "workers": "w1"}
 
     def run(self, name, operation):
+        if name in OF_A_RECORDING:
+            self.record()
         if "leases" not in self.ids:
             lease = take(self.lab, self.token)
             self.ids |= {"leases": lease["id"], "lease-requests": lease["requestId"]}
@@ -91,12 +96,28 @@ class Fuzzer:
             body["body"]["leaseId"] = self.ids["leases"]
         keys = ("id", "name", "platform", "version")
         names = {key: "f" for key in keys if f"{{{key}}}" in operation.path}
+        if name == "get_artifact":
+            names["name"] = "screenshot.jpg"
         self.send(name, operation.Case(path_parameters=names, **body), real=True)
         for n, parts in enumerate(inputs(operation, EXAMPLES * (3 if name in REAL else 1))):
             self.send(name, operation.Case(**parts), real=n % 2 == 0)
         if name in ENDING:
-            self.lab.http("POST", "/v1/nuke", {})
-            del self.ids["leases"]
+            self.end_leases()
+
+    def end_leases(self):
+        self.lab.http("POST", "/v1/nuke", {})
+        self.ids.pop("leases", None)
+
+    def record(self):
+        self.end_leases()
+        lease_id = take(self.lab, self.token, record=True)["id"]
+        with Screen(self.url, lease_id, self.token) as screen:
+            screen.frame()
+        self.release(lease_id)
+        self.ids["artifacts"] = finished(self.lab, lease_id)["id"]
+
+    def release(self, lease_id):
+        self.lab.http("DELETE", f"/v1/leases/{lease_id}")
 
     def send(self, name, case, real):
         if real and "{id}" in case.path:
@@ -104,7 +125,13 @@ class Fuzzer:
         if real and isinstance(case.body, dict):
             case.body |= REAL.get(name, {})
         headers = {"Authorization": f"Bearer {self.token}"}
-        reply = case.call(self.url, self.session, headers, timeout=30, allow_redirects=False)
+
+        def on_head(reply, **_):
+            if name == "screen" and reply.ok:  # Its body ends only with the lease.
+                self.release(self.ids["leases"])
+
+        options = {"timeout": 30, "allow_redirects": False, "hooks": {"response": on_head}}
+        reply = case.call(self.url, self.session, headers, **options)
         assert reply.status_code != 500, (case, reply.text)
         case.validate_response(reply, checks=CHECKS)
         self.seen[name].add(reply.status_code)
