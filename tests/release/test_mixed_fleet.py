@@ -88,10 +88,14 @@ def test_an_old_daemon_is_still_shown_and_is_said_to_lack_teams(lab, released):
         assert (flag.partition("=")[0] in error["message"], error["hint"][:7]) == (True, "Upgrade")
 
 
-def test_an_old_worker_is_said_to_lack_the_live_view(fleet, released):
+def test_an_old_worker_has_no_live_view_and_gives_a_viewer_no_address(fleet, released):
     gateway = fleet.start().gateway
-    worker = fleet.worker("old", _POOL.format("board"), env=released)
+    start = """start = 'echo SIMLEASE_DEVICE_ADDRESS=board.test:1 > "$SIMLEASE_OUTPUT"'\n"""
+    worker = fleet.worker("old", _POOL.format("board") + start, env=released)
     lease_id = take(gateway)["id"]
+    path, viewer = f"/v1/leases/{lease_id}", gateway.token("viewer")
+    assert gateway.http("GET", path).json["lease"]["address"] == "board.test:1"
+    assert "address" not in gateway.http("GET", path, token=viewer).json["lease"]
     assert (
         gateway.http("GET", f"/v1/leases/{lease_id}/screen").error["hint"] == "Upgrade the worker."
     )

@@ -40,7 +40,8 @@ class Forwarder:
             blob = await remote.blob(operation.name, caller, params, body)
             return blob._replace(media_type=operation.media_type)
         shape: type[object] = operation.result or type(None)
-        return self._as_ours(await remote.ask(operation.name, caller, params, shape, body), worker)
+        result = await remote.ask(operation.name, caller, params, shape, body)
+        return self._as_ours(result, worker, caller)
 
     async def _stream(self, operation: Operation, caller: Caller, params: m.ById) -> m.Frames:
         _, remote = await self._route(operation, caller, params.id)
@@ -56,7 +57,7 @@ class Forwarder:
             worker = route(self._fleet, self._journal, caller, lease_id, now, change=change)
             return worker, self._uplinks.remote(worker)
 
-    def _as_ours(self, result: object, worker: KnownWorker) -> object:
+    def _as_ours(self, result: object, worker: KnownWorker, caller: Caller) -> object:
         """Show the worker's owners and times of day as this gateway's."""
 
         def ours(lease: Lease) -> Lease:
@@ -66,7 +67,7 @@ class Forwarder:
 
         match result:
             case m.OneLease():
-                return m.OneLease(ours(result.lease))
+                return m.OneLease(ours(result.lease).shown_to(caller))
             case m.Renewed():
                 lease = ours(result.lease)
                 return replace(result, expires_at=lease.expires_at, lease=lease)
