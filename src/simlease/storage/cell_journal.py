@@ -184,6 +184,8 @@ class CellJournal:
                 await asyncio.sleep(0)  # Let the pending callbacks commit their events locally.
             await self._local.settled()
             await self._gate.settled()  # Check authority again, as the last step before answering.
+            if self._local.is_fenced:  # The disk may have failed during that wait.
+                await self._local.settled()
         except AuthorityError as error:
             raise _as_api_error(error) from error
 

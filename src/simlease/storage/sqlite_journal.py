@@ -96,6 +96,10 @@ class SqliteJournal:
     def fence(self, cause: Exception) -> None:
         self._gate.fence(cause)
 
+    @property
+    def is_fenced(self) -> bool:
+        return isinstance(self._gate.ending, Fenced)
+
     def admit(self) -> None:
         try:
             self._gate.admit()
