@@ -11,6 +11,7 @@ from support.simulation.world import until
 
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
+from simlease.contract.journal import Change
 
 
 def test_a_restarted_gateway_knows_the_leases_of_a_worker_that_is_not_back():
@@ -186,3 +187,23 @@ def test_a_running_command_is_not_told_of_an_ending_that_could_not_be_stored():
         assert [answer.error.code for answer in told] == ["DAEMON_STOPPING"]
 
     run_scenario(scenario)
+
+
+def test_a_gateway_whose_disk_fails_while_it_waits_for_the_store_acknowledges_nothing():
+    async def scenario(fleet):
+        gateway, timeline = fleet.gateway, fleet.world.timeline
+        journal, local = gateway.process.api._journal, gateway.process.daemon._local
+        its_own = Client(fleet.world, "operator", "operator", gateway)
+        gateway.disk.stalled_until = timeline.now + 0.5
+        draining = asyncio.create_task(fleet.call("drain", m.ById("w1"), its_own, tries=1))
+        await asyncio.sleep(0.3)  # The store has the mark, and the disk has yet to take its event.
+        gateway.storeless_until = timeline.now + 0.6
+        gateway.process.loop.deliver(journal.commit, [Change("other", "write", 1)])
+        await asyncio.sleep(0.3)  # The call now waits for that other write.
+        assert not draining.done()
+        gateway.disk.full = True
+        gateway.process.loop.deliver(local.commit, [Change("other", "write", 1)])
+        with pytest.raises(SimleaseError, match="disk is full"):
+            await draining
+
+    run_scenario(scenario, standby=True)
