@@ -78,6 +78,7 @@ def test_the_console_opens_the_view_and_escape_closes_it_only_without_control(fa
     visit(page, link_to(farm.gateway))
     device = page.get_by_role("button", name=re.compile("^Watch login-fix on"))
     device.click()
+    expect(page.locator("dialog.live")).to_contain_text(re.compile(r"Chrom\w+ \w{4} on mac-1"))
     take_control(page)
     for key in ("/", "Escape"):
         page.keyboard.press(key)

@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -310,6 +311,10 @@ def test_the_console_plays_a_recording_through_a_gateway(site, worker, url, page
     def shown():
         return colour_of(video.screenshot())
 
+    expect(dialog).to_contain_text(re.compile(r"Chrom\w+ \w{4} on bench"))
+    until(lambda: shown() == GREEN)  # The poster, since the first frame is blank.
+    video.evaluate("video => { video.currentTime = 0; }")
+    until(lambda: shown() != GREEN)
     stored = file_of(site.gateway, lease_id, "video.webm")
     starts = dict(scenes(stored)[0])
     dialog.get_by_role("listitem").filter(has_text="it is green").get_by_role("button").click()

@@ -46,7 +46,7 @@ export class LiveView {
   #control = null; // {link, listening, isReady}, from the click on "Take control".
   #note = { text: "", until: 0 };
 
-  /** `target` is `{leaseId, token, canControl}`. Without `onclose` there is no button to close it. */
+  /** `target` is `{leaseId, token, canControl, deviceName?}`. Without `onclose` there is no button to close it. */
   constructor(root, target, onclose) {
     [this.#root, this.#target, this.#onclose] = [root, target, onclose];
     root.classList.add("live");
@@ -165,7 +165,7 @@ export class LiveView {
           null,
           h("h2", { id: "live-title", tabindex: -1 }, state ? (state.label ?? state.holder) : this.#target.leaseId),
           h("span", { key: "link", class: `badge live-link ${tone}`, role: "status" }, word),
-          state && h("p.soft", null, dotted(`${state.platform} ${state.device}`, `held by ${state.holder}`, state.team && `team ${state.team}`, !this.#ended && left)),
+          state && h("p.soft", null, dotted(this.#target.deviceName ?? `${state.platform} ${state.device}`, `held by ${state.holder}`, state.team && `team ${state.team}`, !this.#ended && left)),
         ),
         this.#controlButton(),
         this.#onclose && h("button", { key: "close", onclick: this.#onclose }, "Close"),

@@ -4,6 +4,7 @@ import { Api } from "./api.js";
 import { badge, duration } from "./components.js";
 import { confirmChange } from "./confirm.js";
 import { dashboard, sectionButtons } from "./dashboard.js";
+import { whereIs } from "./devices.js";
 import { byId, draw, h } from "./dom.js";
 import { holderOf } from "./holders.js";
 import { openLive } from "./live.js";
@@ -120,8 +121,8 @@ function actionsOf({ api, token, watcher }) {
       confirmChange({ ...text, change: () => api.call(method, path).finally(() => watcher.refresh()) }),
     setPage: (list, page) => watcher.setPage(list, page),
     setFilter: (text) => watcher.setFilter((filter.value = text)),
-    watch: ({ id }) => openLive({ leaseId: id, token, canControl: isOperator(watcher) }),
-    play: ({ recordingId, holder }) => openRecording(api, recordingId, holderOf(holder)),
+    watch: ({ id, device }) => openLive({ leaseId: id, deviceName: whereIs(device), token, canControl: isOperator(watcher) }),
+    play: ({ recordingId, holder, device }) => openRecording(api, recordingId, holderOf(holder), whereIs(device)),
   };
 }
 

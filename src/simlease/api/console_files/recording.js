@@ -16,13 +16,13 @@ const TONES = { exception: "bad", error: "bad", warning: "warn" };
 const href = new URL("recording.css", import.meta.url).href;
 document.head.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href }));
 
-/** `id` is a recording's or a lease's. `title` is plain text for the heading. */
-export function openRecording(api, id, title) {
+/** `id` is a recording's or a lease's. `title` and `deviceName` are plain text for the heading. */
+export function openRecording(api, id, title, deviceName) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.className = "panel recording";
   dialog.ariaLabel = `Recording of ${title}`;
   const closed = new AbortController();
-  const view = { dialog, title, status: "Loading…", failure: "", recording: null, urls: {}, entries: {} };
+  const view = { dialog, title, deviceName, status: "Loading…", failure: "", recording: null, urls: {}, entries: {} };
   const show = (change) => draw(dialog, content(Object.assign(view, change)));
   dialog.onclose = () => {
     closed.abort();
@@ -66,7 +66,7 @@ function content(view) {
   const isFinished = recording?.state === "finished";
   return [
     h("div.recording-head", { key: "head" },
-      h("div.grow", null, h("h2", null, `Recording of ${title}`), recording && h("p.soft", null, facts(recording))),
+      h("div.grow", null, h("h2", null, `Recording of ${title}`), recording && h("p.soft", null, facts(view))),
       h("button", { autofocus: "", onclick: () => dialog.close() }, "Close")),
     h("p.problem", { key: "failure", role: "alert" }, failure),
     h("p.soft", { key: "status", role: "status", hidden: status ? undefined : "" }, status),
@@ -79,16 +79,18 @@ function content(view) {
   ].filter(Boolean);
 }
 
-function facts({ platform, device, team, startedAt, endedAt, endReason }) {
+function facts({ deviceName, recording: { team, startedAt, endedAt, endReason } }) {
   const began = new Date(startedAt).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const length = endedAt && `${clock(endedAt - startedAt)} long`;
-  return [`${platform} ${device}`, `team ${team}`, began, length, endReason].filter(Boolean).join(" · ");
+  return [deviceName, `team ${team}`, began, length, endReason].filter(Boolean).join(" · ");
 }
 
 function pictures(view) {
   const { [VIDEO]: video, [SCREENSHOT]: screenshot } = view.urls;
+  // With a poster, because a browser's first frame is blank.
+  const player = { src: video, poster: screenshot, controls: "", playsinline: "", "aria-label": "Video" };
   return [
-    video && section(view, VIDEO, "Video", h("video", { src: video, controls: "", playsinline: "", "aria-label": "Video" })),
+    video && section(view, VIDEO, "Video", h("video", player)),
     screenshot && section(view, SCREENSHOT, "Last screenshot", h("img", { src: screenshot, alt: "The last screenshot" })),
   ];
 }
