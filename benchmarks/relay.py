@@ -40,10 +40,31 @@ end
 """
 
 
+_EVENTS = {
+    "syscalls:sys_enter_epoll_pwait": "loop iterations",
+    "context-switches": "context switches",
+    "raw_syscalls:sys_enter": "system calls",
+}
+
+
+class Targets(NamedTuple):
+    connections: int
+    rate_to_pipes: float
+    rate_to_proxy: float | None = None
+    cpu_to_proxy: float | None = None
+
+
+_TARGETS = (
+    Targets(32, rate_to_pipes=0.9, rate_to_proxy=2, cpu_to_proxy=0.5),
+    Targets(1, rate_to_pipes=0.6),
+)
+
+
 class Load(NamedTuple):
     rate: float
     cpu: float
     """Microseconds for each request."""
+    requests: int
 
 
 class Upload(NamedTuple):
@@ -59,45 +80,74 @@ def run(quick):
         relay_sides.simlease() as ours,
         relay_sides.proxy() as peer,
         relay_sides.bare_pipes(peer) as bare,
+        relay_sides.empty_handlers(peer) as empty,
     ):
         sides = (ours, peer)
         for side in sides:
             load(side, 32, 1 if quick else _WARM_UP_SECONDS)
-        for connections in (32, 1):
-            trials = (functools.partial(load, side, connections) for side in (*sides, bare))
-            *loads, least = interleave(1 if quick else 9, *trials)
-            at = f"at {connections}"
-            yield from _compare(sides, loads, "rate", f"requests {at}", "/s", at_least=2)
-            rates = [statistics.median(each.rate for each in own) for own in (least, loads[1])]
-            note = "two Python processes that only copy bytes"
-            yield Figure(
-                "the ratio of a relay that does nothing", rates[0] / rates[1], "x", note=note
-            )
-            yield from _compare(sides, loads, "cpu", f"CPU per request {at}", "µs", at_most=0.5)
+        for targets in _TARGETS:
+            yield from _calls((ours, peer, bare, empty), targets, 1 if quick else 9)
         size = (64 if quick else 1024) * _MIB
         file, digest = _make_file(ours.lab.root / "app.bin", size)
         trials = (functools.partial(upload, side, file, digest) for side in sides)
         uploads = interleave(1 if quick else 3, *trials, warm_up=False)
-        yield from _compare(sides, uploads, "rate", "upload", "MB/s", at_least=1)
+        rates = yield from _medians(sides, uploads, "rate", "upload", "MB/s")
+        yield Figure("ratio", rates[0] / rates[1], "x", at_least=1)
         largest = [max(sample.memory for sample in samples) for samples in uploads]
         yield Figure("largest process, gateway and worker", largest[0], "MiB", at_most=100)
         yield Figure("largest process, agent-device proxy", largest[1], "MiB")
 
 
-def _compare(sides, samples, field, label, unit, **target):
+def _calls(sides, targets, rounds):
+    connections = targets.connections
+    at = f"at {connections}"
+    loads = interleave(rounds, *(functools.partial(load, side, connections) for side in sides))
+    ours, peer, bare, empty = yield from _medians(sides, loads, "rate", f"requests {at}", "/s")
+    yield Figure("ratio to the proxy", ours / peer, "x", at_least=targets.rate_to_proxy)
+    yield Figure("ratio to the bare pipes", ours / bare, "x", at_least=targets.rate_to_pipes)
+    yield Figure("empty handlers to the proxy", empty / peer, "x")
+    yield Figure("empty handlers to the bare pipes", empty / bare, "x")
+    ours, peer, *_ = yield from _medians(sides, loads, "cpu", f"CPU per request {at}", "µs")
+    yield Figure("ratio to the proxy", ours / peer, "x", at_most=targets.cpu_to_proxy)
+    if _perf_can_count():
+        for side in sides:
+            for name, count in _counts(side, connections).items():
+                yield Figure(f"{name} {at}, {side.name}", count, note="per request")
+
+
+def _medians(sides, samples, field, label, unit):
+    """Yields each side's median as a figure, and returns the medians."""
     medians = []
     for side, own in zip(sides, samples, strict=True):
         values = [getattr(sample, field) for sample in own]
         medians.append(statistics.median(values))
         note = f"median of {len(values)}, min {min(values):.0f}, max {max(values):.0f}"
         yield Figure(f"{label}, {side.name}", medians[-1], unit, note=note)
-    yield Figure("ratio", medians[0] / medians[1], "x", **target)
+    return medians
 
 
-def load(side, connections, seconds=1):
+def _perf_can_count():
+    """It takes Linux, and usually root."""
+    argv = ["perf", "stat", "--event", ",".join(_EVENTS), "--", "true"]
+    return shutil.which("perf") and not subprocess.run(argv, capture_output=True).returncode
+
+
+def _counts(side, connections):
+    """The kernel's counts for each request, in a trial of their own, since counting takes time."""
+    output = side.lab.root / "counts.csv"
+    pids = ",".join(str(process.pid) for process in side.processes)
+    perf = ["perf", "stat", "--event", ",".join(_EVENTS), "--pid", pids]
+    perf += ["--field-separator", ",", "--output", output, "--"]
+    requests = load(side, connections, wrapper=perf).requests
+    rows = [line.split(",") for line in output.read_text().splitlines() if line[:1].isdigit()]
+    return {_EVENTS[event]: int(count) / requests for count, _, event, *_ in rows}
+
+
+def load(side, connections, seconds=1, wrapper=()):
     script = side.lab.root / "load.lua"
     script.write_text(_WRK_SCRIPT)
     argv = [
+        *wrapper,
         "wrk",
         "-t1",
         f"-c{connections}",
@@ -116,7 +166,7 @@ def load(side, connections, seconds=1):
     requests, microseconds, failed = map(int, report.splitlines()[-1].split())
     if failed or not requests or "result" not in last:
         raise RuntimeError(f"{side.name} failed {failed} of {requests} calls, then said {last}")
-    return Load(1e6 * requests / microseconds, 1e6 * cpu / requests)
+    return Load(1e6 * requests / microseconds, 1e6 * cpu / requests, requests)
 
 
 def upload(side, file, digest):

@@ -1,4 +1,4 @@
-"""The two ways to a real agent-device daemon: its own proxy, and a gateway with a worker."""
+"""The ways to a real agent-device daemon: its proxy, a gateway with a worker, and two limits."""
 
 import contextlib
 import copy
@@ -116,18 +116,37 @@ def proxy():
 @contextlib.contextmanager
 def bare_pipes(side):
     """Two processes that only copy bytes, before `side`'s daemon: the least that two hops cost."""
-    with contextlib.ExitStack() as stack:
-        port, processes = side.daemon["httpPort"], []
-        for _ in range(2):
-            argv = [sys.executable, Path(__file__).with_name("relay_pipe.py"), str(port)]
-            pipe = stack.enter_context(subprocess.Popen(argv, stdout=subprocess.PIPE))
-            stack.callback(pipe.kill)
-            port = int(pipe.stdout.readline())
-            processes.append(psutil.Process(pipe.pid))
-        bare = copy.copy(side)
-        bare.name, bare.processes = "two bare pipes", processes
-        bare.url, bare.token = f"http://127.0.0.1:{port}", side.daemon["token"]
-        yield bare
+    with _script("relay_pipe.py", side.daemon["httpPort"]) as inner:
+        inner_port = int(inner.stdout.readline())
+        with _script("relay_pipe.py", inner_port) as outer:
+            yield _before_daemon(side, "two bare pipes", int(outer.stdout.readline()), outer, inner)
+
+
+@contextlib.contextmanager
+def empty_handlers(side):
+    """aiohttp's server and WebSocket before `side`'s daemon: the least that our libraries cost."""
+    with _script("relay_empty.py", "gateway") as gateway:
+        port = int(gateway.stdout.readline())
+        with _script("relay_empty.py", "worker", port, side.daemon["httpPort"]) as worker:
+            gateway.stdout.readline()
+            yield _before_daemon(side, "empty handlers", port, gateway, worker)
+
+
+@contextlib.contextmanager
+def _script(name, *arguments):
+    argv = [sys.executable, Path(__file__).with_name(name), *map(str, arguments)]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def _before_daemon(side, name, port, *processes):
+    other = copy.copy(side)
+    other.name, other.processes = name, [psutil.Process(process.pid) for process in processes]
+    other.url, other.token = f"http://127.0.0.1:{port}", side.daemon["token"]
+    return other
 
 
 def _end_daemon(state):
