@@ -22,6 +22,14 @@ class RelayedHostLink:
 
     async def lease_status(self, caller: Caller, lease_id: str) -> LeaseStatus:
         fleet = self._fleet
+        # Every command asks this. A live lease is one that its worker has stored and reported, so
+        # that answer need not wait for this gateway's writes.
+        self._journal.admit()
+        lease = fleet.leases.get(lease_id)
+        if lease is not None and lease.owner == caller.principal:
+            status = self._status(lease, self._engine.now())
+            if isinstance(status, Live):
+                return status
         async with self._engine.transaction() as now:
             if lease := fleet.leases.get(lease_id):
                 if lease.owner != caller.principal:

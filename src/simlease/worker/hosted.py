@@ -21,6 +21,7 @@ from simlease.contract.records import Caller
 from simlease.core.outcome import Moment
 from simlease.system.ledger import Scope
 from simlease.worker.pool.state import StoredLease
+from simlease.worker.resources import LeaseResources
 from simlease.worker.runtime import WorkerRuntime
 
 
@@ -66,23 +67,9 @@ class LocalHostLink:
                 self._pool.end_lease(lease.id, "released", now)
 
     async def relay(self, caller: Caller, call: HostCall, body: m.Blob | None = None) -> m.Blob:
-        async with self._runtime.engine.transaction() as now:
-            lease = self._runtime.lease(caller, call.id, change=True)
-            if not lease.hosted:
-                raise SimleaseError(
-                    "CAPABILITY_MISSING",
-                    f"Lease {lease.id} was not made through /v1/agent-device.",
-                    hint="Release it, and let `agent-device open` ask for one.",
-                )
-            resources = self._runtime.resources(lease)
-            if resources.daemon is None:
-                environment = self._pool.devices[lease.device_id].handle.environment
-                live = self._live(lease, now)
-                held = HostedDevice(live.lease, live.device, environment)
-                died = functools.partial(self._died, lease)
-                resources.daemon = self._host.open(held, resources.scope, died)
-            daemon = resources.daemon
-        reply = daemon.call(call, body)
+        resources = self._serving(caller, call.id) or await self._open(caller, call.id)
+        assert resources.daemon is not None
+        reply = resources.daemon.call(call, body)
         head = await resources.run(anext(reply))
         assert isinstance(head, ReplyHead)
         if head.whole is not None:
@@ -91,6 +78,40 @@ class LocalHostLink:
         chunks = resources.relay(_rest_of(reply))
         await anext(chunks)  # From here the lease's end closes the reply, read or not.
         return m.Blob(chunks, head.size, status=head.status, headers=head.headers)
+
+    def _serving(self, caller: Caller, lease_id: str) -> LeaseResources | None:
+        """The resources of a live lease that has its daemon, found with no transaction.
+
+        Its grant is stored, and a restart would end it. So a call need not wait for any write.
+        """
+        runtime = self._runtime
+        runtime.journal.admit()
+        lease = self._pool.leases.get(lease_id)
+        if lease is None or not lease.hosted or lease.owner != caller.principal:
+            return None
+        if lease.deadline <= runtime.engine.now().ms:
+            return None  # It stays in the pool until the next transaction ends it.
+        resources = runtime.resources(runtime.lease(caller, lease_id, change=True))
+        return None if resources.daemon is None else resources
+
+    async def _open(self, caller: Caller, lease_id: str) -> LeaseResources:
+        async with self._runtime.engine.transaction() as now:
+            lease = self._runtime.lease(caller, lease_id, change=True)
+            if not lease.hosted:
+                raise SimleaseError(
+                    "CAPABILITY_MISSING",
+                    f"Lease {lease.id} was not made through /v1/agent-device.",
+                    hint="Release it, and let `agent-device open` ask for one.",
+                )
+            resources = self._runtime.resources(lease)
+            live = self._live(lease, now)
+            environment = self._pool.devices[lease.device_id].handle.environment
+        # Only after the transaction, since `_serving` takes a daemon to mean a stored grant.
+        if resources.daemon is None:
+            held = HostedDevice(live.lease, live.device, environment)
+            died = functools.partial(self._died, lease)
+            resources.daemon = self._host.open(held, resources.scope, died)
+        return resources
 
     def _live(self, lease: StoredLease, now: Moment) -> Live:
         views = self._pool.views

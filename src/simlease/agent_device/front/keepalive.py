@@ -61,10 +61,11 @@ class KeptAliveReply:
 
     async def end(self, data: bytes | bytearray) -> web.StreamResponse:
         """`data` is the rest of the body. If it is all of it, the reply takes one write."""
+        if self._response is None:
+            self.close()
+            return web.Response(body=data, status=self.status, headers=self._headers())
         async with self._writing:
             self.close()
-        if self._response is None:
-            return web.Response(body=data, status=self.status, headers=self._headers())
         with contextlib.suppress(ConnectionError):
             await self._response.write_eof(bytes(data))
         return self._response
