@@ -83,6 +83,8 @@ def test_an_old_daemon_is_still_shown_and_is_said_to_lack_teams(lab, released):
     assert (refused.code, "too old to know teams" in refused.error["message"]) == (2, True)
     for line in ("baseline list", "run --platform board --save-baseline a -- true"):
         assert "too old to have baselines" in lab.cli(*line.split()).error["message"]
+    for line, what in (("artifacts list", "recordings"), ("alerts test ops", "alerts")):
+        assert f"too old for {what}" in lab.cli(*line.split()).error["message"]
     for flag in ("--baseline=login", "--option=a=b", "--mode=slim"):
         error = lab.cli("lease", "--platform", "old", flag).error
         assert (flag.partition("=")[0] in error["message"], error["hint"][:7]) == (True, "Upgrade")

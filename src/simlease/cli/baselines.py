@@ -1,7 +1,6 @@
 """`baseline save`, `list`, `share` and `remove`, and `run --save-baseline`."""
 
 import argparse
-import contextlib
 import re
 import signal
 import time
@@ -12,6 +11,7 @@ from simlease.cli.invocation import Invocation, usage
 from simlease.cli.which_lease import add_lease_flag, which_lease
 from simlease.client.calls import SLOW_WORK, Client, Json
 from simlease.client.outer_run import outer_lease_ids
+from simlease.client.request_fields import if_no_route
 from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 from simlease.contract.limits import BASELINE_NAME_PATTERN
@@ -30,7 +30,7 @@ def save(call: Invocation) -> None:
     if args.lease is not None and args.storage_state is not None:
         raise usage("--lease and --storage-state name different states.", "Pass one of them.")
     _check_name(args.name)
-    with _explaining_no_route():
+    with if_no_route(_too_old()):
         reply = _save_lease(call, args) if args.storage_state is None else _save_file(call, args)
     ended = f" Lease {reply['leaseId']} has ended." if "leaseId" in reply else ""
     call.report(reply, _describe_saved(reply["baseline"]) + ended)
@@ -45,7 +45,7 @@ def share(call: Invocation) -> None:
     call.add("name", metavar="NAME", help=_NAMED)
     call.switch("--off", "stop sharing it; leases that have it go on")
     args = call.parse(json=True)
-    with _explaining_no_route():
+    with if_no_route(_too_old()):
         path = route("/baselines/{}", args.name)
         reply = call.client.call("POST", path, {"shared": not args.off})
     users = "Only team {team}" if args.off else "Every team"
@@ -59,7 +59,7 @@ def remove(call: Invocation) -> None:
     args = call.parse(json=True)
     path = route("/baselines/{}", args.name)
     call.confirm(f"Delete the baseline {output.printable(args.name)}?")
-    with _explaining_no_route():
+    with if_no_route(_too_old()):
         reply = call.client.call_once("DELETE", path)
     call.report(reply, f"Removed the baseline {reply['name']}.")
 
@@ -113,7 +113,7 @@ def _save_file(call: Invocation, args: argparse.Namespace) -> Json:
 
 
 def _list(client: Client) -> Json:
-    with _explaining_no_route():
+    with if_no_route(_too_old()):
         return client.call("GET", "/baselines")
 
 
@@ -126,16 +126,10 @@ def _check_name(name: str) -> None:
         )
 
 
-@contextlib.contextmanager
-def _explaining_no_route() -> Iterator[None]:
-    try:
-        yield
-    except SimleaseError as error:
-        if error.code != "UNKNOWN_REQUEST":
-            raise
-        message = "This daemon is too old to have baselines."
-        hint = "Upgrade simlease where it runs, and then run `simlease daemon restart` there."
-        raise SimleaseError("CAPABILITY_MISSING", message, hint=hint) from None
+def _too_old() -> SimleaseError:
+    message = "This daemon is too old to have baselines."
+    hint = "Upgrade simlease where it runs, and then run `simlease daemon restart` there."
+    return SimleaseError("CAPABILITY_MISSING", message, hint=hint)
 
 
 def _describe_saved(baseline: Json) -> str:

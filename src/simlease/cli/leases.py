@@ -14,7 +14,7 @@ from simlease.client.choose import default_requester
 from simlease.client.held_lease import HeldLease
 from simlease.client.outer_run import numbered_variables
 from simlease.client.request import release as release_lease
-from simlease.client.request_fields import check_run_id, too_old_for
+from simlease.client.request_fields import check_run_id, if_no_route, too_old_for
 from simlease.client.session import LeaseSession
 from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
@@ -104,12 +104,8 @@ def cancel(call: Invocation) -> None:
 
 def _release_run(call: Invocation, run_id: str) -> None:
     check_run_id(run_id)
-    try:
+    with if_no_route(too_old_for("runs (--run)")):
         reply = call.client.call_once("DELETE", route("/runs/{}", run_id), policy=SLOW_WORK)
-    except SimleaseError as error:
-        if error.code != "UNKNOWN_REQUEST":
-            raise
-        raise too_old_for("runs (--run)") from None
     report_sweep(reply)
 
 

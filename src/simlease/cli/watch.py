@@ -3,6 +3,7 @@
 from simlease.cli.console import open_page, page_url
 from simlease.cli.invocation import Invocation, usage
 from simlease.cli.which_lease import which_lease
+from simlease.client.request_fields import if_no_route
 from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 
@@ -20,11 +21,7 @@ def watch(call: Invocation) -> None:
     lease_id = which_lease(client, args.named or args.lease)
     url = page_url(call, client.call("GET", "/status")["daemon"])
     path = route("/leases/{}/watch-links", lease_id)
-    try:
+    too_old = "That daemon is too old to have a live view."
+    with if_no_route(SimleaseError("UNKNOWN_REQUEST", too_old, hint="Upgrade and restart it.")):
         link = client.call("POST", path, {"readOnly": args.read_only})
-    except SimleaseError as error:
-        if error.code != "UNKNOWN_REQUEST":
-            raise
-        message = "That daemon is too old to have a live view."
-        raise SimleaseError(error.code, message, hint="Upgrade and restart it.") from None
     open_page(url + link["path"].removeprefix("/"), only_print=args.no_open)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from simlease.client.calls import Client, Json, RetryPolicy
 from simlease.client.connections import Connections
 from simlease.client.ports import ports_on_wire, too_old_to_expose
+from simlease.client.request_fields import if_no_route
 from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 
@@ -31,12 +32,8 @@ _FINAL = ("LEASE_ENDED", "CAPABILITY_MISSING", "UNKNOWN_REQUEST", "BAD_REQUEST",
 def expose_ports(client: Client, lease_id: str, ports: Ports, policy: RetryPolicy) -> Json:
     """Have the device lead its ports to this holder. Repeating it changes nothing."""
     path = route("/leases/{}/exposed-ports", lease_id)
-    try:
+    with if_no_route(too_old_to_expose()):
         return client.call("POST", path, {"ports": ports_on_wire(ports)}, policy=policy)
-    except SimleaseError as error:
-        if error.code != "UNKNOWN_REQUEST":
-            raise
-        raise too_old_to_expose() from None
 
 
 class PortServer:

@@ -6,12 +6,11 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from simlease.client.calls import SLOW_WORK, Client, Json, RetryPolicy, do_nothing
 from simlease.client.files import file_errors
-from simlease.client.request_fields import too_old_for
+from simlease.client.request_fields import if_no_route, too_old_for
 from simlease.client.urls import route
 from simlease.contract.errors import SimleaseError
 
@@ -21,7 +20,7 @@ _QUICK = RetryPolicy(silence_ms=10_000, busy_ms=10_000)
 
 
 def list_recordings(client: Client, named: str | None, limit: int | None) -> Json:
-    with _explaining_no_route():
+    with if_no_route(too_old_for("recordings")):
         return client.call("GET", route("/artifacts", id=named, limit=limit), policy=SLOW_WORK)
 
 
@@ -76,7 +75,7 @@ def save_recording(
 
 
 def _get(client: Client, named: str, wait: int) -> Json:
-    with _explaining_no_route():
+    with if_no_route(too_old_for("recordings")):
         reply = client.call("GET", route("/artifacts/{}", named, wait=wait), policy=SLOW_WORK)
     recording: Json = reply["recording"]
     return recording
@@ -111,13 +110,3 @@ def _fetch(client: Client, recording_id: str, name: str, path: str) -> None:
                     saved.write(block)
 
     client.retry(attempt, RetryPolicy())
-
-
-@contextmanager
-def _explaining_no_route() -> Iterator[None]:
-    try:
-        yield
-    except SimleaseError as error:
-        if error.code != "UNKNOWN_REQUEST":
-            raise
-        raise too_old_for("recordings") from None

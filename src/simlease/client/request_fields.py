@@ -5,7 +5,8 @@ The daemon checks them too. Here a mistake is refused at once, and no daemon is 
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import get_args
 
 from simlease.client.calls import Json
@@ -84,6 +85,17 @@ def too_old_for(what: str) -> SimleaseError:
         f"The daemon or gateway is too old for {what}.",
         hint="Upgrade it to simlease 0.2.0 or later, and restart it.",
     )
+
+
+@contextmanager
+def if_no_route(explanation: SimleaseError) -> Iterator[None]:
+    """Raise `explanation` if the daemon is too old to have the route that the block calls."""
+    try:
+        yield
+    except SimleaseError as error:
+        if error.code != "UNKNOWN_REQUEST":
+            raise
+        raise explanation from None
 
 
 def baseline_variable() -> str | None:
