@@ -39,7 +39,7 @@ class FleetAdmin:
         results = await _each(leases, release)
         return m.ReleasedAll(
             [lease.id for lease, error in results if error is None],
-            [lease.id for lease, error in results if error and error.status == 503],
+            [lease.id for lease, error in results if error and error.status >= 500],
         )
 
     async def doctor(self, caller: Caller, params: m.Diagnose) -> list[Finding]:
