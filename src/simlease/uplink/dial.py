@@ -29,6 +29,7 @@ from simlease.uplink.link import Link
 _log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 5
+_LONGEST_CONNECT_SECONDS = 30
 _FIRST_BACKOFF_SECONDS = 0.05
 # A gateway that is restarting or failing over is back within a minute, so retry fast then.
 _FAST_RETRY_MS = 60_000
@@ -91,20 +92,21 @@ class Dialler:
         async with aiohttp.ClientSession(timeout=timeout, middlewares=[_no_redirects]) as session:
             while True:
                 for url in self._urls:
-                    if await self._run_link(session, url) >= _STABLE_LINK_MS:
+                    seconds = _connect_seconds(elapsed_ms() - lost_at)
+                    if await self._run_link(session, url, seconds) >= _STABLE_LINK_MS:
                         delay.reset()
                         lost_at = elapsed_ms()
                 fast = elapsed_ms() - lost_at < _FAST_RETRY_MS
                 delay.longest = _FAST_BACKOFF_SECONDS if fast else _MAX_BACKOFF_SECONDS
                 await asyncio.sleep(delay.next())
 
-    async def _run_link(self, session: aiohttp.ClientSession, url: str) -> int:
+    async def _run_link(self, session: aiohttp.ClientSession, url: str, seconds: float) -> int:
         """Returns how long the link lasted."""
         lasted = 0
         try:
-            ws = await self._connect(session, url)
+            ws = await self._connect(session, url, seconds)
             try:
-                welcome = await self._read_welcome(ws)
+                welcome = await self._read_welcome(ws, seconds)
                 _log.info("linked to the gateway at %s", url)
                 self._last_logged.clear()
                 began = elapsed_ms()
@@ -121,11 +123,11 @@ class Dialler:
         return lasted
 
     async def _connect(
-        self, session: aiohttp.ClientSession, url: str
+        self, session: aiohttp.ClientSession, url: str, seconds: float
     ) -> aiohttp.ClientWebSocketResponse:
         routes = self._routes[url]
         failures: dict[Proxy | None, str] = {}
-        for attempt in routes.attempts(_CONNECT_SECONDS):
+        for attempt in routes.attempts(seconds):
             proxy = attempt.proxy
             try:
                 async with asyncio.timeout(attempt.seconds):
@@ -148,8 +150,10 @@ class Dialler:
                 return ws
         raise _Refused(routes.explain(failures))
 
-    async def _read_welcome(self, ws: aiohttp.ClientWebSocketResponse) -> fleet.Welcome:
-        async with asyncio.timeout(_CONNECT_SECONDS):
+    async def _read_welcome(
+        self, ws: aiohttp.ClientWebSocketResponse, seconds: float
+    ) -> fleet.Welcome:
+        async with asyncio.timeout(seconds):
             message = await ws.receive()
         try:
             welcome = msgspec.json.decode(message.data, type=fleet.Welcome)
@@ -170,6 +174,15 @@ class Dialler:
 
         async with self._worker.connected(welcome, send) as methods:
             return await link.run(serve=functools.partial(answer_call, methods))
+
+
+def _connect_seconds(outage_ms: int) -> float:
+    """The wait is short at first, so that a failover is quick, and grows with the outage.
+
+    An overloaded gateway answers in turn. If its queue were longer than the wait, every worker
+    would hang up before its turn and join the queue again, and none would get in.
+    """
+    return min(max(outage_ms / 3000, _CONNECT_SECONDS), _LONGEST_CONNECT_SECONDS)
 
 
 async def _no_redirects(
