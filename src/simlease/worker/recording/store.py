@@ -126,10 +126,13 @@ class RecordingStore:
         self._policy = policy
 
     async def load(self) -> None:
-        if self._folder.exists():
-            entries = await asyncio.to_thread(lambda: list(self._read_all()))
-            for entry in sorted(entries, key=lambda entry: entry.recording.started_at):
-                self._index(entry)
+        try:
+            entries = await in_thread(lambda: list(self._read_all()))
+        except OSError as error:
+            _log.warning("the recordings in %s cannot be read: %s", self._folder, error)
+            return
+        for entry in sorted(entries, key=lambda entry: entry.recording.started_at):
+            self._index(entry)
 
     def add(self, recording: Recording, owner_prefix: str) -> Entry:
         folder = self._folder / recording.id.rpartition(".")[2]
@@ -166,8 +169,10 @@ class RecordingStore:
             if tasks:
                 await asyncio.wait(tasks)
         finally:
-            await in_thread(lambda: _remove_folders([entry.folder for entry in removed]))
-        self._journal.commit((), events)
+            try:
+                await in_thread(lambda: _remove_folders([entry.folder for entry in removed]))
+            finally:  # They are gone even if the lease that needed the room has just ended.
+                self._journal.commit((), events)
 
     async def make_room(self, size: int) -> bool:
         """Whether `size` more bytes fit, after the oldest recordings were removed if need be."""
@@ -205,6 +210,10 @@ class RecordingStore:
                 _remove_folders([folder])
             except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
                 _log.warning("the recording in %s cannot be read: %s", folder, error)
+                # A later release may be able to read it, so it is kept as long as any other.
+                with contextlib.suppress(OSError):
+                    if folder.stat().st_mtime * 1000 <= wall_ms() - self._policy().retention_ms:
+                        _remove_folders([folder])
             else:
                 yield entry
 
