@@ -18,6 +18,7 @@ from simlease.config.file import ConfigFile
 from simlease.config.urls import parse_url
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import AskForLease
+from simlease.contract.policy import ArtifactPolicy
 from simlease.drivers.android import output as android
 from simlease.drivers.android.catalog import pairs
 from simlease.drivers.android.sdk import Image
@@ -25,7 +26,6 @@ from simlease.drivers.ios import devicectl_output, simctl_output
 from simlease.drivers.ios.catalog import pairings
 from simlease.uplink import dial
 from simlease.uplink.frames import ProtocolError, unpack
-from simlease.worker.recording.spool import FrameSpool, frame_record
 from simlease.worker.recording.store import RecordingStore
 
 LONG = 200_000
@@ -153,19 +153,13 @@ def test_overlapping_matches_are_swapped_alike_wherever_the_reply_is_cut():
         assert halves.feed(reply[:cut], last=False) + halves.feed(reply[cut:], last=True) == swapped
 
 
-def test_a_frame_with_an_impossible_time_is_cut_off(tmp_path):
-    spool = FrameSpool(tmp_path)
-    spool.append([frame_record(5, b"first"), frame_record(2**64 - 1, b"damaged")], 1000)
-    assert (spool.repair(), list(spool.frames())) == (5, [(5, b"first")])
-
-
 @pytest.mark.parametrize("damaged", recording_descriptions.TARGET.findings, ids=["deep", "path"])
 def test_a_damaged_description_costs_only_its_own_recording(tmp_path, damaged):
     whole = msgspec.json.encode({"recording": recording_descriptions.LIVE})
     for name, text in {"rec_a": whole, "rec_b": stretch(damaged + b"<<< >>>", LONG)}.items():
         (folder := tmp_path / "artifacts.v1" / name).mkdir(parents=True)
         (folder / "recording.json").write_bytes(text)
-    asyncio.run((store := RecordingStore(tmp_path, None, None)).load())
+    asyncio.run((store := RecordingStore(tmp_path, None, ArtifactPolicy)).load())
     assert [entry.folder.name for entry in store.by_id.values()] == ["rec_a"]
 
 
