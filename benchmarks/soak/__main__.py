@@ -1,4 +1,4 @@
-"""Runs two gateways, three workers and 30 agents under real faults. Exits 1 on a violation."""
+"""Runs two gateways, four workers and 32 agents under real faults. Exits 1 on a violation."""
 
 import argparse
 import random
@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import Unavailable, describe_machine
+from benchmarks.soak.parts import MIXED_PARTS, PARTS
 from benchmarks.soak.run import Shape, soak
 from benchmarks.soak.versions import CURRENT, install_release
 
@@ -16,11 +17,12 @@ from benchmarks.soak.versions import CURRENT, install_release
 def main():
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     add = parser.add_argument
-    add("--faults", type=_positive(int), default=500, metavar="N", help="default: 500")
-    add("--minutes", type=_positive(float), default=15, metavar="M", help="or this long (15)")
+    add("--faults", type=_positive(int), default=1000, metavar="N", help="default: 1000")
+    add("--minutes", type=_positive(float), default=30, metavar="M", help="or this long (30)")
     add("--seed", type=int, default=random.randrange(10**6), metavar="S", help="picks the faults")
     add("--store", choices=("postgres", "minio"), default="postgres")
     add("--mixed", action="store_true", help="run half of each role on release 0.1.0")
+    add("--without", action="append", default=[], choices=sorted(PARTS), help="leave a part out")
     add("--keep", action="store_true", help="keep the records even if nothing is wrong")
     options = parser.parse_args()
     for signum in (signal.SIGTERM, signal.SIGHUP):
@@ -34,7 +36,7 @@ def main():
             faults=options.faults,
             seconds=60 * options.minutes,
             seed=options.seed,
-            shape=Shape(),
+            shape=Shape(parts=(MIXED_PARTS if options.mixed else PARTS) - {*options.without}),
             versions=(CURRENT, install_release()) if options.mixed else (CURRENT,),
         )
         print(*(f"  {figure}" for figure in figures), sep="\n")

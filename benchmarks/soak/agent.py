@@ -16,17 +16,17 @@ import traceback
 from pathlib import Path
 
 import simlease
-from benchmarks.soak.records import NoteWriter, now
+from benchmarks.soak.parts import LINGER, REST, UPGRADING
+from benchmarks.soak.records import LONGEST_TTL, NoteWriter, now
 from benchmarks.soak.streams import LongUse, note_resumptions
 from simlease.client.calls import Client, RetryPolicy
 from simlease.client.choose import choose_endpoint, unique_requester
+from simlease.client.renewer import Renewer
 from simlease.client.request import LeaseRequest, release
 from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
 
 PLATFORM = "board"
 STYLES = ("python", "calls", "python", "groups", "run")
-REST = "rest"
-"""While this file is among the records, agents ask for nothing."""
 
 _JOB = Path(__file__).with_name("job.sh")
 _USES = {"once": 76, "slowly": 12, "background": 10, "stubborn": 2}
@@ -54,6 +54,26 @@ def note_calls(book):
     Client.call = noted
 
 
+def note_giving_up(book):
+    """Record the moment of a loss. The holder's own code hears of it only later."""
+    notify = Renewer._notify
+
+    def noted(renewer, notice):
+        was_lost = renewer.lost
+        notify(renewer, notice)
+        if renewer.lost and not was_lost:
+            book.write("gave-up", lease=notice["leaseId"])
+
+    Renewer._notify = noted
+
+
+def serving_url(client):
+    """The URL of the gateway that says that it is ready, or else any."""
+    ready = (each for each in client.endpoint.addresses if each.is_ready())
+    authority = next(ready, client.endpoint.addresses[0]).headers["Host"]
+    return next(url for url in client.endpoint.url.split(",") if url.endswith(authority))
+
+
 def _refusal(error):
     ended = error.code == "LEASE_ENDED"
     return {"error": error.code, "reason": error.details.get("reason") if ended else error.message}
@@ -70,8 +90,9 @@ class Agent:
         self._ttls = ttls
         self._client = Client(choose_endpoint(None, None))
         self._former = collections.deque(maxlen=8)
-        self._has_streamed = False
+        self._has_streamed = self._has_grouped = False
         note_calls(self._book)
+        note_giving_up(self._book)
         note_resumptions(self._book)
 
     def work(self, style):
@@ -91,14 +112,17 @@ class Agent:
             raise
 
     def _with_python(self, ttl):
+        self._lease_with_python(PLATFORM, ttl, self._use_with_python)
+
+    def _lease_with_python(self, platform, ttl, use, name_prefix=""):
         """`simlease.lease`, which renews by itself."""
         sent, lease = now(), None
         try:
-            with simlease.lease(PLATFORM, ttl=ttl, timeout=self._timeout()) as device:
+            with simlease.lease(platform, ttl=ttl, timeout=self._timeout()) as device:
                 lease = device.lease_id
-                self._granted(sent, lease, device.name, device.fence, ttl)
+                self._granted(sent, lease, name_prefix + device.name, device.fence, ttl)
                 try:
-                    self._use_with_python(device, ttl)
+                    use(device, ttl)
                 finally:
                     self._book.write("letting-go", lease=lease)
         except simlease.LeaseLost as lost:
@@ -112,7 +136,8 @@ class Agent:
                 if self._rng.random() < 0.1:
                     device.upload(_JOB)
                 _require_success(device.exec("use", *arguments).returncode)
-            pause = ttl if self._rng.random() < 0.02 else self._rng.uniform(0, 0.6)
+            lingers = self._rng.random() < 0.02 or (self._records / LINGER).exists()
+            pause = ttl if lingers else self._rng.uniform(0, 0.6)
             until = now() + pause
             while now() < until and not device.lost and not self._rest.exists():
                 time.sleep(0.1)
@@ -121,7 +146,37 @@ class Agent:
             LongUse(self._client, device, ttl, self._records, seconds).run(self._book)
 
     def _with_groups(self, ttl):
-        self._with_calls(ttl, self._rng.choice([1, 2, 2, 3]) if self._former else 2)
+        if self._is_upgrading():  # A 0.1.0 gateway refuses a group.
+            self._with_calls(ttl)
+        else:
+            self._with_calls(ttl, self._rng.choice([1, 2, 2, 3]) if self._has_grouped else 2)
+            self._has_grouped = True
+
+    def _with_long_leases(self, ttl):
+        """Keep and use one device of each worker for the whole upgrade, and then be as any."""
+        if not self._is_upgrading():
+            self._with_groups(ttl)
+            return
+        leases = []
+        for name in os.environ["KEPT_DEVICES"].split():
+            body = {"platform": PLATFORM, "device": name, "ttlMs": LONGEST_TTL * 1000}
+            ask, sent = LeaseRequest(self._client, body | {"requesterId": name}), now()
+            ask.wait(lambda _: None)
+            lease = ask.grants[0].lease
+            self._granted(sent, lease["id"], name, lease["fence"], LONGEST_TTL)
+            leases.append(lease["id"])
+        while self._is_upgrading():
+            for lease in leases:
+                with contextlib.suppress(SimleaseError):
+                    path = f"/leases/{lease}/renew"
+                    self._client.call("POST", path, policy=RetryPolicy(2_000, 0))
+                    self._exec_with_calls(lease, how="once")
+            time.sleep(0.5)
+        for lease in leases:
+            self._let_go(lease, RetryPolicy(2_000, LONGEST_TTL * 1000, is_holder=True))
+
+    def _is_upgrading(self):
+        return (self._records / UPGRADING).exists()
 
     def _with_calls(self, ttl, count=1):
         """Use plain calls with no background renewal, so that the TTL is really tested."""
@@ -165,6 +220,9 @@ class Agent:
             time.sleep(ttl - 0.3 if late else self._rng.uniform(0, 0.4))
         if self._rng.random() < 0.02:
             return  # The lease is abandoned, and must expire.
+        self._let_go(lease, policy)
+
+    def _let_go(self, lease, policy):
         self._book.write("letting-go", lease=lease)
         with contextlib.suppress(SimleaseError):
             release(self._client, lease, policy)
@@ -175,6 +233,8 @@ class Agent:
         job = [_JOB, self._name, self._notes, sent, ttl, os.urandom(6).hex(), self._how()]
         argv = ["simlease", "run", "--platform", PLATFORM, "--ttl", round(ttl * 1000), "--", *job]
         done = subprocess.run(list(map(str, argv)), stderr=subprocess.PIPE, text=True)
+        if "Traceback" in done.stderr:
+            print(done.stderr, file=sys.stderr, flush=True)
         said = [json.loads(line) for line in done.stderr.splitlines() if line.startswith("{")]
         if done.returncode == EXIT_LEASE_LOST:
             loss = next(line for line in said if line.get("push") == "lease-lost")
@@ -236,6 +296,10 @@ def _require_success(exit_code):
         raise SimleaseError("TOOL_FAILED", f"The tool exited with {exit_code}.")
 
 
-if __name__ == "__main__":
+def main(kind):
     name, style, records, seed, *ttls = sys.argv[1:]
-    Agent(name, Path(records), seed, list(map(float, ttls))).work(style)
+    kind(name, Path(records), seed, list(map(float, ttls))).work(style)
+
+
+if __name__ == "__main__":
+    main(Agent)

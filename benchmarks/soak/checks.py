@@ -6,7 +6,14 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from benchmarks.soak.records import TICK, WRONG_BYTES, Note
+from benchmarks.soak.records import (
+    BROWSER_WORKER,
+    HAS_NO_LEASE,
+    LONGEST_TTL,
+    TICK,
+    WRONG_BYTES,
+    Note,
+)
 
 _SLACK = 5 * TICK
 """A shell's clock rounds down, and a client reads its own just before the agent does."""
@@ -14,6 +21,8 @@ _IN_FLIGHT = 0.5
 """An answer that came this shortly before a holder gave up may have crossed with that."""
 _RESTART = 5
 """A worker that is stopping ends its streams up to this long before it is started again."""
+_IN_GOOD_TIME = 1
+"""A renewal that is sent this long before the deadline must arrive, even under a flood."""
 _CALLS = ("ask", "renew", "release", "exec")
 _UNDER_FAULTS = {
     "REMOTE_UNREACHABLE",
@@ -30,6 +39,7 @@ _EXCUSED = {
     "ask": _UNDER_FAULTS | {"QUEUE_TIMEOUT", "PROVISION_FAILED"},
     "exec": _UNDER_FAULTS | _DISK_OR_TOOL | {"STREAM_CLOSED"},
     "stream": _UNDER_FAULTS | _DISK_OR_TOOL | _CUTS | {WRONG_BYTES},  # They have their own checks.
+    "hosted": _UNDER_FAULTS | {*HAS_NO_LEASE},
 }
 
 
@@ -73,8 +83,8 @@ class History:
         self.notes = sorted(notes, key=lambda note: note.at)
         self.grants = [note for note in self.notes if note.fence is not None]
         self.uses = [touch for touch in touches if touch.what == "use"]
-        self.streams = [note for note in self.notes if note.kind == "stream"]
-        self.groups = [note for note in self.notes if note.kind == "group"]
+        self.streams = self.of_kind("stream")
+        self.groups = self.of_kind("group")
         self.by_device = defaultdict(list)
         ready, ready_for = {}, {}
         for touch in touches:
@@ -90,6 +100,9 @@ class History:
         for note in self.notes:
             if note.lease in self.leases:
                 self.leases[note.lease].notes.append(note)
+
+    def of_kind(self, kind):
+        return [note for note in self.notes if note.kind == kind]
 
     def acknowledgements(self):
         """How many of each kind there are to check."""
@@ -179,7 +192,8 @@ def told_lost_too_soon(history):
         for note in held.notes:
             if note.kind == "lost" and note.reason in ("unreachable", "expired"):
                 # A client must not report a loss if the work was done in time.
-                moment = min(note.at, held.let_go)
+                gave_up = (each.at for each in held.notes if each.kind == "gave-up")
+                moment = min(note.at, held.let_go, *gave_up)
                 is_due = moment + _SLACK >= held.promised(known_by=moment - _IN_FLIGHT)
             elif note.error == "LEASE_ENDED" and note.reason == "expired":
                 is_due = note.at + _SLACK >= held.promised()
@@ -216,11 +230,16 @@ def wrong_bytes(history):
 
 def cut_streams(history):
     """A stream failed though its lease went on and its worker did not restart."""
-    starts = [note for note in history.notes if note.kind == "started"]
+    starts = history.of_kind("started")
+    # A 0.1.0 peer cannot resume a stream.
+    resumable_from = max((note.at for note in history.of_kind("all-upgraded")), default=0)
     closed = [n for n in history.notes if n.kind == "exec" and n.error == "STREAM_CLOSED"]
     found = []
     for note in history.streams + closed:
-        if note.error in (None, WRONG_BYTES, "LEASE_LOST", *_DISK_OR_TOOL):
+        if (
+            note.error in (None, WRONG_BYTES, "LEASE_LOST", *_DISK_OR_TOOL)
+            or note.sent < resumable_from
+        ):
             continue
         held = history.leases[note.lease]
         restarted = any(
@@ -250,6 +269,92 @@ def partial_groups(history):
     return [str(n) for n in history.groups if n.granted not in (0, n.asked) or n.listed]
 
 
+def is_numbered(numbers, last):
+    """Whether a session's messages are those from 1 to `last`, each once and in order."""
+    return numbers == list(range(1, last + 1))
+
+
+def foreign_markers(history):
+    """A browser had another holder's marker, or lacked the one that its holder had left."""
+    return [str(note) for note in history.of_kind("marker") if note.found != note.mark]
+
+
+def hosted_ended_too_soon(history):
+    """An agent-device lease ended within its TTL, and its worker had not restarted."""
+    starts = [note.at for note in history.of_kind("started") if note.agent == BROWSER_WORKER]
+    found, began, renewed, closing = [], {}, {}, set()
+    for note in history.of_kind("hosted"):
+        began.setdefault(note.mark, note.sent)
+        if note.error is None:
+            renewed[note.mark] = note.sent
+        elif note.error in HAS_NO_LEASE and note.mark in renewed and note.mark not in closing:
+            restarted = any(began[note.mark] < at < note.at + _RESTART for at in starts)
+            if not restarted and note.at < renewed[note.mark] + LONGEST_TTL:
+                found.append(str(note))
+        if note.command == "close":  # Even one that failed may have released the lease.
+            closing.add(note.mark)
+    return found
+
+
+def lost_to_a_flood(history):
+    """With no other fault, a holder that renewed in good time lost its lease under a flood."""
+    found = []
+    for note in under_floods_alone(history):
+        held = history.leases.get(note.lease)
+        if note.kind == "lost" or (
+            held
+            and (note.kind, note.reason) == ("renew", "expired")
+            and note.sent + _IN_GOOD_TIME < held.promised()
+        ):
+            found.append(str(note))
+    return found
+
+
+def under_floods_alone(history):
+    spans = history.of_kind("only-floods")
+    return [note for note in history.notes if any(s.sent < note.at < s.at for s in spans)]
+
+
+def held_through_upgrades(history):
+    """For each daemon that was replaced, how many leases through it worked before and after."""
+    counts = Counter()
+    for upgrade in history.of_kind("upgraded"):
+        is_gateway = upgrade.agent.startswith("g")
+        counts[upgrade.agent] = sum(
+            held.grant.at < upgrade.sent
+            and (is_gateway or held.grant.device.startswith(upgrade.agent))
+            and any(note.sent > upgrade.at for note in held.acknowledged("exec"))
+            for held in history.leases.values()
+        )
+    return counts
+
+
+def resumed_sessions(history):
+    """How many CDP sessions were resumed, and then brought every message."""
+    resumptions = history.of_kind("resumed")
+    return sum(
+        any(each.agent == note.agent and note.sent < each.at < note.at for each in resumptions)
+        for note in history.streams
+        if note.mark == "cdp" and note.error is None
+    )
+
+
+def browsers_handed_on(history):
+    """How many holders looked for markers in a browser in which an earlier one had left its own."""
+    devices = [note.device for note in history.of_kind("marker") if note.device]
+    return len(devices) - len(set(devices))
+
+
+def tracebacks(outputs):
+    """`outputs` has what each process printed, by the name of its file."""
+    return [
+        f"{name}, line {number}"
+        for name, text in outputs.items()
+        for number, line in enumerate(text.splitlines(), 1)
+        if "Traceback (most recent call last)" in line
+    ]
+
+
 def never_ended(history):
     """The auditor asks about each lease at the end, when none should be left."""
     return [lease for lease, held in history.leases.items() if not held.endings]
@@ -276,6 +381,9 @@ CHECKS = {
     "streams cut while their lease and worker went on": cut_streams,
     "tunnels that reached a device after their lease": late_bytes,
     "partial groups": partial_groups,
+    "browsers with another's marker, or not their own": foreign_markers,
+    "agent-device leases that ended too soon": hosted_ended_too_soon,
+    "leases lost to a neighbour's flood": lost_to_a_flood,
     "leases that never ended": never_ended,
     "failures that no fault explains": strange_failures,
 }
@@ -289,6 +397,9 @@ def recovery(history, faults_ended, agents, devices):
         if held and held.grant.at > faults_ended:
             for name in (held.grant.agent, use.device):
                 waits[name] = min(waits[name], use.at - faults_ended)
+    for note in history.of_kind("marker"):
+        if note.sent > faults_ended:
+            waits[note.agent] = min(waits[note.agent], note.at - faults_ended)
     return waits
 
 

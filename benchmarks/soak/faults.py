@@ -4,6 +4,7 @@ A fault is a generator: it injects the fault, yields, and undoes it when it is r
 """
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -15,6 +16,8 @@ from typing import NamedTuple
 import psutil
 from support.disks import SizeLimit
 
+from benchmarks.soak import noise
+from benchmarks.soak.parts import FLOOD, NOISE, STORE_CRASH, UPGRADING
 from benchmarks.soak.records import now
 from benchmarks.soak.site import NODE_TTL
 
@@ -122,6 +125,20 @@ def jam(flag):
     flag.unlink()
 
 
+def crash_store(site):
+    site.store.crash()
+    site.store_is_down = True
+    yield
+    site.store_is_down = False
+
+
+def flood(neighbour):
+    flag, loads = neighbour
+    flag.write_text(next(loads))
+    yield
+    flag.unlink()
+
+
 # A victim has at most one link fault and one disk fault at a time. Other faults can overlap.
 _LANES = dict.fromkeys((cut, black_hole, lose_replies, lose_reports), "link")
 _LANES |= dict.fromkeys((fill_disk, restart_on_full_disk, refuse_writes), "disk")
@@ -137,7 +154,10 @@ class Kind(NamedTuple):
     ends_a_gateway: bool = False
 
 
+CRASH = Kind("kill -9 of the store", 1, crash_store, "stores", (0, 2), True)
 KINDS = (
+    CRASH,
+    Kind("flood from a noisy token", 1.5, flood, "neighbours", (1, 3)),
     Kind("kill -9 of a gateway", 6, kill, "gateways", (0, 2.5), True),
     Kind("kill -9 of a worker", 7, kill, "killable workers", (0, 1.5)),
     Kind("kill -9 of an agent", 10, kill, "killable agents", (0, 1)),
@@ -166,25 +186,29 @@ KINDS = (
     Kind("store link black-holed", 2, black_hole, "store links", _BRIEF),
     Kind("store link black-holed", 1.5, black_hole, "store links", _PAST_THE_NODE_TTL, True),
     Kind("store link losing replies", 3, lose_replies, "store links", _BRIEF),
-    Kind("full disk on a worker", 4, fill_disk, "killable workers", (0.3, 3)),
-    Kind("full disk as a worker restarts", 1.5, restart_on_full_disk, "killable workers", (1, 3)),
-    Kind("a worker's writes refused", 2, refuse_writes, "killable workers", _SHORT),
+    Kind("full disk on a worker", 4, fill_disk, "disks", (0.3, 3)),
+    Kind("full disk as a worker restarts", 1.5, restart_on_full_disk, "disks", (1, 3)),
+    Kind("a worker's writes refused", 2, refuse_writes, "disks", _SHORT),
     Kind("reset that fails", 2, jam, "devices", _SHORT),
 )
 
 
-def _victims(site):
-    """By name. The first worker and every third agent are never ended, so their leaks add up."""
+def _victims(site, parts):
+    """By name. The first worker and some agents are never ended, so their leaks add up."""
 
     def named(members):
         return {member.name: member for member in members}
 
+    neighbour = site.records / FLOOD, itertools.cycle(noise.LOADS)
     return {
+        "stores": {"store": site} if STORE_CRASH in parts else {},
+        "neighbours": {noise.NAME: neighbour} if NOISE in parts else {},
+        "disks": named(worker for worker in site.workers[1:] if worker.disk),
         "gateways": named(site.gateways),
         "workers": named(site.workers),
         "killable workers": named(site.workers[1:]),
         "agents": named(site.agents),
-        "killable agents": named(each for n, each in enumerate(site.agents) if n % 3),
+        "killable agents": named(each for each in site.agents if each.is_killable),
         "uplinks": {f"{worker.name} uplink": worker.links for worker in site.workers},
         "agent links": {f"agent link {n + 1}": links for n, links in enumerate(site.agent_links)},
         "store links": {f"{each.name} store link": [each.store_link] for each in site.gateways},
@@ -200,15 +224,16 @@ class FaultInjector:
         self.moments = []
         self.most_at_once = 0
         self._site, self._rng, self._shape = site, rng, shape
-        self._victims = _victims(site)
+        self._victims = _victims(site, shape.parts)
+        self._kinds = [kind for kind in KINDS if self._victims[kind.victims]]
         self._active = {}
 
-    def inject(self, *, spare_gateways):
-        """Wait a moment, then begin one fault."""
+    def inject(self, kind=None, *, spare_gateways=False):
+        """Wait a moment, then begin one fault, of any kind unless one is given."""
         rng = self._rng
         at_once = rng.random() < _SEVERAL_AT_ONCE
         self._pass(rng.expovariate(1 / (0.05 if at_once else self._shape.gap)))
-        kind = rng.choices(KINDS, [kind.weight for kind in KINDS])[0]
+        kind = kind or rng.choices(self._kinds, [kind.weight for kind in self._kinds])[0]
         name, victim = rng.choice(list(self._victims[kind.victims].items()))
         seconds = min(rng.uniform(*kind.seconds), self._shape.longest_fault)
         if rng.random() < _AIMED:
@@ -218,6 +243,8 @@ class FaultInjector:
             return
         if spare_gateways and kind.ends_a_gateway:
             return
+        if kind.inject is flood and (self._site.records / UPGRADING).exists():
+            return  # Release 0.1.0 does not share a daemon fairly.
         next(fault := kind.inject(victim))
         self._active[lane] = now() + seconds, fault
         self.counts[kind.label] += 1
@@ -225,6 +252,9 @@ class FaultInjector:
         self.most_at_once = max(self.most_at_once, len(self._active))
         with (self._site.records / "faults.log").open("a") as log:
             print(f"{now():.2f} to {now() + seconds:.2f} {name}: {kind.label}", file=log)
+
+    def is_affecting(self, member):
+        return any(name == member.name for name, _ in self._active)
 
     def wait_until_undone(self):
         while self._active:

@@ -9,7 +9,7 @@ note() {
 
 note ask "\"sent\": $asked, \"ttl\": $ttl, \"device\": \"$SIMLEASE_DEVICE\", \"fence\": $SIMLEASE_FENCE"
 sent=$at
-if simlease exec "$SIMLEASE_LEASE_ID" use "$how" "$mark" 2>/dev/null; then
+if simlease exec "$SIMLEASE_LEASE_ID" use "$how" "$mark" 2>>"${notes%.notes}.output"; then
     note exec "\"sent\": $sent, \"mark\": \"$mark\""
 fi
 sleep 0.5

@@ -12,6 +12,11 @@ from typing import NamedTuple
 TICK = 0.01
 WRONG_BYTES = "WRONG_BYTES"
 """The error of a stream that brought other bytes than it should have, or too few."""
+HAS_NO_LEASE = ("LEASE_ENDED_BY_HOST", "REFUSED")
+"""What agent-device is told if its lease has ended, or if it never had one."""
+BROWSER_WORKER = "w4"
+LONGEST_TTL = 40
+"""The gateways' limit, and so the TTL that agent-device gets."""
 
 
 def now():
@@ -23,8 +28,10 @@ class Note(NamedTuple):
 
     agent: str
     kind: str
-    """A call: ask, renew, release, exec or stream. Or: group, letting-go, lost, resumed, resting,
-    crashed. From a port: received. From the supervisor, under a worker's name: started."""
+    """A call: ask, renew, release, exec, stream, or hosted for a command of agent-device.
+    Or: group, marker, letting-go, gave-up, lost, resumed, resting, crashed. From a port: received.
+    From the noisy token: flood. From the supervisor: started and upgraded under a daemon's name,
+    all-upgraded, and only-floods for a time with no other fault."""
     at: float
     """For a call, when it was answered."""
     sent: float | None = None
@@ -37,13 +44,20 @@ class Note(NamedTuple):
     fence: int | None = None
     ttl: float | None = None
     mark: str | None = None
-    """What an exec told its tool to write, or what a stream carried."""
+    """What an exec told its tool to write, what a stream or a flood carried, or the marker of a
+    browser's holder."""
     asked: int | None = None
     """The size of a group."""
     granted: int | None = None
     """How many devices its last answer had."""
     listed: int | None = None
     """How many of its leases were in a list after that, if the answer had none."""
+    found: str | None = None
+    """The markers that a browser had."""
+    command: str | None = None
+    """Of agent-device."""
+    answered: int | None = None
+    """How many calls of a flood succeeded."""
 
 
 class Touch(NamedTuple):

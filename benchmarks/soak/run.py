@@ -7,24 +7,30 @@ import random
 import signal
 import subprocess
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from support import real_agent_device
 from support.stores import SERVERS
 
 from benchmarks.harness import Figure, Unavailable
-from benchmarks.soak import agent, auditor, checks, leaks
-from benchmarks.soak.faults import FaultInjector
-from benchmarks.soak.records import TICK, now, read_notes, read_touches
+from benchmarks.soak import auditor, checks, evidence, leaks, noise, parts
+from benchmarks.soak.faults import CRASH, FaultInjector
+from benchmarks.soak.records import LONGEST_TTL, TICK, NoteWriter, now, read_notes, read_touches
 from benchmarks.soak.site import Site
-from benchmarks.soak.versions import CURRENT
+from benchmarks.soak.upgrade import upgrade_fleet
+from benchmarks.soak.versions import CURRENT, install_release
+from simlease.contract.errors import SimleaseError
+from simlease.drivers.web.executable import find_browser
 
 _RECOVERY_SECONDS = 90
 _SETTLE_SECONDS = 60
 _SPARED = 0.2
 """The last share of a run, in which no fault is meant to end a gateway."""
+_UPGRADING = 0.15
+"""The first share of a run, in which the daemons are upgraded."""
+_FLOOD_SECONDS = 5
 _ROUNDS = 5
 """More faults follow if a run proved too little, as when a gateway was replaced at its very end."""
 
@@ -33,31 +39,44 @@ class Shape(NamedTuple):
     agents: int = 30
     devices_each: int = 4
     ttls: tuple[float, ...] = (3, 5, 5, 10)
-    gap: float = 0.75
+    gap: float = 0.7
     """The mean seconds between faults that do not come together."""
     longest_fault: float = math.inf
     repair_ms: int = 5_000
+    parts: frozenset[str] = parts.PARTS
 
 
 def soak(records, *, store, faults, seconds, seed, shape, versions=(CURRENT,)):
     """Run a soak and return its figures. Agents and devices write in the folder `records`."""
-    _require(store)
+    _require(store, shape, records)
+    release = install_release() if parts.UPGRADE in shape.parts else None
     with _uninterrupted_exit() as stack:
-        site = Site(stack, records, versions)
+        site = Site(stack, records, versions, release)
         site.start(stack.enter_context(SERVERS[store]()), shape, seed)
-        before = _warm_up(site) if len(versions) == 1 else _warm_up_each_gateway(site)
         injector, spans, waits = FaultInjector(site, random.Random(seed), shape), [], {}
-        for _ in range(_ROUNDS):
-            (records / agent.REST).unlink()
+        if release:
+            spans.append(_upgrade(site, injector, seed, faults * _UPGRADING))
+            faults, seconds = (
+                max(1, faults - len(injector.moments)),
+                max(1, seconds - _length(spans)),
+            )
+        before = _warm_up(site) if len(versions) == 1 else _warm_up_each_gateway(site)
+        for number in range(_ROUNDS):
+            (records / parts.REST).unlink()
+            if not number and parts.NOISE in shape.parts:
+                _flood_alone(site)
             began = now()
-            if spans:
+            if number:
                 _inject_faults(injector, _quota(injector) + 2, seconds, spared=1)
             else:
+                if parts.STORE_CRASH in shape.parts:
+                    injector.inject(CRASH)  # Or a short run might draw none.
                 _inject_faults(injector, faults, seconds, spared=_SPARED)
             spans.append((began, ended := now()))
             waits = {n: max(wait, waits.get(n, 0)) for n, wait in _recover(site, ended).items()}
             after = _final_count(site, before)
             worth = [*_progress(site, spans), *_survivors(site, injector)]
+            worth += evidence.of_browsers(site.history(), shape.parts)
             if _late(waits) or _leaks(before, after) or all(figure.met for figure in worth):
                 break
         argv = [sys.executable, "-m", auditor.__name__, records]
@@ -65,24 +84,36 @@ def soak(records, *, store, faults, seconds, seed, shape, versions=(CURRENT,)):
             subprocess.run(
                 argv, env=site.agents_lab.env, timeout=120 + ended - spans[0][0], check=True
             )
-        history = _history(site)
+        history, outputs = site.history(), site.outputs()
+        for name, text in outputs.items():  # The homes, with their logs, are about to be removed.
+            if not (records / name).exists():
+                (records / name).write_text(text)
         return [
             *_totals(site, injector, history, spans),
             *worth,
+            *evidence.of_other_parts(site, history, injector.counts[CRASH.label], shape.parts),
             *_verdicts(history, is_mixed=len(versions) > 1),
+            _verdict("tracebacks printed", checks.tracebacks(outputs)),
             _verdict("agents and devices that did not recover", _late(waits)),
             Figure("all served again, after the last fault", max(waits.values()), "s"),
             *(_verdict(label, check(before, after)) for label, check in leaks.CHECKS.items()),
         ]
 
 
-def _require(store):
+def _require(store, shape, records):
     if sys.platform != "linux":
         raise Unavailable("the soak reads /proc, so it needs Linux")
     if not now() - TICK <= float(Path("/proc/uptime").read_text().split()[0]) + TICK:
         raise Unavailable("/proc/uptime is not this machine's clock, as in some containers")
     if SERVERS[store].missing:
         raise Unavailable(SERVERS[store].missing)
+    try:
+        if shape.parts & {parts.BROWSERS, parts.AGENT_DEVICE}:
+            find_browser(None, records)
+        if parts.AGENT_DEVICE in shape.parts:
+            real_agent_device.find()
+    except SimleaseError as error:
+        raise Unavailable(f"{error.message} `--without` leaves a part out.") from None
 
 
 @contextlib.contextmanager
@@ -104,6 +135,36 @@ def _warm_up(site):
     return _baseline_count(site)
 
 
+def _upgrade(site, injector, seed, faults):
+    """Returns when the faults began and ended. Resources are first counted after this."""
+
+    def is_under_way():
+        grants = site.history().grants
+        kept = {grant.device for grant in grants if grant.ttl == LONGEST_TTL}
+        return kept == set(site.kept_devices) and all(
+            (site.records / f"{device}.touches").exists() for device in site.devices
+        )
+
+    site.wait_for(is_under_way)
+    began = now()
+    upgrade_fleet(site, injector, random.Random(seed), faults)
+    return began, now()
+
+
+def _flood_alone(site):
+    """Each of the noisy token's loads, with no fault that could excuse the loss of a lease."""
+    (site.records / parts.LINGER).touch()
+    began = now()
+    for load in noise.LOADS:
+        (site.records / parts.FLOOD).write_text(load)
+        deadline = now() + _FLOOD_SECONDS
+        while now() < deadline:
+            site.pause(0.05)
+    (site.records / parts.FLOOD).unlink()
+    (site.records / parts.LINGER).unlink()
+    NoteWriter(site.records / "fleet.notes", "fleet").write("only-floods", sent=began)
+
+
 def _warm_up_each_gateway(site):
     """Either may be serving at the end, and each version keeps its own descriptors open.
 
@@ -113,7 +174,7 @@ def _warm_up_each_gateway(site):
         site.hand_over()
     first = _warm_up(site)
     site.hand_over()
-    (site.records / agent.REST).unlink()
+    (site.records / parts.REST).unlink()
     return leaks.most_of(first, _warm_up(site))
 
 
@@ -149,17 +210,13 @@ def _survivors(site, injector):
     ]
 
 
-def _history(site):
-    return checks.History(read_notes(site.records), read_touches(site.records))
-
-
 def _recover(site, ended):
     agents = [member.name for member in site.agents]
     while True:
-        waits = checks.recovery(_history(site), ended, agents, site.devices)
+        waits = checks.recovery(site.history(), ended, agents, site.devices)
         if not _late(waits) or now() > ended + _RECOVERY_SECONDS:
             return waits
-        _pause(site, 0.3 + (now() - ended) / 10)
+        site.pause(0.3 + (now() - ended) / 10)
 
 
 def _late(waits):
@@ -168,14 +225,14 @@ def _late(waits):
 
 def _rest(site):
     """Wait until every agent is idle. One that never is shows up as a leak."""
-    (site.records / agent.REST).touch()
+    (site.records / parts.REST).touch()
     asked = now()
     while now() < asked + _SETTLE_SECONDS:
         notes = read_notes(site.records)
         resting = {note.agent for note in notes if note.kind == "resting" and note.at > asked}
         if len(resting) == len(site.agents):
             return
-        _pause(site, 0.3)
+        site.pause(0.3)
 
 
 def _baseline_count(site):
@@ -188,7 +245,7 @@ def _baseline_count(site):
         if counted == last and is_bare and site.is_whole():
             return counted
         last = counted if site.is_whole() else None
-        _pause(site, 0.3)
+        site.pause(0.3)
     raise RuntimeError(f"even with no fault, the fleet never came to rest: {last}")
 
 
@@ -201,7 +258,7 @@ def _final_count(site, before):
         is_idle = _all_reset(site) and _all_expired(site)
         if (is_idle and not _leaks(before, after)) or now() > deadline:
             return after
-        _pause(site, 0.5)
+        site.pause(0.5)
 
 
 def _leaks(before, after):
@@ -215,20 +272,16 @@ def _all_reset(site):
 
 def _all_expired(site):
     """Whether all leases have expired. Otherwise the auditor could renew an abandoned one."""
-    history = _history(site)
+    history = site.history()
     return all(
         history.by_device[held.grant.device][-1].at > held.grant.at or held.endings
         for held in history.leases.values()
+        if held.grant.device in site.devices  # A browser that is still held counts as a leak.
     )
 
 
-def _pause(site, seconds):
-    site.supervise()
-    time.sleep(seconds)
-
-
 def _progress(site, spans):
-    history = _history(site)
+    history = site.history()
     grants = [g for g in history.grants if any(began < g.at < ended for began, ended in spans)]
     fewest = min(sum(grant.agent == each.name for grant in grants) for each in site.agents)
     note = f"{len(grants) / _length(spans):.1f} a second; at least {fewest} for each agent"
@@ -245,28 +298,26 @@ def _totals(site, injector, history, spans):
     note = f"in {_length(spans):.0f} s, up to {injector.most_at_once} at once"
     yield Figure("faults", len(injector.moments), note=note)
     for label, count in sorted(injector.counts.items()):
-        note = site.workers[-1].disk.kind if "disk" in label else ""
+        note = site.workers[0].disk.kind if "disk" in label else ""
         yield Figure(f"  {label}", count, note=note)
     if len(site.versions) > 1:
         yield from _grants_between_versions(site, history, spans)
     for role, members in (("gateways", site.gateways), ("workers", site.workers)):
         yield Figure(f"{role} that fenced themselves", sum(each.exits[3] for each in members))
-    tracebacks = sum(path.read_text().count("Traceback") for path in site.records.glob("*.output"))
-    yield Figure("tracebacks printed", tracebacks, note="not judged; --keep keeps them")
     yield Figure("device uses", len(history.uses))
     yield Figure("resets", sum(t.what == "wiped" for ts in history.by_device.values() for t in ts))
     counts = history.acknowledgements()
-    note = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
+    note = evidence.listed(counts)
     yield Figure("acknowledgements checked", counts.total(), note=note)
     yield Figure("leases held through a fault", checks.exposed(history, injector.moments))
     if len(site.versions) == 1:
         granted, note = sum(n.granted > 0 for n in history.groups), f"of {len(history.groups)}"
         yield Figure("groups granted", granted, at_least=1, note=note)
     counts = Counter(note.mark for note in history.streams if note.error is None)
-    note = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
+    note = evidence.listed(counts)
     yield Figure("streams completed", counts.total(), at_least=1, note=note)
     counts = Counter(note.error for note in history.streams if note.error)
-    note = ", ".join(f"{count} {code}" for code, count in sorted(counts.items()))
+    note = evidence.listed(counts)
     yield Figure("streams that failed", counts.total(), note=note)
     yield Figure("times a stream resumed", sum(note.kind == "resumed" for note in history.notes))
 

@@ -33,9 +33,22 @@ def note_resumptions(book):
     ResumableStream.reconnected = noted
 
 
-class LongUse:
-    """Each of the three returns whether it got exactly the bytes that it should have."""
+def note_stream(book, device, name, use):
+    """`use` returns whether it got exactly what it should have."""
+    facts = {"sent": now(), "lease": device.lease_id, "mark": name}
+    try:
+        if not use():
+            facts["error"] = WRONG_BYTES
+    except (SimleaseError, OSError) as error:
+        code = error.code if isinstance(error, SimleaseError) else None
+        # The agent records the loss itself, with its reason.
+        is_lost = device.lost or code == "LEASE_ENDED"
+        facts["error"] = "LEASE_LOST" if is_lost else code or "CONNECTION_LOST"
+        facts["reason"] = str(error)
+    book.write("stream", **facts)
 
+
+class LongUse:
     def __init__(self, client, device, ttl, records, seconds):
         self._client, self._device, self._ttl, self._records = client, device, ttl, records
         self._steps = max(1, round(seconds / _STEP_SECONDS))
@@ -44,20 +57,9 @@ class LongUse:
     def run(self, book):
         uses = {"tunnel": self._tunnel, "exec": self._exec, "transfer": self._transfer}
         with ThreadPoolExecutor() as threads:
-            for each in [threads.submit(self._noted, book, *use) for use in uses.items()]:
+            running = [threads.submit(note_stream, book, self._device, *u) for u in uses.items()]
+            for each in running:
                 each.result()
-
-    def _noted(self, book, name, use):
-        facts = {"sent": now(), "lease": self._device.lease_id, "mark": name}
-        try:
-            if not use():
-                facts["error"] = WRONG_BYTES
-        except (SimleaseError, OSError) as error:
-            code = getattr(error, "code", "CONNECTION_LOST")
-            # The agent records the loss itself, with its reason.
-            is_lost = self._device.lost or code == "LEASE_ENDED"
-            facts |= {"error": "LEASE_LOST" if is_lost else code, "reason": str(error)}
-        book.write("stream", **facts)
 
     def _tunnel(self):
         host, _, port = self._device.address.rpartition(":")

@@ -7,7 +7,15 @@ from support.stores import Postgres
 
 from benchmarks.soak.run import Shape, soak
 
-SMALL = Shape(agents=5, devices_each=1, ttls=(1.5,), gap=0.2, longest_fault=0.5, repair_ms=300)
+SMALL = Shape(
+    agents=5,
+    devices_each=1,
+    ttls=(1.5,),
+    gap=0.2,
+    longest_fault=0.5,
+    repair_ms=300,
+    parts=frozenset(),
+)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the soak reads /proc")

@@ -2,12 +2,15 @@
 
 import math
 from collections import Counter
+from urllib.parse import urlsplit
 
 import pytest
 
-from benchmarks.soak import checks, leaks
+from benchmarks.soak import checks, evidence, leaks, noise
 from benchmarks.soak.checks import History
 from benchmarks.soak.leaks import ResourceCount
+from benchmarks.soak.page import marker_page
+from benchmarks.soak.parts import PARTS
 from benchmarks.soak.records import WRONG_BYTES, Note, NoteWriter, Touch, read_notes, read_touches
 
 
@@ -32,6 +35,13 @@ NOTES = {
     "bo gives up": Note("bo", "lost", 21.1, lease="B", reason="unreachable"),
     "a granted group": Note("cy", "group", 22, asked=2, granted=2),
     "a refused group": Note("cy", "group", 23, asked=3, granted=0, listed=0),
+    "a marker": Note("di", "marker", 5, 4, device="b1", mark="m1", found="m1"),
+    "the next marker": Note("di", "marker", 8, 7, device="b1", mark="m2", found="m2"),
+    "an open": Note("ed", "hosted", 3, 2, mark="m3", command="open"),
+    "a snapshot": Note("ed", "hosted", 5, 4, mark="m3", command="snapshot"),
+    "a close": Note("ed", "hosted", 7, 6, error="REMOTE_UNREACHABLE", mark="m3", command="close"),
+    "a second close": Note("ed", "hosted", 9, 8, error="REFUSED", mark="m3", command="close"),
+    "floods": Note("fleet", "only-floods", 18, 9),
     "audit of A": ended("auditor", 30, "A", "released"),
     "audit of B": ended("auditor", 31, "B", "expired"),
 }
@@ -56,6 +66,7 @@ def history(*added, without=(), changed=None):
 
 
 CUT = {"ana's tunnel": {"error": "CONNECTION_LOST"}}
+ENDED = {"a snapshot": {"error": "LEASE_ENDED_BY_HOST"}}
 DOCTORED = {
     checks.two_holders: {
         "granted before the release": history(changed={"bo's grant": {"at": 13}}),
@@ -113,10 +124,30 @@ DOCTORED = {
         "a short exec": history(changed={"ana's exec": {"error": "STREAM_CLOSED"}}),
         "another worker restarted": history(Note("w2", "started", 12), changed=CUT),
         "its worker had restarted before": history(Note("d", "started", 11), changed=CUT),
+        "after an upgrade": history(Note("fleet", "all-upgraded", 11), changed=CUT),
     },
     checks.late_bytes: {
         "during the reset": history(changed={"ana's last bytes": {"sent": 14.7}}),
         "on another device": history(changed={"ana's last bytes": {"device": "d2"}}),
+    },
+    checks.foreign_markers: {
+        "the last holder's too": history(changed={"the next marker": {"found": "m1 m2"}}),
+        "another's browser": history(changed={"the next marker": {"found": "m1"}}),
+        "no page": history(changed={"a marker": {"found": None}}),
+    },
+    checks.hosted_ended_too_soon: {
+        "ended": history(changed=ENDED),
+        "forgotten": history(changed={"a snapshot": {"error": "REFUSED"}}),
+        "gone at the first close": history(without=["a close"]),
+        "another worker restarted": history(Note("w1", "started", 4), changed=ENDED),
+    },
+    checks.lost_to_a_flood: {
+        "a holder that renews by itself": history(changed={"floods": {"at": 22}}),
+        "a renewal that was held up": history(
+            Note("bo", "renew", 21.5, 19, "B", "LEASE_ENDED", "expired"),
+            without=["bo gives up"],
+            changed={"floods": {"at": 22}},
+        ),
     },
     checks.never_ended: {"no answer to the audit": history(without=["audit of B"])},
     checks.partial_groups: {
@@ -142,8 +173,82 @@ def test_an_answer_that_crossed_with_giving_up_is_not_held_against_the_holder():
     assert checks.told_lost_too_soon(history(Note("bo", "renew", 20.1, 20, "B")))
 
 
+def test_a_loss_is_judged_at_the_moment_when_the_client_gave_up():
+    crossed, late = Note("bo", "renew", 21.2, 21, "B"), {"bo gives up": {"at": 23}}
+    gave_up = Note("bo", "gave-up", 21.1, lease="B")
+    assert checks.told_lost_too_soon(history(crossed, gave_up, changed=late)) == []
+    assert checks.told_lost_too_soon(history(crossed, changed=late))
+    assert checks.told_lost_too_soon(history(gave_up._replace(at=20), changed=late))
+
+
 def test_a_stream_may_be_cut_by_a_restart_of_the_worker_whose_name_its_device_starts_with():
     assert checks.cut_streams(history(Note("d", "started", 12), changed=CUT)) == []
+
+
+def test_a_stream_may_be_cut_if_it_began_before_the_last_daemon_was_upgraded():
+    assert checks.cut_streams(history(Note("fleet", "all-upgraded", 12), changed=CUT)) == []
+
+
+def test_an_agent_device_lease_may_end_with_its_worker_or_its_ttl():
+    assert checks.hosted_ended_too_soon(history(Note("w4", "started", 4), changed=ENDED)) == []
+    late = Note("ed", "hosted", 45, 44.5, error="LEASE_ENDED_BY_HOST", mark="m3", command="close")
+    assert checks.hosted_ended_too_soon(history(late, without=["a close", "a second close"])) == []
+
+
+@pytest.mark.parametrize("numbers", [[1, 3], [1, 2], [1, 2, 2, 3], [2, 1, 3], [1, None, 3]])
+def test_a_message_that_is_lost_repeated_reordered_or_changed_is_noticed(numbers):
+    assert checks.is_numbered([1, 2, 3], 3)
+    assert not checks.is_numbered(numbers, 3)
+
+
+def test_a_traceback_is_found_in_plain_output_and_in_a_json_log():
+    outputs = {
+        "a01.output": "fine\nTraceback (most recent call last):\n",
+        "g1.daemon.log": '{"exception": "Traceback (most recent call last):\\n"}\n',
+        "w1.output": "fine\n",
+    }
+    assert checks.tracebacks(outputs) == ["a01.output, line 2", "g1.daemon.log, line 1"]
+
+
+TOOK_PLACE = {
+    "a session": Note("ana", "stream", 13, 11.2, "A", mark="cdp"),
+    "its resumption": Note("ana", "resumed", 12),
+    "a gateway's upgrade": Note("g1", "upgraded", 10.8, 10.2),
+    "a worker's upgrade": Note("d", "upgraded", 15.3, 15.1),
+    **{load: Note("noisy", "flood", 17, 10, mark=load, answered=9) for load in noise.LOADS},
+}
+
+
+def missed(without=(), changed=None):
+    added = [
+        note._replace(**(changed or {}).get(name, {}))
+        for name, note in TOOK_PLACE.items()
+        if name not in without
+    ]
+    record = history(*added, without=without)
+    figures = [
+        *evidence.of_browsers(record, PARTS),
+        *evidence.of_floods(record),
+        *evidence.of_upgrade(record, ["g1", "d"], ["g1", "d"]),
+    ]
+    return [figure.label for figure in figures if not figure.met]
+
+
+def test_a_run_fails_unless_each_part_took_place():
+    assert missed() == []
+    needed = [*TOOK_PLACE, "the next marker", "a snapshot", "floods", "ana's exec", "bo's exec"]
+    assert [name for name in needed if not missed([name])] == []
+    assert missed(["ana's renewal", "bo's renewal"]) == ["others' renewals under those floods"]
+    assert missed(changed={"its resumption": {"at": 14}})
+    assert missed(changed={"a session": {"error": "CONNECTION_LOST"}})
+    assert missed(changed={"a gateway's upgrade": {"sent": 9}})
+    assert missed(changed={"a worker's upgrade": {"agent": "e"}})
+    assert missed(changed={"output": {"answered": 0}})
+
+
+def test_a_port_that_answers_without_tls_is_noticed():
+    with marker_page() as url:
+        assert not evidence.serves_only_tls(urlsplit(url).port, "sha256:" + "0" * 64)
 
 
 def test_only_a_new_lease_that_reached_its_device_counts_as_recovery():

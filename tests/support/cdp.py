@@ -58,6 +58,11 @@ class Cdp(Session):
         self.send(events.Request(url.netloc, url.path, [PerMessageDeflate()]))
         assert isinstance(self.next_event(), events.AcceptConnection)
 
+    @property
+    def unread(self):
+        """The messages that have arrived and that nobody has waited for, in their order."""
+        return list(self._messages)
+
     def close(self):
         self._socket.close()
 

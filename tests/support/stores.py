@@ -1,6 +1,7 @@
 """Real MinIO and PostgreSQL servers on loopback, and the URL of a fresh store on each."""
 
 import contextlib
+import functools
 import glob
 import hashlib
 import hmac
@@ -15,6 +16,7 @@ import time
 import types
 from pathlib import Path
 
+import psutil
 from support.android_sdk import free_port
 from support.relay import Relay
 from support.waiting import until
@@ -68,6 +70,21 @@ class Server:
             self._process.wait(30)
         shutil.rmtree(self.folder)
 
+    def crash(self):
+        """`kill -9` of the server and its children. Its files stay as they are."""
+        self._process.send_signal(signal.SIGSTOP)  # So that it starts no more of them.
+        children = psutil.Process(self._process.pid).children(recursive=True)
+        for child in children:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+        self._process.kill()
+        self._process.wait()
+
+    def restart(self):
+        """Start the server on its files if it is not running, and do not wait for it."""
+        if self._process.poll() is not None:
+            self._process = self._launch()
+
     def _unprivileged(self):
         """Options for a program that refuses to run as root."""
         if os.geteuid() != 0:
@@ -78,7 +95,10 @@ class Server:
     def _run(self, argv, ready, env=None, **options):
         env = {"PATH": os.defpath, "HOME": str(self.folder), **(env or {})}
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self._process = subprocess.Popen(argv, env=env, cwd=self.folder, **quiet, **options)
+        self._launch = functools.partial(
+            subprocess.Popen, argv, env=env, cwd=self.folder, **quiet, **options
+        )
+        self._process = self._launch()
         until(lambda: self._process.poll() is not None or ready(), timeout=60)
         assert self._process.poll() is None, f"{argv[0]} exited"
 
