@@ -12,6 +12,7 @@ from support.simulation.world import until
 from simlease.contract import messages as m
 from simlease.contract.errors import SimleaseError
 from simlease.contract.journal import Change
+from simlease.worker.service import Worker
 
 
 def test_a_restarted_gateway_knows_the_leases_of_a_worker_that_is_not_back():
@@ -207,3 +208,16 @@ def test_a_gateway_whose_disk_fails_while_it_waits_for_the_store_acknowledges_no
             await draining
 
     run_scenario(scenario, standby=True)
+
+
+def test_release_all_names_a_lease_whose_worker_failed_to_release_it(monkeypatch):
+    async def fail(self, caller, params):
+        raise SimleaseError("INTERNAL", "It failed unexpectedly.")
+
+    async def scenario(fleet):
+        agent = Agent(fleet.world, "ana")
+        lease = await agent.take(CREATED, *fleet.ask(agent))
+        assert await fleet.call("release_all") == m.ReleasedAll([], [lease.id])
+
+    monkeypatch.setattr(Worker, "release", fail)
+    run_scenario(scenario)
