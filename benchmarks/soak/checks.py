@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from benchmarks.soak.records import (
     BROWSER_WORKER,
-    HAS_NO_LEASE,
     LONGEST_TTL,
+    NO_SESSION,
     TICK,
     WRONG_BYTES,
     Note,
@@ -39,7 +39,7 @@ _EXCUSED = {
     "ask": _UNDER_FAULTS | {"QUEUE_TIMEOUT", "PROVISION_FAILED"},
     "exec": _UNDER_FAULTS | _DISK_OR_TOOL | {"STREAM_CLOSED"},
     "stream": _UNDER_FAULTS | _DISK_OR_TOOL | _CUTS | {WRONG_BYTES},  # They have their own checks.
-    "hosted": _UNDER_FAULTS | {*HAS_NO_LEASE},
+    "hosted": _UNDER_FAULTS | {*NO_SESSION},
 }
 
 
@@ -287,7 +287,7 @@ def hosted_ended_too_soon(history):
         began.setdefault(note.mark, note.sent)
         if note.error is None:
             renewed[note.mark] = note.sent
-        elif note.error in HAS_NO_LEASE and note.mark in renewed and note.mark not in closing:
+        elif note.error in NO_SESSION and note.mark in renewed and note.mark not in closing:
             restarted = any(began[note.mark] < at < note.at + _RESTART for at in starts)
             if not restarted and note.at < renewed[note.mark] + LONGEST_TTL:
                 found.append(str(note))

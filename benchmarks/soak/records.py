@@ -12,8 +12,8 @@ from typing import NamedTuple
 TICK = 0.01
 WRONG_BYTES = "WRONG_BYTES"
 """The error of a stream that brought other bytes than it should have, or too few."""
-HAS_NO_LEASE = ("LEASE_ENDED_BY_HOST", "REFUSED")
-"""What agent-device is told if its lease has ended, or if it never had one."""
+NO_SESSION = ("LEASE_ENDED_BY_HOST", "REFUSED", "SESSION_NOT_FOUND")
+"""What agent-device is told if its lease has ended, or if no `open` ever succeeded."""
 BROWSER_WORKER = "w4"
 LONGEST_TTL = 40
 """The gateways' limit, and so the TTL that agent-device gets."""
