@@ -167,7 +167,7 @@ def test_a_damaged_description_costs_only_its_own_recording(tmp_path, damaged):
 def test_a_welcome_that_cannot_be_read_is_not_a_gateways(welcome):
     ws = mock.Mock(receive=mock.AsyncMock(return_value=SimpleNamespace(data=welcome)))
     with pytest.raises(dial._Refused, match="did not answer as a gateway does"):
-        asyncio.run(dial.Dialler._read_welcome(None, ws))
+        asyncio.run(dial.Dialler._read_welcome(None, ws, 10))
 
 
 @pytest.mark.parametrize("path", ["options", "and[0].options"])
