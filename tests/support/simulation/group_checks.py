@@ -47,8 +47,9 @@ class GroupChecks:
             if (group := self._by_label[label]).local_to is not local_to:
                 continue
             ids = {lease.id for lease in leases if lease.label == label}
-            ended = {held.id for held in self._made_for(group) if held.reason}
-            if not len(ids) <= len(group.members) <= len(ids | ended):
+            made, forgotten = self._made_for(group), self._checker.was_forgotten
+            gone = {held.id for held in made if held.reason or forgotten(held, group)}
+            if not len(ids) <= len(group.members) <= len(ids | gone):
                 self._fail(group, f"has {len(ids)} leases in a list")
             self._listed[group] |= ids
             self._check_listed(group)
