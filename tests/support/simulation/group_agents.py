@@ -92,6 +92,12 @@ class GroupAgent(Agent):
     async def _release_run(self, group, leases):
         def released(answer):
             for member, lease in zip(group.members, leases, strict=True):
+                # The answer says nothing of a lease whose worker was removed.
+                if (
+                    self.checker.was_forgotten(member.held)
+                    and lease.id not in answer.value.lease_ids
+                ):
+                    continue
                 if lease.id not in answer.value.unreachable and not self.checker.is_stale(answer):
                     self.checker.called_ended(member, lease.id)
             self.world.paths["run released"] += 1
