@@ -19,6 +19,7 @@ class _Remover(Client):
         if await self._remove(worker):
             await asyncio.sleep(self.rng.uniform(0, 0.5))
             await self._check_is_gone(worker)
+            await self._list_until_back(worker)
 
     async def _remove(self, worker):
         async def operate(api):
@@ -48,6 +49,18 @@ class _Remover(Client):
                 self.checker.fail("lost", f"the removal of {worker.name} was acknowledged")
 
         await self.ask("list_workers", on_success=listed)
+
+    async def _list_until_back(self, worker):
+        """Once it has reported, its leases must be listed again."""
+
+        def listed(answer):
+            self.checker.listed([lease.id for lease in answer.value.leases], answer)
+
+        for _ in range(15):
+            if not any(held.machine is worker and held.ask for held in self.checker.live()):
+                return
+            await asyncio.sleep(0.2)
+            await self.ask("list_leases", on_success=listed)
 
 
 class Removals(Area):
