@@ -16,7 +16,7 @@ from support.real_agent_device import Agent
 from support.relay import Relay
 from support.waiting import until
 
-pytestmark = needs_nginx
+pytestmark = [pytest.mark.outside, needs_nginx]
 
 PROXY_TIMEOUT_S = 8
 DEVICES = 5

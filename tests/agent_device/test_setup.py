@@ -176,6 +176,7 @@ def test_a_profile_needs_the_tcp_port(lab):
     assert "http.enabled" in profile(lab, "a").error["hint"]
 
 
+@pytest.mark.outside
 def test_the_real_cli_trusts_a_gateways_own_certificate_as_the_profile_advises(fleet):
     fleet.start("[http]\nport = 0\ntls = true")
     joined = fleet.gateway.cli("token", "create", "--role", "worker").json["setup"]

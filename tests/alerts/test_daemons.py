@@ -248,7 +248,7 @@ def test_a_gateway_alerts_for_a_worker_of_the_first_release(fleet, receiver, tmp
         history(fleet.gateway, "worker.disconnected")[1],
     ]
     del worker.env["PYTHONPATH"]
-    assert "older simlease" in worker.cli("alerts", "test", "s").error["message"]
+    assert "too old for alerts" in worker.cli("alerts", "test", "s").error["message"]
 
 
 def test_the_manuals_receiver_takes_only_what_has_its_secret(lab):

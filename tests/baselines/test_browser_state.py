@@ -16,6 +16,8 @@ from simlease.drivers.web.devtools import call_browser
 from simlease.drivers.web.driver import WebDriver
 from simlease.system.ledger import Ledger
 
+pytestmark = pytest.mark.outside
+
 SETTINGS = Web(args=("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",))
 WRITE = """async (more) => {
     localStorage.user = "Zoë 😀";

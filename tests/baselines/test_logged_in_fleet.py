@@ -10,6 +10,8 @@ from support.cdp import Cdp
 from support.lab import OFFLINE_BROWSER
 from support.waiting import until
 
+pytestmark = pytest.mark.outside
+
 WORKER = f"[web]\n{OFFLINE_BROWSER}\nmaxRunning = 4\nmemoryBytes = 1_000_000"
 SEEN = "[document.title, localStorage.user, localStorage.visitor]"
 

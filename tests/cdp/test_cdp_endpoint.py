@@ -18,6 +18,8 @@ from support.waiting import until
 
 from simlease.cdp.browser import is_anyone_waiting
 
+pytestmark = pytest.mark.outside
+
 
 class Client:
     def __init__(self, url, **options):

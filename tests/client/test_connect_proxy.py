@@ -7,6 +7,8 @@ import sys
 import pytest
 from support.lab import SIMLEASE
 
+pytestmark = pytest.mark.outside
+
 # The gateway and the proxy are in one new namespace. Its users are in a second, which is joined to
 # the first by a veth pair and has no route to the gateway's address.
 SCRIPT = r"""

@@ -64,6 +64,7 @@ def not_run(lab, *args, checks=20):
     return [line.split()[2] for line in lines if not line.startswith("PASSED")]
 
 
+@pytest.mark.outside
 def test_web_conforms(lab):
     lab.configure(f"[web]\n{OFFLINE_BROWSER}")
     assert not_run(lab, "web") == ["host-paths"]

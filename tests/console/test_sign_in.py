@@ -3,7 +3,10 @@
 import contextlib
 import sqlite3
 
+import pytest
 from support.waiting import until
+
+pytestmark = pytest.mark.outside
 
 
 def secret_in(result):

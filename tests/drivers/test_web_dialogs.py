@@ -12,6 +12,8 @@ from simlease.drivers import Handle, SimleaseError
 from simlease.drivers.web import devtools
 from simlease.drivers.web.driver import WebDriver
 
+pytestmark = pytest.mark.outside
+
 OPENS = {
     "alert": "alert('Saved')",
     "confirm": "confirm('Delete?')",

@@ -18,6 +18,8 @@ from support.waiting import until
 
 import simlease
 
+pytestmark = pytest.mark.outside
+
 RULES = "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 PASSWORD = "s3cret/p@ss, w:rd"
 LOCAL_FACTS = """[navigator.language, (1234.5).toLocaleString().at(-2), new Date(0).getHours(),

@@ -24,6 +24,8 @@ from simlease.drivers.web.ports import free_port
 from simlease.drivers.web.profile import Profile
 from simlease.drivers.web.readable import readable
 
+pytestmark = pytest.mark.outside
+
 OFFLINE = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 

@@ -16,6 +16,8 @@ from support.waiting import until
 
 from simlease.system.identity import identify
 
+pytestmark = pytest.mark.outside
+
 # Notes its turn, and leaves a tab behind for the next holder to find.
 VISITOR = """
 import json, os, time, urllib.request

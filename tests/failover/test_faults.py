@@ -13,6 +13,8 @@ from support.waiting import until
 
 from simlease.system.clocks import elapsed_ms
 
+pytestmark = pytest.mark.outside
+
 TTL_MS = 3_000
 
 

@@ -17,6 +17,8 @@ from support.waiting import until
 from simlease.authority import StoreUnavailable, hold_node, probe_store
 from simlease.authority._store import retry
 
+pytestmark = pytest.mark.outside
+
 
 @pytest.fixture
 def postgres(servers, monkeypatch, tmp_path):

@@ -9,7 +9,7 @@ from support.nginx import needs_nginx, running_nginx
 from support.rig import lease_of
 from support.waiting import until
 
-pytestmark = needs_nginx
+pytestmark = [pytest.mark.outside, needs_nginx]
 
 
 @pytest.fixture

@@ -71,6 +71,7 @@ def tls_agent(fleet):
     return agent, ("join", fleet.url, "--token", fleet.gateway.token("worker"), "--pin", pin)
 
 
+@pytest.mark.outside
 def test_playwright_drives_a_workers_browser_with_the_script_that_it_uses_locally(fleet, lab):
     agent, join = tls_agent(fleet)
     lab.configure(f"[web]\nmaxRunning = 1\n{OFFLINE_BROWSER}\n[capacity]\nmemoryBytes = '4GiB'")

@@ -16,6 +16,8 @@ from simlease.mcp.server import _advice
 from simlease.worker import control as worker_control
 from simlease.worker import first_release
 
+pytestmark = pytest.mark.outside
+
 FIELD = 0.3, 0.15
 
 

@@ -2,11 +2,14 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 from support import console
 from support.console import checked_page, link_to, visit
 from support.live_view import Live, link_for
 from support.waiting import until
+
+pytestmark = pytest.mark.outside
 
 browser, page = console.browser, console.page
 

@@ -11,6 +11,8 @@ from support.api import take
 from support.live_view import PAGE, WEB, Cdp, Control, Live, Screen, click, colour, data_url
 from support.waiting import until
 
+pytestmark = pytest.mark.outside
+
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
 
 
@@ -177,7 +179,6 @@ def test_the_catalog_lists_the_abilities(farm):
     assert not abilities["board"] & {"screencast", "input"}
 
 
-@pytest.mark.outside
 def test_ffmpeg_reads_the_stream(farm, web):
     web.tab.evaluate("move(0)")
     source = ["-headers", f"Authorization: Bearer {farm.agent.secret}\r\n", "-f", "mpjpeg"]

@@ -199,6 +199,7 @@ def needs_a_browser(lab):
         pytest.skip(web["reason"])
 
 
+@pytest.mark.outside
 def test_the_manuals_example_saves_a_real_browsers_screen(lab, pytestconfig):
     manual = (pytestconfig.rootpath / "docs" / "mcp.md").read_text()
     assert [name for name in TOOLS if f"| `{name}` |" not in manual] == []

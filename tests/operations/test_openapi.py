@@ -145,6 +145,7 @@ def fuzzer(daemon, tmp_path, monkeypatch):
         yield Fuzzer(daemon, session)
 
 
+@pytest.mark.outside
 def test_schemathesis_finds_no_500_and_no_reply_that_departs_from_the_document(fuzzer):
     fuzzer.schema.validate()
     for result in fuzzer.schema.get_all_operations():

@@ -7,6 +7,8 @@ from support.stores import Postgres
 
 from benchmarks.soak.run import Shape, soak
 
+pytestmark = pytest.mark.outside
+
 SMALL = Shape(
     agents=5,
     devices_each=1,

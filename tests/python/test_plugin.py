@@ -90,6 +90,7 @@ def outcomes(folder):
     return cases
 
 
+@pytest.mark.outside
 def test_xdist_workers_get_a_browser_each_and_the_manuals_tests_pass(browsers, python, tmp_path):
     # With loadgroup, the first two tests go to different workers.
     (tmp_path / "test_a.py").write_text(TOGETHER)

@@ -11,6 +11,8 @@ from support.waiting import until
 
 import simlease
 
+pytestmark = pytest.mark.outside
+
 _POOL = '[pools.{}]\ndevices = ["one"]\nreset = "true"\ntools.sh = ["sh", "-c"]\n'
 
 

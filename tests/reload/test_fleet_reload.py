@@ -5,6 +5,7 @@ import functools
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
 from support.api import ask, outcome, take
 from support.cdp import Cdp
 from support.fleet import BOARD, lease_ids, pool
@@ -31,6 +32,7 @@ def site(folder):
             server.shutdown()
 
 
+@pytest.mark.outside
 def test_a_browser_keeps_its_connection_and_its_settings_through_reloads(fleet, reload, tmp_path):
     warm = "[[warmPool.targets]]\nplatform = 'web'\n"
     worker, client = fleet.start().worker("one", warm + browsers("old")), fleet.agent()

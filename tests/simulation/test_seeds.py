@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from support.simulation.areas import exceptions
 from support.simulation.world import AREAS, World, areas_of, describe, simulate
 
@@ -79,6 +80,7 @@ def command(*words, hash_seed="0"):
     return subprocess.run(argv, env=env, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.timeout(600)  # Hundreds of seeds, on a core that other tests share.
 def test_no_seed_breaks_a_promise_and_together_they_have_every_fault_and_path():
     counts, seen = Counter(), Counter()
     in_areas = set(itertools.chain(*IN_AREAS.values()))

@@ -41,6 +41,7 @@ def notices(result):
 
 
 @pytest.mark.parametrize("how", ["start", "run"])
+@pytest.mark.outside
 def test_a_browser_starts_after_the_starters_temporary_folder_is_removed(lab, how):
     lab.configure(f"[web]\n{OFFLINE_BROWSER}\n")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
