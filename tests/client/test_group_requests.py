@@ -1,9 +1,12 @@
 """What a session does with a group when the daemon answers as a healthy one seldom does."""
 
+import contextlib
 import json
+import time
 
 import pytest
 from support.canned import GRANTED, LEASE, QUEUED, Canned, refusal, reply, stream
+from support.waiting import until
 
 from simlease.client.calls import DEFAULT_POLICY, Client, do_nothing
 from simlease.client.remote import RemoteEndpoint
@@ -96,6 +99,23 @@ def test_the_end_of_a_hold_is_announced_once_though_two_replies_bring_it():
         for _ in range(2):
             renewer.renew(DEFAULT_POLICY)
     assert notices == [ending]
+
+
+def test_a_holder_that_slept_between_its_grant_and_its_first_renewal_does_not_give_up(monkeypatch):
+    renewal, real_clock = "POST /v1/leases/lse_1/renew", time.clock_gettime_ns
+    replies = {
+        SUBMIT: [reply({"request": PAIR})],
+        renewal: [refusal("WORKER_UNREACHABLE", 503), reply({"lease": LEASE, "notices": []})],
+        "GET /v1/leases/lse_1/events": [stream()],
+    }
+    with Canned(replies) as server:
+        (session := session_for(server)).acquire(print, do_nothing)
+        held, notices, slept_ns = session.members[0], [], 2 * LEASE["ttlMs"] * 10**6
+        monkeypatch.setattr(time, "clock_gettime_ns", lambda clock: real_clock(clock) + slept_ns)
+        held.start(notices.append)
+        with contextlib.closing(held.renewer):
+            until(lambda: notices or held.renewer.is_within_ttl)
+    assert notices == []
 
 
 def test_only_the_leases_on_the_same_daemon_are_named_as_held(monkeypatch):

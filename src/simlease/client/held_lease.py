@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from simlease.client.calls import Client, Json, RetryPolicy, Tick
 from simlease.client.request import Grant
 from simlease.contract.errors import SimleaseError
-from simlease.system.clocks import elapsed_ms
+from simlease.system.clocks import ListeningClock
 
 # Methods import what only a held or a remote lease needs, so that `lease --detach` starts quickly.
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class HeldLease:
         self.is_started = False
         self.port_variables: dict[str, str] = {}
         """Where the device finds the exposed ports, if that is not at `localhost`."""
-        self._granted_at = elapsed_ms()
+        self._since_grant = ListeningClock()
         self._port_server: PortServer | None = None
         self._tunnel: Tunnel | None = None
 
@@ -62,8 +62,7 @@ class HeldLease:
     def start(self, on_notice: Callable[[Json], None]) -> None:
         from simlease.client.renewer import Renewer
 
-        age_ms = elapsed_ms() - self._granted_at
-        self.renewer = Renewer(self.client, self.grant.lease, on_notice, age_ms)
+        self.renewer = Renewer(self.client, self.grant.lease, on_notice, self._since_grant)
         self.is_started = True
         self.renewer.start()
         for server in filter(None, [self._tunnel, self._port_server]):

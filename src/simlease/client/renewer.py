@@ -36,17 +36,22 @@ class Renewer:
     """
 
     def __init__(
-        self, client: Client, lease: Json, on_notice: Callable[[Json], None], age_ms: int = 0
+        self,
+        client: Client,
+        lease: Json,
+        on_notice: Callable[[Json], None],
+        clock: ListeningClock | None = None,
     ) -> None:
-        """`age_ms` is how long ago `lease` was read."""
+        """`clock` was started when `lease` was read, so a sleep since then is not counted."""
         self.lost: str | None = None
         self._client = client
         self._lease = lease
         self._on_notice = on_notice
         self._finished = threading.Event()
         self._lock = threading.RLock()
-        self._clock = ListeningClock()
-        self._give_up_at: int = lease["ttlMs"] - age_ms
+        self._clock = clock or ListeningClock()
+        self._give_up_at: int = lease["ttlMs"]
+        age_ms = self._clock.now() + self._clock.take_skipped()
         self._valid_until: int = elapsed_ms() + lease["remainingMs"] - age_ms
         self._renewed_at = 0
         self._has_warned_of_end = False
