@@ -44,11 +44,7 @@ class LongWaits:
         self._requests.mark_waited_long(request)
         self._outcome.emit(
             "lease.long-wait-detected",
-            requestId=request.id,
-            requestSpec=request.want.shown(),
-            platform=request.want.platform,
-            count=request.size,
-            priority=request.priority,
+            **request.event_fields,
             waitedMs=now.ms - request.asked,
             cause=wait.cause,
             reason=wait.reason,

@@ -281,11 +281,7 @@ class Scheduler(ABC, Generic[E, L]):
             self._expect_caller(new.id, now)
             self._outcome.emit(
                 "lease.requested",
-                requestId=new.id,
-                requestSpec=new.want.shown(),
-                platform=new.want.platform,
-                count=new.size,
-                priority=new.priority,
+                **new.event_fields,
                 waitPolicy="no-wait" if new.no_wait else "wait",
                 **holder_fields(new),
             )

@@ -111,6 +111,17 @@ class StoredRequest(Record, frozen=True, kw_only=True):
             "waitedMs": max(granted - self.asked, 0),
         }
 
+    @property
+    def event_fields(self) -> dict[str, object]:
+        """What it asks for, as events show it."""
+        return {
+            "requestId": self.id,
+            "requestSpec": self.want.shown(),
+            "platform": self.want.platform,
+            "count": self.size,
+            "priority": self.priority,
+        }
+
 
 class StoredBaseline(Record, frozen=True, kw_only=True):
     """The latest version of a baseline. Its files are on workers."""
