@@ -327,6 +327,30 @@ def test_long_labels_are_shown_whole(page, site):
     assert shown.evaluate_all(is_cut) == [False] * 5
 
 
+def test_a_long_cause_of_a_quarantine_is_shown_whole(page, lab):
+    cause = "could not open /dev/serial/by-id/usb-devkit-if00-port0: it is held by another program"
+    lab.configure(pool("board", ["b1"], f'reset = "test ! -e broken || ! echo {cause} >&2"'))
+    lease_id = take(lab.start())["id"]
+    (lab.home / "broken").touch()
+    lab.http("DELETE", f"/v1/leases/{lease_id}")
+    page.set_viewport_size({"width": 375, "height": 700})
+    visit(page, link_to(lab))
+    shown = page.locator("#devices .line", has_text=cause)
+    expect(shown).to_be_visible()
+    fits = "node => node.scrollWidth <= node.clientWidth && node.scrollHeight <= node.clientHeight"
+    assert shown.evaluate(fits)
+
+
+def test_a_baseline_is_listed_with_its_version_and_note(page, lab):
+    hooks = 'reset = "true"\nrestore = "true"\nsave = "echo x > $SIMLEASE_BASELINE_DIR/state"'
+    lab.configure(pool("board", ["b1"], hooks))
+    body = {"name": "login", "leaseId": take(lab.start())["id"], "note": "Shop", "shared": True}
+    assert lab.http("POST", "/v1/baselines", body).status == 201
+    visit(page, link_to(lab))
+    for text in ("login", "shared", "version 1", "Shop"):
+        expect(page.locator("#baselines li")).to_contain_text(text)
+
+
 def test_the_slash_key_selects_the_filter_and_the_queue_is_near(page, site):
     lease(site, "pair", count=2)
     wait_for(site, "next")
