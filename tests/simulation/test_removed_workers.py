@@ -92,11 +92,25 @@ def test_an_allocate_that_was_cut_short_is_taken_back_when_its_worker_returns():
         agent = HostedAgent(fleet.world, "ana")
         _, ask = fleet.ask(agent)
         allocating = asyncio.create_task(agent.allocate(ask))
-        while not fleet.gateway.disk.keys("placed"):  # noqa: ASYNC110
-            await asyncio.sleep(0.001)
+        await until(lambda: fleet.gateway.disk.keys("placed"), every=0.001)
         await remove_the_worker(fleet)
         with pytest.raises(SimleaseError):
             await allocating
+        await until_it_holds_nothing(fleet)
+
+    run_scenario(scenario)
+
+
+def test_a_grant_whose_reply_waited_for_the_store_is_not_shown_once_it_is_taken_back():
+    async def scenario(fleet):
+        agent, request = await ask_and_look_away(fleet)
+        poll = asyncio.create_task(fleet.call("poll_request", m.PollRequest(request.id, 30), agent))
+        await until(fleet.world.checker.live, every=0.0001)
+        fleet.gateway.disk.stalled_until = fleet.world.timeline.now + 0.5
+        await asyncio.sleep(0.1)
+        await remove_the_worker(fleet)
+
+        assert (await poll).request.state == "cancelled"
         await until_it_holds_nothing(fleet)
 
     run_scenario(scenario)

@@ -139,7 +139,7 @@ class RequestService(ABC):
                 )
                 until_answered.enter_context(self._caller_present(request.id))
                 shown = self._view(caller, scheduler.requests.find(request.id) or request, now)
-            return m.OneRequest(await self._collected(shown))
+            return m.OneRequest(await self._collected(caller, shown))
 
     def _leases(self, caller: Caller, now: Moment) -> list[Lease]:
         leases = self._scheduler.leases.values()
@@ -154,7 +154,7 @@ class RequestService(ABC):
         async with self._engine.transaction() as now:
             request = self._find(caller, request_id)
             shown = self._view(caller, request, now)
-        return await self._collected(shown) if caller.principal == request.owner else shown
+        return await self._collected(caller, shown) if caller.principal == request.owner else shown
 
     def _view(self, caller: Caller, request: StoredRequest, now: Moment) -> LeaseRequest:
         shown = self._scheduler.requests.view(request, now)
@@ -168,13 +168,18 @@ class RequestService(ABC):
             self._scheduler.give_up(request.id, now)  # It is told that it has none.
         return shown
 
-    async def _collected(self, shown: LeaseRequest) -> LeaseRequest:
-        if shown.state == "granted":
-            for lease in (shown.lease, *(member.lease for member in shown.members[1:])):
-                if lease and lease.recording_id:
-                    await self._until_recording(lease.id)
-            with self._engine.guard():
-                self._scheduler.collect(shown.id)
+    async def _collected(self, caller: Caller, shown: LeaseRequest) -> LeaseRequest:
+        if shown.state != "granted" or shown.lease is None:
+            return shown
+        leases = [shown.lease, *(member.lease for member in shown.members[1:])]
+        for lease in leases:
+            if lease.recording_id:
+                await self._until_recording(lease.id)
+        if any(lease.id not in self._scheduler.leases for lease in leases):
+            # It ended or was taken back while this reply waited, as for the store.
+            return await self._read(caller, shown.id)
+        with self._engine.guard():
+            self._scheduler.collect(shown.id)
         return shown
 
     def _find(self, caller: Caller, request_id: str) -> StoredRequest:

@@ -16,7 +16,8 @@ _PROGRESS_SECONDS = 30
 
 
 def main():
-    parser = argparse.ArgumentParser("scripts/simulate", description=__doc__)
+    other = "With --exhaustive, it tries every order of events in a small fleet instead."
+    parser = argparse.ArgumentParser("scripts/simulate", description=__doc__, epilog=other)
     parser.add_argument("--seeds", type=_positive, default=300, metavar="N", help="how many")
     parser.add_argument("--from", type=int, default=1, dest="first", metavar="S", help="the first")
     parser.add_argument("--jobs", type=_positive, default=1, metavar="J", help="processes to use")

@@ -270,9 +270,9 @@ def _clients(world):
     return clients + [each for area in world.areas.values() for each in area.operators()]
 
 
-async def until(condition):
+async def until(condition, every=0.1):
     while not condition():  # noqa: ASYNC110
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(every)
 
 
 async def _move(world):
