@@ -124,7 +124,7 @@ def texts(lab, lease):
 
 def until_logged(worker, lease, text):
     path = folder_of(worker, lease) / "console.jsonl.newer"
-    until(lambda: path.exists() and text in path.read_text())
+    until(lambda: path.exists() and f'{text}"' in path.read_text())
 
 
 def browser_of(worker, lease):

@@ -5,15 +5,17 @@ import os
 import threading
 from unittest import mock
 
+import msgspec
 import pytest
 
 from simlease.client.recordings import save_recording
 from simlease.contract.errors import SimleaseError
 from simlease.contract.policy import ArtifactPolicy
-from simlease.contract.recordings import Recording
+from simlease.contract.recordings import CONSOLE, OWN_SOURCE, ConsoleMessage, Recording
 from simlease.worker.recording.spool import FrameSpool, LineSpool, frame_record
-from simlease.worker.recording.store import RecordingStore
+from simlease.worker.recording.store import Entry, RecordingStore
 from simlease.worker.recording.threads import in_thread
+from simlease.worker.recording.writer import Writer
 
 
 def test_a_full_spool_keeps_its_end_and_stays_within_its_size(tmp_path):
@@ -37,12 +39,26 @@ def test_a_frame_that_a_crash_tore_spoils_no_later_one(tmp_path, torn):
     assert list(spool.frames()) == [(5, b"first"), (7, b"second")]
 
 
-@pytest.mark.parametrize(("written", "last"), [(b"a\nb\nha", b"b"), (b"ha", b""), (b"a\n", b"a")])
+@pytest.mark.parametrize(
+    ("written", "last"), [(b"a\nb\nha", [b"b", b"a"]), (b"ha", []), (b"a\n", [b"a"])]
+)
 def test_a_line_that_a_crash_tore_is_cut_off(tmp_path, written, last):
     spool = LineSpool(tmp_path, "log")
     spool.append([written], 1000)
     assert spool.repair() == last
     assert spool.newer.read_bytes() == written.removesuffix(b"ha")
+
+
+async def test_a_notice_of_ours_does_not_pass_over_messages_that_were_still_to_be_read(tmp_path):
+    names = dict.fromkeys(("id", "lease_id", "platform", "device", "requester_id", "team"), "a")
+    recording = Recording(**names, state="recording", started_at=0, files=[])
+    messages = [ConsoleMessage(5, "info", "0"), ConsoleMessage(900, "warning", "Flood", OWN_SOURCE)]
+    live, restarted = (Writer(Entry(recording, "", tmp_path), None, ArtifactPolicy) for _ in "ab")
+    for message in messages:
+        live.add_entry(message)
+    LineSpool(tmp_path, CONSOLE).append([msgspec.json.encode(x) + b"\n" for x in messages], 1000)
+    await restarted.open()
+    assert (live.last_message_at, restarted.last_message_at) == (5, 5)
 
 
 async def test_a_folder_that_cannot_be_read_stops_no_start(tmp_path):

@@ -19,6 +19,9 @@ SCREENSHOT = "screenshot.jpg"
 CONSOLE = "console.jsonl"
 FAILED_REQUESTS = "failed-requests.jsonl"
 
+OWN_SOURCE = "simlease"
+"""The `source` of a console message that simlease wrote, and the device did not."""
+
 LATEST_MS = 2**46
 Time = Annotated[int, Meta(ge=0, le=LATEST_MS)]
 

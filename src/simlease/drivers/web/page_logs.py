@@ -13,7 +13,7 @@ from typing import Any, Literal
 import msgspec
 
 from simlease.contract.errors import SimleaseError
-from simlease.contract.recordings import ConsoleMessage, FailedRequest, LogEntry
+from simlease.contract.recordings import OWN_SOURCE, ConsoleMessage, FailedRequest, LogEntry
 from simlease.drivers.web import devtools
 from simlease.drivers.web.connection import AutoAttachingConnection, Json, decode, page_text
 from simlease.system.clocks import wall_ms
@@ -82,10 +82,10 @@ class PageLogs:
             self._in_second[kind[0]] += 1
             if (excess := self._in_second[kind[0]] - _MESSAGES_PER_SECOND) > 0:
                 if excess == 1:
-                    yield ConsoleMessage(self._at(now), "warning", _FLOOD, "simlease")
+                    yield ConsoleMessage(self._at(now), "warning", _FLOOD, OWN_SOURCE)
                 return
             if len(text) > _PARSED_CHARS:  # Parsing it would hold up every lease's renewals.
-                yield ConsoleMessage(self._at(now), "warning", _TOO_LONG, "simlease")
+                yield ConsoleMessage(self._at(now), "warning", _TOO_LONG, OWN_SOURCE)
                 return
         elif _UNUSED.match(text):
             return
@@ -134,7 +134,7 @@ class PageLogs:
             case "Network.loadingFinished" | "Network.loadingFailed" | "Network.webSocketClosed":
                 self._requests.pop(params["requestId"], None)
             case "Inspector.targetCrashed":
-                return ConsoleMessage(at, "error", "A page crashed.", "simlease")
+                return ConsoleMessage(at, "error", "A page crashed.", OWN_SOURCE)
         return None
 
     def _listen_to(self, session: str, kind: str) -> None:

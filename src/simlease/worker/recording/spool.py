@@ -64,16 +64,16 @@ class Spool:
 
 
 class LineSpool(Spool):
-    def repair(self) -> bytes:
-        """Cut off a line that a crash left unfinished. Returns the last whole one, if any."""
+    def repair(self) -> list[bytes]:
+        """Cut off a line that a crash left unfinished. Returns the last lines, the newest first."""
         for path in reversed(self.paths):
             with path.open("r+b") as file:
                 start = file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
                 whole = file.read().rpartition(b"\n")[0]
                 file.truncate(start + len(whole) + bool(whole))
             if whole:
-                return whole.rpartition(b"\n")[2]
-        return b""
+                return whole.split(b"\n")[::-1]
+        return []
 
     def join_into(self, target: Path) -> None:
         """After a crash at any point it can be repeated. With one file it needs no free space."""

@@ -10,6 +10,7 @@ from simlease.contract.policy import ArtifactPolicy
 from simlease.contract.recordings import (
     CONSOLE,
     FAILED_REQUESTS,
+    OWN_SOURCE,
     SCREENSHOT,
     ConsoleMessage,
     LogEntry,
@@ -53,8 +54,10 @@ class Writer:
         def repair() -> None:
             self._last_frame_at = self._frames.repair()
             self._requests.repair()
-            if line := self._console.repair():
-                self.last_message_at = msgspec.json.decode(line, type=ConsoleMessage).at
+            for line in self._console.repair():
+                self._note_time(msgspec.json.decode(line, type=ConsoleMessage))
+                if self.last_message_at >= 0:
+                    return
 
         if not self._entry.is_new:
             with contextlib.suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
@@ -70,7 +73,7 @@ class Writer:
         if len(line := msgspec.json.encode(entry) + b"\n") > _LINE_BYTES:
             self._entry.note(f"A log entry of more than {_LINE_BYTES >> 10} KiB is left out.")
         elif isinstance(entry, ConsoleMessage):
-            self.last_message_at = max(self.last_message_at, entry.at)
+            self._note_time(entry)
             self._add(CONSOLE, line)
         else:
             self._add(FAILED_REQUESTS, line)
@@ -102,6 +105,11 @@ class Writer:
             self._store.resized(entry, size)
             for name in shortened:
                 entry.note(f"The {name} has lost its beginning, to stay within artifacts.maxBytes.")
+
+    def _note_time(self, message: ConsoleMessage) -> None:
+        # Ours have the time at which we read, which is after that of messages still to be read.
+        if message.source != OWN_SOURCE:
+            self.last_message_at = max(self.last_message_at, message.at)
 
     def _add(self, name: str, record: bytes) -> None:
         if self._pending_bytes + len(record) > _PENDING_BYTES:
