@@ -15,7 +15,9 @@ def on_task_failure(stop: Callable[[Exception], object]) -> None:
     def handle(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         if context.pop(_FATAL, False):
             stop(RuntimeError(f"a background task failed: {context['exception']!r}"))
-        loop.default_exception_handler(context)
+        # Python 3.14 reports these when a waiter has left, though their owner expects them.
+        if not context["message"].endswith("exception in shielded future"):
+            loop.default_exception_handler(context)
 
     asyncio.get_running_loop().set_exception_handler(handle)
 

@@ -5,9 +5,9 @@ import gc
 import multiprocessing
 import sys
 import time
-import traceback
 from collections import Counter
 
+from support.simulation.summary import summary
 from support.simulation.world import describe, simulate
 
 _SHOWN = 10
@@ -29,9 +29,9 @@ def main():
         seeds = [options.seed]
     if options.trace:
         return max([_replay(seed) for seed in seeds])
-    gc.freeze()  # So that no collection looks at the modules again.
-    with multiprocessing.Pool(options.jobs) as pool:
-        return _report(pool.imap(_summary, seeds, chunksize=10), len(seeds))
+    # Frozen, so that no collection looks at the modules again.
+    with multiprocessing.Pool(options.jobs, initializer=gc.freeze) as pool:
+        return _report(pool.imap(summary, seeds, chunksize=10), len(seeds))
 
 
 def _replay(seed):
@@ -45,17 +45,6 @@ def _positive(text):
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be 1 or more")
     return int(text)
-
-
-def _summary(seed):
-    began = time.process_time()
-    try:
-        violation, counts, faults, paths, _ = simulate(seed)
-    except Exception:  # Sent as text, because the exception may not be picklable.
-        violation = f"seed {seed} breaks the simulator:\n{traceback.format_exc()}"
-        counts, faults, paths = Counter(seeds=1), Counter(), Counter()
-    counts["cpu"] = time.process_time() - began
-    return violation and str(violation), counts, faults, paths
 
 
 def _report(summaries, seeds):
