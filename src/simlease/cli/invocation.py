@@ -16,9 +16,9 @@ from simlease.client.calls import Client, Json
 from simlease.client.choose import choose_endpoint, wants_gateway
 from simlease.client.endpoint import Endpoint
 from simlease.client.simlock_variables import describe_ignored_variables
-from simlease.client.wording import without_password
 from simlease.config.home import find_home
 from simlease.contract.errors import SimleaseError
+from simlease.contract.passwords import without_password
 
 if TYPE_CHECKING:
     from simlease.client.local import LocalEndpoint

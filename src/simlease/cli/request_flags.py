@@ -8,8 +8,8 @@ from simlease.cli.invocation import Invocation, duration, usage
 from simlease.client.calls import Json
 from simlease.client.ports import parse_ports, ports_on_wire
 from simlease.client.request_fields import checked
-from simlease.client.wording import without_password
 from simlease.contract.errors import SimleaseError
+from simlease.contract.passwords import without_password
 
 _CLASSES = ("phone", "tablet", "watch", "tv", "vision", "auto", "desktop")
 _KIND_KEYS = (

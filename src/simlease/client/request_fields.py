@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from typing import get_args
 
 from simlease.client.calls import Json
-from simlease.client.wording import without_password
 from simlease.contract import limits
 from simlease.contract.errors import SimleaseError
 from simlease.contract.modes import SLIM_PLATFORM, Mode, SlimCategory
+from simlease.contract.passwords import without_password
 
 _PLAIN_NAME = "1 to 128 letters, digits, dots, - or _"
 

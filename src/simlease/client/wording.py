@@ -45,13 +45,6 @@ def describe_control(notice: Json) -> str:
     return f"{who} has returned control of the device of lease {lease}. Look at its screen again."
 
 
-def without_password(text: str) -> str:
-    """For an error that repeats its input, which may hold a proxy's URL in any place."""
-    before, at, after = text.rpartition("@")
-    colon = before.replace("://", "   ").find(":")
-    return text if colon < 0 else f"{before[:colon]}:***{at}{after}"
-
-
 def rounded_duration(ms: float) -> str:
     from simlease.contract.durations import format_duration
 

@@ -1,7 +1,6 @@
 """The records that callers see. Times are epoch milliseconds unless they are ISO strings."""
 
 import functools
-import re
 from collections.abc import Container
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -10,6 +9,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from simlease.contract.modes import Mode
+from simlease.contract.passwords import without_password
 
 Role = Literal["agent", "operator", "viewer", "worker"]
 DeviceClass = Literal["phone", "tablet", "watch", "tv", "vision", "auto", "desktop"]
@@ -38,8 +38,6 @@ Shortage = Literal["capacity", "memory", "memory-pressure", "boot-failed", "unav
 Pressure = Literal["normal", "warn", "critical"]
 
 Port = Annotated[int, Meta(ge=1, le=65535)]
-
-_PASSWORD = re.compile(r"^((?:[^:/@]+://)?[^:/]*):.*@", re.DOTALL)
 
 SETTLED_STATES = frozenset({"granted", "failed", "cancelled"})
 
@@ -103,7 +101,7 @@ class Option(Record, frozen=True):
 
     def shown(self) -> "Option":
         """Without the password of a URL, such as a proxy's."""
-        return Option(self.name, _PASSWORD.sub(r"\1:***@", self.value))
+        return Option(self.name, without_password(self.value))
 
 
 class OptionSpec(Record, frozen=True):
