@@ -7,12 +7,14 @@ An older Python can run this file far enough to hand over to a newer one.
 """
 
 import fcntl
+import functools
 import hashlib
 import os
 import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -21,6 +23,7 @@ PYTHON = VENV / "bin" / "python"
 TOOLS = ROOT / ".tools"
 LOWEST = TOOLS / "lowest"
 LOCK = ROOT / "requirements.lock"
+PINNED = ("--constraint", LOCK)
 OLDEST_PYTHON = (3, 11)
 DEMO_TOOLS = ("playwright", "pytest")
 LOWEST_TEST_TOOLS = ("editables", "pytest", "pytest-asyncio", "pytest-timeout", "pytest-xdist")
@@ -60,10 +63,13 @@ def main():
         if sys.argv[1] == "lowest":
             install_lowest_versions()
             return
-        install_packages(sys.argv[1])
+        install_simlease()
+        with ThreadPoolExecutor() as beside:  # apt and pip each use one core.
+            programs = beside.submit(install_programs, sys.argv[1])
+            install_tools(sys.argv[1])
+            programs.result()
         if sys.argv[1] == "fuzz":
             return
-        install_programs(sys.argv[1])
         if sys.argv[1] != "demo" and not (
             shutil.which("minio") or from_conda("minio", "minio-server")
         ):
@@ -119,17 +125,19 @@ def read_pyproject():
     return tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 
 
-def install_packages(purpose):
+def requirements(config):
+    return [*config["build-system"]["requires"], *config["project"]["dependencies"]]
+
+
+def install_simlease():
     config = read_pyproject()
-    project = config["project"]
-    to_install = [*config["build-system"]["requires"], *project["dependencies"]]
+    project, to_install = config["project"], requirements(config)
     pins = LOCK.read_text(encoding="utf-8")
-    pinned = ["--constraint", LOCK]
     once(
         VENV / "packages.done",
         [pins, to_install],
         "installing simlease's dependencies in .venv",
-        ["install", *pinned, *to_install, "editables"],
+        ["install", *PINNED, *to_install, "editables"],
     )
     version = (ROOT / config["tool"]["hatch"]["version"]["path"]).read_text(encoding="utf-8")
     once(
@@ -138,13 +146,19 @@ def install_packages(purpose):
         "linking this checkout into .venv",
         ["install", "--no-deps", "--no-build-isolation", "--editable", ROOT],
     )
+
+
+def install_tools(purpose):
+    config = read_pyproject()
+    project, to_install = config["project"], requirements(config)
+    pins = LOCK.read_text(encoding="utf-8")
     if purpose == "fuzz":
         to_fuzz = config["dependency-groups"]["fuzz"]
         notice = "installing atheris in .venv"
-        once(VENV / "fuzz.done", [pins, to_fuzz], notice, ["install", *pinned, *to_fuzz])
+        once(VENV / "fuzz.done", [pins, to_fuzz], notice, ["install", *PINNED, *to_fuzz])
     if purpose == "demo":
         notice = "installing the example app's test tools in .venv"
-        once(VENV / "demo.done", [pins, DEMO_TOOLS], notice, ["install", *pinned, *DEMO_TOOLS])
+        once(VENV / "demo.done", [pins, DEMO_TOOLS], notice, ["install", *PINNED, *DEMO_TOOLS])
     if purpose in ("demo", "fuzz"):
         return
     extras = [name for names in project.get("optional-dependencies", {}).values() for name in names]
@@ -153,13 +167,13 @@ def install_packages(purpose):
         VENV / "test-packages.done",
         [pins, to_test],
         "installing the test tools in .venv",
-        ["install", *pinned, *to_test],
+        ["install", *PINNED, *to_test],
     )
     once(
         TOOLS / "wheels" / "wheels.done",
         [pins, to_install, PYTHON.resolve()],
         "saving wheels in .tools/wheels, so that the packaging tests need no network",
-        ["wheel", "--wheel-dir", TOOLS / "wheels", *pinned, *to_install],
+        ["wheel", "--wheel-dir", TOOLS / "wheels", *PINNED, *to_install],
     )
 
 
@@ -251,6 +265,11 @@ def is_ubuntu():
     return release.exists() and "ID=ubuntu" in release.read_text().split()
 
 
+@functools.lru_cache  # Once is enough.
+def update_apt(*apt):
+    succeeds(*apt, "update")  # One unreachable source fails this, and need not stop the install.
+
+
 def apt_install(packages, service=None):
     """`service` comes with the packages, and is left stopped and disabled."""
     as_root = [] if os.geteuid() == 0 else ["sudo", "-n"]
@@ -261,7 +280,7 @@ def apt_install(packages, service=None):
     say(f"installing {packages} with apt")
     apt = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
     apt += ["-o", "DPkg::Lock::Timeout=120", "-o", "Dpkg::Use-Pty=0"]
-    succeeds(*apt, "update")  # One unreachable source fails this, and need not stop the install.
+    update_apt(*apt)
     installed = succeeds(*apt, "install", "--no-install-recommends", *packages.split())
     if installed and service:
         say(f"stopping and disabling the {service} service that came with it")
