@@ -50,14 +50,13 @@ def _connections(session, _):
 
 
 LOADS = {
-    "listings": (_listings, 50),
-    "requests": (_requests, 50),
-    "renewals": (_renewals, 50),
+    "listings": (_listings, 200),
+    "requests": (_requests, 200),
+    "renewals": (_renewals, 200),
     "output": (_output, 8),
-    "connections": (_connections, 50),
+    "connections": (_connections, 200),
 }
-"""A call, and how many of it are under way at once. Hundreds of TLS handshakes at once would hold
-up a gateway for much of the short node TTL that it has here."""
+"""A call, and how many of it are under way at once."""
 
 
 class Neighbour:
