@@ -243,7 +243,8 @@ class Faults:
         if not process.sockets:
             return False
         socket = self._rng.choice(process.sockets)
-        socket.mute, socket.peer.mute = True, self._rng.random() < 0.6
+        socket.mute = True
+        socket.peer.mute |= self._rng.random() < 0.6  # TCP delivers nothing after a gap.
         self._half_open += [socket, socket.peer]
         if self._rng.random() < 0.6:
             self._world.timeline.later(seconds / 2, socket.reset)
