@@ -54,6 +54,7 @@ _AREA_TRIGGERS = {
 }
 _TRIGGER_TIMEOUT = 1.5
 _MID_GROUP_CHANCE = 0.4
+_TICK_SECONDS = 0.25
 _HOUR = 3600
 
 
@@ -224,6 +225,8 @@ class Faults:
         if self._rng.random() < 0.3:
             self._note_wrong_clock(process)
             clock.elapsed += 2 + seconds
+            # To the daemon this is a sleep that lasts until it next reads its clock.
+            process.thawed_at = self._world.timeline.now + _TICK_SECONDS / clock.rate
 
     def _note_wrong_clock(self, process):
         if process.machine.lends is None:
