@@ -27,6 +27,8 @@ from support.waiting import until
 
 from simlease.system.identity import identify
 
+pytestmark = pytest.mark.outside
+
 HOURS_AHEAD = {"first": 0, "ahead": 1, "behind": -1}
 
 

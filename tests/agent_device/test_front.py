@@ -19,6 +19,8 @@ from support.fleet import lease_ids
 from support.rig import end_reason, lease_of
 from support.waiting import until
 
+pytestmark = pytest.mark.outside
+
 PICKS = "refused: simlease picks the device"
 HOLD_MS = 2_500
 TEAMS = "[teams.brief]\nmaxHoldMs = '4m'\n[teams.briefer]\nmaxHoldMs = '1s'\n"

@@ -10,6 +10,8 @@ from support.waiting import until
 
 from simlease.config.agent_device import AGENT_DEVICE_VERSION, PACKAGES
 
+pytestmark = pytest.mark.outside
+
 # It writes a package.json for each package, then does what the test left in `then`.
 NPM = """
 import json, os, pathlib, sys
@@ -176,7 +178,6 @@ def test_a_profile_needs_the_tcp_port(lab):
     assert "http.enabled" in profile(lab, "a").error["hint"]
 
 
-@pytest.mark.outside
 def test_the_real_cli_trusts_a_gateways_own_certificate_as_the_profile_advises(fleet):
     fleet.start("[http]\nport = 0\ntls = true")
     joined = fleet.gateway.cli("token", "create", "--role", "worker").json["setup"]

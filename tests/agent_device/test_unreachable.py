@@ -19,6 +19,8 @@ from support.fleet import lease_ids
 from support.rig import end_reason, lease_of
 from support.waiting import until
 
+pytestmark = pytest.mark.outside
+
 
 @pytest.fixture(scope="module")
 def shared():

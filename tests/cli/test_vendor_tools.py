@@ -11,6 +11,8 @@ from support.lab import SIMLEASE
 
 from simlease.cli.host_paths import host_paths
 
+pytestmark = pytest.mark.outside
+
 # Prints its arguments and the lease's files, and writes what WRITES in its home lists.
 SPY = """
 import json, os, pathlib, sys

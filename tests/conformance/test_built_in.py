@@ -10,6 +10,8 @@ from support import android_sdk, xcode
 from support.lab import OFFLINE_BROWSER, Background
 from support.waiting import until
 
+pytestmark = pytest.mark.outside
+
 COMMAND = [sys.executable, "-m", "simlease.testing", "--platform"]
 PROBE = ("--plant", 'echo "$SIMLEASE_MARK" > "$DISK"', "--read", 'cat "$DISK"')
 START = """
@@ -64,7 +66,6 @@ def not_run(lab, *args, checks=20):
     return [line.split()[2] for line in lines if not line.startswith("PASSED")]
 
 
-@pytest.mark.outside
 def test_web_conforms(lab):
     lab.configure(f"[web]\n{OFFLINE_BROWSER}")
     assert not_run(lab, "web") == ["host-paths"]

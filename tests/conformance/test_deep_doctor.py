@@ -16,6 +16,8 @@ from support.waiting import until
 from simlease.config.settings import Pool, Settings
 from simlease.deep_check.privacy import Scrubber
 
+pytestmark = pytest.mark.outside
+
 PROBE = ("--plant", 'echo "$SIMLEASE_MARK" >> "$DISK"', "--read", 'cat "$DISK"')
 VM = """
 [pools.vm]
@@ -48,14 +50,12 @@ def not_checked(*steps):
     return dict.fromkeys(steps, "not checked")
 
 
-@pytest.mark.outside
 def test_real_chromium_passes_with_the_real_agent_device(lab):
     lab.configure(f"[web]\n{OFFLINE_BROWSER}\n{real_agent_device.config()}")
     assert deep(lab, "web") == (0, {})
     assert "Chrom" in str(lab.report["versions"]["tools"])
 
 
-@pytest.mark.outside
 def test_the_android_stand_in_passes_with_the_real_agent_device(lab):
     lab.env |= android_sdk.install(lab.root / "android")
     lab.configure(android_sdk.config() + real_agent_device.config())
@@ -65,7 +65,6 @@ def test_the_android_stand_in_passes_with_the_real_agent_device(lab):
         android_sdk.Sdk(lab.root / "android").close()
 
 
-@pytest.mark.outside
 def test_the_ios_stand_in_passes_in_the_default_set_and_leaves_it_empty(lab):
     lab.env |= xcode.install(lab.root / "xcode")
     lab.configure("[ios]\ndeviceSet = 'default'\nsettleTimeoutMs = 0")
@@ -149,7 +148,6 @@ def test_ctrl_c_leaves_no_marker_on_a_fixed_device(lab):
     assert (job.wait().code, (lab.root / "disk").read_text()) == (130, "")
 
 
-@pytest.mark.outside
 def test_the_workflow_fits_githubs_schema(pytestconfig):
     workflow = pytestconfig.rootpath / ".github/workflows/real-devices.yml"
     schema = ("--builtin-schema", "vendor.github-workflows")

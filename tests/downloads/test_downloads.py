@@ -13,6 +13,8 @@ from support.waiting import until
 import simlease
 from simlease.mcp.inputs import LeaseSimulator, read
 
+pytestmark = pytest.mark.outside
+
 IOS = "[ios]\nmaxSeeds = 0\nmaxRunning = 4\nmemoryBytes = 1024\n[warmPool]\nenabled = false\n"
 needs_disk = pytest.mark.skipif(shutil.disk_usage("/").free < 9 << 30, reason="needs 9 GiB free")
 

@@ -1,8 +1,11 @@
 """`devices.autoEnroll`, through the real daemon."""
 
+import pytest
 from support import android_sdk, xcode
 from support.api import take
 from support.waiting import until
+
+pytestmark = pytest.mark.outside
 
 ADDRESS = "127.0.0.1:5999"
 

@@ -15,6 +15,8 @@ from support.relay import Relay
 from support.rig import lease_of
 from support.waiting import until
 
+pytestmark = pytest.mark.outside
+
 
 @pytest.fixture
 def url(tmp_path):
@@ -25,7 +27,6 @@ def fence_lines(lab):
     return [line for line in lab.job.stderr.splitlines() if line.startswith("SELF-FENCE: ")]
 
 
-@pytest.mark.outside
 def test_after_kill_9_the_standby_has_the_tokens_drain_marks_places_and_leases(gateways, remote):
     url = remote.url(remote.fresh())
     first, second = gateways.add(url), gateways.add(url)
@@ -130,7 +131,6 @@ def test_a_thawed_gateway_answers_nothing_fences_itself_and_exits_3(gateways, ur
     assert second.http("GET", "/v1/tokens").json == {"tokens": []}
 
 
-@pytest.mark.outside
 def test_a_gateway_cut_from_its_store_fails_its_write_and_fences_itself(gateways, remote):
     name = remote.fresh()
     with contextlib.closing(Relay(remote.port)) as relay:
@@ -195,7 +195,6 @@ def test_sigterm_ends_a_start_whose_store_hangs(gateways, remote):
 
 
 @needs_nginx
-@pytest.mark.outside
 def test_nginx_sends_each_call_to_the_one_that_serves(gateways, url, tmp_path):
     first, second = gateways.add(url), gateways.add(url)
     with running_nginx("failover.conf", tmp_path, first.address, second.address) as port:

@@ -23,6 +23,8 @@ from simlease.authority import (
 )
 from simlease.authority._store import retry, swap_until_known
 
+pytestmark = pytest.mark.outside
+
 
 @pytest.fixture(params=SERVERS)
 async def pair(request, servers):

@@ -19,6 +19,8 @@ from simlease.cli.instructions import TEXT
 from simlease.cli.main import COMMANDS, find_command
 from simlease.mcp.tools import TOOLS
 
+pytestmark = pytest.mark.outside
+
 WEB = f"[web]\nmaxRunning = 1\n{OFFLINE_BROWSER}\n[capacity]\nmemoryBytes = '4GiB'\n"
 FRAGILE = f"""{BOARD}
 start = "touch up"
@@ -199,7 +201,6 @@ def needs_a_browser(lab):
         pytest.skip(web["reason"])
 
 
-@pytest.mark.outside
 def test_the_manuals_example_saves_a_real_browsers_screen(lab, pytestconfig):
     manual = (pytestconfig.rootpath / "docs" / "mcp.md").read_text()
     assert [name for name in TOOLS if f"| `{name}` |" not in manual] == []

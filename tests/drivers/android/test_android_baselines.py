@@ -10,6 +10,8 @@ from support.waiting import until
 
 from simlease.drivers import Handle, SimleaseError
 
+pytestmark = pytest.mark.outside
+
 
 async def setting(adb, device, value=None):
     command = f"settings put global user {value}" if value else "settings get global user"

@@ -9,6 +9,8 @@ from support import android_sdk
 from support.api import ask, expose, outcome, take
 from support.waiting import until
 
+pytestmark = pytest.mark.outside
+
 
 @pytest.fixture
 def sdk(lab):

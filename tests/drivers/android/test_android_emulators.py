@@ -13,6 +13,8 @@ from support.waiting import eventually
 from simlease.drivers import Handle, SimleaseError, Spec
 from simlease.drivers.android import ports
 
+pytestmark = pytest.mark.outside
+
 
 async def soil(adb, device):
     assert (await adb(device, "shell", "touch /sdcard/left")).ok

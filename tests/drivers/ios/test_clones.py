@@ -25,6 +25,8 @@ from simlease.core.matching import resolve
 from simlease.core.views import catalog_view
 from simlease.drivers import Handle, SimleaseError
 
+pytestmark = pytest.mark.outside
+
 
 async def test_a_clone_writes_only_into_its_own_folders(make, xcode):
     driver = make()

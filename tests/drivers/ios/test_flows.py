@@ -9,6 +9,8 @@ from support.api import ask, expose, outcome, take
 from support.waiting import until
 from support.xcode import PHONE, Xcode, info_plist, install
 
+pytestmark = pytest.mark.outside
+
 
 @pytest.fixture
 def mac(lab):

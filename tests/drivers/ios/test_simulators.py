@@ -12,6 +12,8 @@ from simlease.contract.records import Want
 from simlease.core.matching import resolve
 from simlease.drivers import SimleaseError
 
+pytestmark = pytest.mark.outside
+
 
 def only(xcode):
     [simulator] = xcode.simulators().values()
