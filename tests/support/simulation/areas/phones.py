@@ -50,6 +50,11 @@ class PhoneDriver(devices.Driver):
         is_plugged = self._machine.devices[handle.name].is_plugged
         return Health("running") if is_plugged else Health("absent", "it is unplugged")
 
+    async def reset(self, handle):
+        await super().reset(handle)
+        self._device(handle)  # A real tool fails if the phone is unplugged while it works.
+        return handle
+
     def _device(self, handle):
         if not (phone := super()._device(handle)).is_plugged:
             raise SimleaseError("TOOL_FAILED", f"{handle.name} is not attached.")
