@@ -94,6 +94,25 @@ def test_device_time_goes_by_weight_however_long_each_team_holds(
     assert ticks["red"] / ticks.total() == pytest.approx(0.75, abs=0.03)
 
 
+@pytest.mark.parametrize("teammates", [0, 1])
+def test_a_teams_first_request_is_not_starved_by_its_callers_reconnections(site, teammates):
+    site = site(2, teams={"red": {}, "blue": {"weight": 4}})
+    site.ask("board", team="red", device="b2")
+    blues = [site.ask("board", team="blue", device="b1") for _ in range(40)]
+    red = site.ask("board", team="red", device="b1")
+    for _ in range(teammates):
+        site.ask("board", team="red", device="b2")
+    site.wait(4_000)
+    while not site.leases(red):
+        assert len(blues) > 10, "red's score never stops growing, so it must keep an earlier one"
+        site.world.poll(red, hang_up=True)
+        site.wait(1_000)
+        site.view(red)
+        site.release(blues.pop(0))
+        site.settle()
+        site.leases(blues[0])
+
+
 def test_a_team_may_use_all_that_nobody_wants_and_owes_nothing_for_it(site):
     site = site(4, teams={"red": {}, "blue": {}})
     alone = [site.ask("board", team="red", ttl_ms=4 * 3_600_000) for _ in range(4)]

@@ -73,11 +73,13 @@ class Queue:
 
     def put(self, request: StoredRequest) -> None:
         """Add a request, or replace it with a newer version."""
-        if request in self:
-            self.remove(request)
+        own = self._open(request)  # It is kept even if it is empty meanwhile, for its score.
+        if former := self._requests.pop(request.id, None):
+            own.remove(former, self.rank(request))
+        else:
+            self._with_priority += request.priority != 0
         self._requests[request.id] = request
-        self._open(request).add(request, self.rank(request))
-        self._with_priority += request.priority != 0
+        own.add(request, self.rank(request))
         self._forecasts.clear()
 
     def refresh(self, request: StoredRequest) -> None:
@@ -89,6 +91,7 @@ class Queue:
         driver, team = DriverKey.of(request.want), self._teams.name_of(request)
         teams = self._by_driver[driver]
         teams[team].remove(self._requests.pop(request.id), self.rank(request))
+        teams[team].kept_scores.pop(self.rank(request), None)
         if not teams[team].places:
             del teams[team]
         if not teams:

@@ -26,8 +26,11 @@ class TeamQueue:
         """The first request of each demand that is not parked."""
         self.kept_turns: dict[Rank, int] = {}
         """Requests that come before all that have no turn kept, and their order."""
-        self._first: tuple[Rank, Score] | None = None
-        """The first request, and the team's best score since it has been the first."""
+        self.kept_scores: dict[Rank, Score] = {}
+        """For the first request, the team's best score since it has been the first.
+
+        One that is passed over, as while its caller reconnects, keeps its entry.
+        """
         self._parked: dict[str | None, set[Want]] = {}
         """By the name of the device that they wait for."""
 
@@ -59,10 +62,12 @@ class TeamQueue:
             later = (turn for kept, turn in self.kept_turns.items() if kept >= place)
             if (turn := self.kept_turns.get(place) or min(later, default=None)) is not None:
                 return -math.inf, turn
-        if self._first and self._first[0] == place and self._first[1] < of_team:
-            return self._first[1]
+        if (kept_score := self.kept_scores.get(place)) and kept_score < of_team:
+            return kept_score
         if self.heads and self.heads[0] == place:
-            self._first = place, of_team
+            while self.kept_scores and next(reversed(self.kept_scores)) > place:
+                self.kept_scores.popitem()  # It has been overtaken by one of a higher priority.
+            self.kept_scores[place] = of_team
         return of_team
 
     def park(self, want: Want) -> None:
