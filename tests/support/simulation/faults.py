@@ -281,7 +281,8 @@ class Faults:
         process.machine.disk.full = True
 
     def _stall_disk(self, process, seconds):
-        process.machine.disk.stalled_until = self._world.timeline.now + seconds
+        disk = process.machine.disk
+        disk.stalled_until = max(disk.stalled_until, self._world.timeline.now + seconds)
 
     def _crash_device(self, process, seconds):
         running = [device for device in process.machine.devices.values() if device.running]
