@@ -30,6 +30,7 @@ _TEXT = """new Promise((loaded) => document.readyState == "complete" ? loaded() 
     .then(() => document.body.innerText)"""
 _START_COUNTING = "commands = ticks = 0; timer = setInterval(() => tick(String(++ticks)), 50)"
 _PADDING_BYTES = 8 << 10
+_CONNECTION_BROKE = ("daemon_transport_failure", "daemon_response_read_failure")
 _OUTAGES = ("REMOTE_UNREACHABLE", "WORKER_UNREACHABLE", "GATEWAY_STANDBY", "DAEMON_STOPPING")
 
 
@@ -123,7 +124,7 @@ class BrowserAgent(Agent):
 
 def _failure(error):
     code = error.get("details", {}).get("reason") or error["code"]
-    if code == "daemon_transport_failure" or error["message"] == "Remote daemon is unavailable":
+    if code in _CONNECTION_BROKE or error["message"] == "Remote daemon is unavailable":
         code = "REMOTE_UNREACHABLE"
     return {"error": code, "reason": error["message"]}
 

@@ -82,6 +82,8 @@ class LongUse:
 
     def _transfer(self):
         policy = RetryPolicy(outage_ms=round(self._ttl * 1000), is_holder=True)
+        # This is not the client that took the lease, and a first call does not wait out an outage.
+        self._client.retry(self._client.ensure_connected, policy)
         files = LeaseFiles(self._client, self._device.lease_id, policy)
         stored = files.write("blocks", self._paced_blocks())
         # Not in TMPDIR, where the folder of an agent that is killed would count as a leak.
