@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from fuzz.harness import lines_of, stretch
 from fuzz.hosting import Hosting, translator
-from fuzz.targets import devicectl, front, recording_descriptions, simctl, swapper
+from fuzz.targets import devicectl, front, recording_descriptions, simctl, swapper, web_options
 from fuzz.targets.translator import call, rpc
 
 from simlease.agent_device.host.translation import Swapper
@@ -19,6 +19,7 @@ from simlease.config.urls import parse_url
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import AskForLease
 from simlease.contract.policy import ArtifactPolicy
+from simlease.contract.records import Option
 from simlease.drivers.android import output as android
 from simlease.drivers.android.catalog import pairs
 from simlease.drivers.android.sdk import Image
@@ -178,3 +179,8 @@ def test_a_bad_name_of_an_option_is_refused_with_its_rule(path):
         convert_params(body, AskForLease, strict=True)
     rule = "each name must be 1 to 128 letters, digits, dots, - or _"
     assert (refused.value.code, refused.value.message) == ("BAD_REQUEST", f"`{path}`: {rule}.")
+
+
+def test_a_password_that_looks_like_the_start_of_a_url_is_hidden():
+    [url] = web_options.TARGET.findings
+    assert Option("proxy", url.decode()).shown().value == "socks5://ana:***@proxy:1080"

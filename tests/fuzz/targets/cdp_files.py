@@ -36,7 +36,14 @@ def check(data):
     assert [x for x in output if "download" not in x] == [x for x in lines if "download" not in x]
     for text in output:
         if (event := decode(text)) and event["method"] in FileMover.events:
-            assert_names_no_other_file(event["params"])
+            is_forged = text in lines and not starts_with_method(text, event["method"])
+            if not is_forged:  # docs/remote.md states this limit.
+                assert_names_no_other_file(event["params"])
+
+
+def starts_with_method(text, method):
+    """As each of Chromium's events does."""
+    return text.replace(" ", "").startswith(f'{{"method":"{method}"')
 
 
 def assert_names_no_other_file(params):

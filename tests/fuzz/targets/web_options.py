@@ -52,5 +52,6 @@ TARGET = Target(
         b"socks5://a%40b:p@ss@[::1]:1080/",
         "wss://bücher.example:*, http://127.0.0.1:3000/".encode(),
     ],
+    findings=[b"socks5://ana://secret@proxy:1080"],
     words=["://", "*.", ":*", "@", ",", ";", " ", "\n", "[", "]", "%", "x", "_", "https", "socks5"],
 )
