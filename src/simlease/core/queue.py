@@ -73,7 +73,7 @@ class Queue:
 
     def put(self, request: StoredRequest) -> None:
         """Add a request, or replace it with a newer version."""
-        own = self._open(request)  # It is kept even if it is empty meanwhile, for its score.
+        own = self._open(request)  # Not `remove`, which would forget the request's score.
         if former := self._requests.pop(request.id, None):
             own.remove(former, self.rank(request))
         else:

@@ -176,7 +176,7 @@ class RequestService(ABC):
             if lease.recording_id:
                 await self._until_recording(lease.id)
         if any(lease.id not in self._scheduler.leases for lease in leases):
-            # It ended or was taken back while this reply waited, as for the store.
+            # A lease ended or was taken back while this reply waited for the store or a recording.
             return await self._read(caller, shown.id)
         with self._engine.guard():
             self._scheduler.collect(shown.id)

@@ -1,4 +1,4 @@
-"""One seed's result, as a pool's process sends it. Such a process may not import `__main__`."""
+"""One seed's result. It is not in `__main__`, which a spawned process does not import."""
 
 import time
 import traceback

@@ -279,7 +279,7 @@ async def _move(world):
     """A gateway carries its own state into a shared store, and only then is given a standby."""
     first, second = world.gateways
     second.supervised = False
-    # A gateway with no token and no worker has nothing to move, and a real one has its workers'.
+    # A real gateway has tokens. With none, and its workers removed, it would move nothing.
     first.disk.database.execute("INSERT INTO records VALUES ('token', 'tok_1', x'7b7d', NULL)")
     await asyncio.sleep(world.rng.uniform(1, _FAULT_SECONDS - 2))
     first.settings = replace(first.settings, gateway=second.settings.gateway)

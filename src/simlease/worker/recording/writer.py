@@ -107,7 +107,7 @@ class Writer:
                 entry.note(f"The {name} has lost its beginning, to stay within artifacts.maxBytes.")
 
     def _note_time(self, message: ConsoleMessage) -> None:
-        # Ours have the time at which we read, which is after that of messages still to be read.
+        # simlease's own notices may be later than unread messages, which would then be skipped.
         if message.source != OWN_SOURCE:
             self.last_message_at = max(self.last_message_at, message.at)
 
