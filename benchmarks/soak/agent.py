@@ -143,7 +143,7 @@ class Agent:
                 time.sleep(0.1)
         if not self._has_streamed or (self._rng.random() < 0.6 and not self._rest.exists()):
             self._has_streamed, seconds = True, self._rng.uniform(0.5, 1) * min(ttl, 3)
-            LongUse(self._client, device, ttl, self._records, seconds).run(self._book)
+            LongUse(device, self._records, seconds).run(self._book)
 
     def _with_groups(self, ttl):
         if self._is_upgrading():  # A 0.1.0 gateway refuses a group.

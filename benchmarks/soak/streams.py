@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.soak.records import WRONG_BYTES, now
-from simlease.client.calls import RetryPolicy
+from simlease.client.calls import holder_policy
 from simlease.client.files import LeaseFiles
 from simlease.contract.errors import SimleaseError
 from simlease.contract.streams import ResumableStream
@@ -49,8 +49,8 @@ def note_stream(book, device, name, use):
 
 
 class LongUse:
-    def __init__(self, client, device, ttl, records, seconds):
-        self._client, self._device, self._ttl, self._records = client, device, ttl, records
+    def __init__(self, device, records, seconds):
+        self._device, self._records = device, records
         self._steps = max(1, round(seconds / _STEP_SECONDS))
         self._blocks = [random.randbytes(_BLOCK_BYTES) for _ in range(self._steps)]
 
@@ -81,10 +81,9 @@ class LongUse:
         return done.stdout.decode() == "".join(f"{line}\n" for line in lines)
 
     def _transfer(self):
-        policy = RetryPolicy(outage_ms=round(self._ttl * 1000), is_holder=True)
-        # This is not the client that took the lease, and a first call does not wait out an outage.
-        self._client.retry(self._client.ensure_connected, policy)
-        files = LeaseFiles(self._client, self._device.lease_id, policy)
+        # As `device.upload` does it, but that takes a file, whose blocks cannot be paced.
+        held = self._device._member
+        files = LeaseFiles(held.client, held.lease_id, holder_policy(held.grant.lease))
         stored = files.write("blocks", self._paced_blocks())
         # Not in TMPDIR, where the folder of an agent that is killed would count as a leak.
         with tempfile.TemporaryDirectory(dir=self._records) as folder:

@@ -10,7 +10,7 @@ from simlease.cli import acquire, output
 from simlease.cli.invocation import Invocation, usage
 from simlease.cli.lease_end import serve_until_lease_ends
 from simlease.cli.which_lease import add_lease_flag
-from simlease.client.calls import Client, Json, RetryPolicy
+from simlease.client.calls import Client, Json, holder_policy
 from simlease.client.expose import Ports, PortServer, expose_ports
 from simlease.client.ports import parse_ports, ports_on_wire
 from simlease.client.profile_ports import ProfilePorts
@@ -41,8 +41,7 @@ def expose(call: Invocation) -> int:
 
 def _serve_lease(client: Client, named: str | None, ports: Ports) -> int:
     def start(lease: Json, stack: ExitStack) -> None:
-        policy = RetryPolicy(outage_ms=lease["ttlMs"], is_holder=True)
-        environment = expose_ports(client, lease["id"], ports, policy)["environment"]
+        environment = expose_ports(client, lease["id"], ports, holder_policy(lease))["environment"]
         if not client.endpoint.is_local:
             server = PortServer(client, lease, ports, lambda error: output.notice(str(error)))
             stack.callback(server.close, wait=True)

@@ -8,7 +8,14 @@ from contextlib import ExitStack
 from simlease.cli import acquire
 from simlease.cli.progress import announce
 from simlease.cli.which_lease import which_lease
-from simlease.client.calls import DEFAULT_POLICY, OUTAGES, Backoff, Client, Json, RetryPolicy
+from simlease.client.calls import (
+    DEFAULT_POLICY,
+    OUTAGES,
+    Backoff,
+    Client,
+    Json,
+    holder_policy,
+)
 from simlease.client.request import UNREACHABLE, loss_notice
 from simlease.client.urls import route
 from simlease.contract.errors import EXIT_LEASE_LOST, SimleaseError
@@ -33,7 +40,7 @@ def serve_until_lease_ends(
 def _wait_for_end(client: Client, lease: Json) -> Json:
     """The notice of the lease's end. Like a holder, it gives up after an outage of one TTL."""
     path = route("/leases/{}/events", lease["id"])
-    backoff = Backoff(client, RetryPolicy(outage_ms=lease["ttlMs"], is_holder=True))
+    backoff = Backoff(client, holder_policy(lease))
 
     def on_error(error: SimleaseError) -> None:
         if error.code != "TOO_MANY_REQUESTS":  # The client has waited already.

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from subprocess import CompletedProcess
 
-from simlease.client.calls import Client, Json, RetryPolicy, Tick
+from simlease.client.calls import Client, Json, RetryPolicy, Tick, holder_policy
 from simlease.client.device_calls import run_tool, take_screenshot
 from simlease.client.files import LeaseFiles
 from simlease.client.held_lease import HeldLease
@@ -168,7 +168,7 @@ class PythonSession:
         while_held()
         try:
             # The renewer gives up after one TTL, which ends the wait through the tick.
-            yield RetryPolicy(outage_ms=2 * lease["ttlMs"], tick=while_held, is_holder=True)
+            yield holder_policy(lease, while_held)
         except LeaseLost:
             raise
         except SimleaseError as error:

@@ -33,6 +33,9 @@ _PROBE_MS = 5_000
 _OVERDUE_MS = 16_000
 """A stream has a keepalive every 15 s."""
 _MAX_RECOVERIES = 3
+_OUTAGES_WHILE_RENEWED = 3
+"""One renewal can get through between two attempts of another call, so the lease outlives that
+call's outage. A call about a lease that is still renewed waits this many times as long."""
 _TRANSFERS = {
     "files": "The transfer",
     "exec": "The command, which may have run in part,",
@@ -62,10 +65,17 @@ class RetryPolicy(NamedTuple):
     """The lease is known to exist, so UNKNOWN_LEASE from a gateway is retried."""
     busy_ms: int = 45_000
     """How long a call is sent again while the answer is TOO_MANY_REQUESTS."""
+    lease_id: str | None = None
+    """The lease that the call is about."""
 
 
 DEFAULT_POLICY = RetryPolicy()
 SLOW_WORK = RetryPolicy(silence_ms=15 * 60_000)
+
+
+def holder_policy(lease: Json, tick: Tick = do_nothing) -> RetryPolicy:
+    """For a call about `lease`, which waits out any outage that the lease may survive."""
+    return RetryPolicy(outage_ms=lease["ttlMs"], tick=tick, is_holder=True, lease_id=lease["id"])
 
 
 class Client:
@@ -85,6 +95,8 @@ class Client:
         self.endpoint = endpoint
         self._may_start_daemon = may_start_daemon
         self.role: str | None = None
+        self.renewed_leases: set[str] = set()
+        """The ids of the leases that are being renewed through this client."""
         self._version: str | None = None
         self._on_version = on_version
 
@@ -395,7 +407,8 @@ class Backoff:
         if may_recover and self._client.recover_daemon():
             self._recoveries += 1
             return
-        if clock.now() >= self._policy.outage_ms:
+        is_renewed = self._policy.lease_id in self._client.renewed_leases
+        if clock.now() >= self._policy.outage_ms * (_OUTAGES_WHILE_RENEWED if is_renewed else 1):
             raise error
         _sleep(self._delay.next(), clock, self._policy.tick)
 

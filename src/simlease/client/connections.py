@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from simlease.client.calls import Cancelled, Json, RetryPolicy
+from simlease.client.calls import Cancelled, Json, holder_policy
 from simlease.client.http import SLICE_SECONDS
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock
@@ -18,7 +18,7 @@ _CLOSING_MS = 1_000
 class Connections:
     def __init__(self, lease: Json, on_error: Callable[[SimleaseError], None]) -> None:
         self.closed = threading.Event()
-        self.policy = RetryPolicy(outage_ms=lease["ttlMs"], tick=self._tick, is_holder=True)
+        self.policy = holder_policy(lease, self._tick)
         """For the threads' calls. Its tick ends them after `close`."""
         self._on_error = on_error
         self._room = threading.Semaphore(_CONNECTIONS)

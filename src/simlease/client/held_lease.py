@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from simlease.client.calls import Client, Json, RetryPolicy, Tick
+from simlease.client.calls import Client, Json, Tick, holder_policy
 from simlease.client.request import Grant
 from simlease.contract.errors import SimleaseError
 from simlease.system.clocks import ListeningClock
@@ -42,7 +42,7 @@ class HeldLease:
     def expose(self, ports: dict[int, int], tick: Tick, on_error: OnError) -> None:
         from simlease.client.expose import PortServer, expose_ports
 
-        policy = RetryPolicy(outage_ms=self.grant.lease["ttlMs"], tick=tick, is_holder=True)
+        policy = holder_policy(self.grant.lease, tick)
         exposed = expose_ports(self.client, self.lease_id, ports, policy)
         self.port_variables = exposed["environment"]
         if not self.client.endpoint.is_local:

@@ -58,6 +58,7 @@ class Renewer:
         self._last_error: SimleaseError | None = None
 
     def start(self) -> None:
+        self._client.renewed_leases.add(self._lease["id"])
         # The deadline has its own thread, so that a stuck call cannot delay giving up.
         for job in (self._keep_renewing, self._watch, self._give_up_when_overdue):
             threading.Thread(target=self._run, args=(job,), daemon=True).start()
@@ -65,6 +66,7 @@ class Renewer:
     def close(self) -> None:
         with self._lock:
             self._finished.set()
+            self._client.renewed_leases.discard(self._lease["id"])
 
     @property
     def is_within_ttl(self) -> bool:
@@ -155,6 +157,8 @@ class Renewer:
                 self.lost = notice.get("reason", "unknown")
                 self._finished.set()
             self._on_notice(notice)
+            if self.lost:  # After the notice, so that a waiting call fails with the loss.
+                self.close()
 
     def _now(self) -> int:
         with self._lock:

@@ -24,14 +24,16 @@ _LINE_BYTES = 1 << 24
 class Stream:
     """For one thread. Only `wait`, and the methods that take or give a whole body, block.
 
-    While the worker cannot be reached, `wait` reconnects for up to the lease's TTL.
+    While the worker cannot be reached, `wait` reconnects for as long as the lease may live.
     """
 
     def __init__(self, client: Client, lease_id: str, policy: RetryPolicy) -> None:
         self._client = client
         self._lease_id = lease_id
         self._name = os.urandom(12).hex()
-        self._policy = policy._replace(silence_ms=SILENCE_SECONDS * 1000, is_holder=True)
+        self._policy = policy._replace(
+            silence_ms=SILENCE_SECONDS * 1000, is_holder=True, lease_id=lease_id
+        )
         self._backoff = Backoff(client, self._policy)
         self._state = ResumableStream()
         self._connection = ExitStack()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
-from simlease.client.calls import Client, Json, RetryPolicy, Tick, do_nothing
+from simlease.client.calls import Client, Json, RetryPolicy, Tick, do_nothing, holder_policy
 from simlease.client.connections import Connections
 from simlease.client.http import SLICE_SECONDS
 from simlease.client.remote_env import has_port
@@ -28,8 +28,7 @@ if TYPE_CHECKING:
 
 def probe(client: Client, lease: Json, tick: Tick = do_nothing) -> None:
     """Connect once. Raises CAPABILITY_MISSING if the device has no port."""
-    policy = RetryPolicy(outage_ms=lease["ttlMs"], tick=tick, is_holder=True)
-    with _plain_connection(client, lease["id"], policy):
+    with _plain_connection(client, lease["id"], holder_policy(lease, tick)):
         pass
 
 

@@ -19,6 +19,7 @@ from simlease.contract.cdp import PARTIAL_SUFFIX
 from simlease.contract.errors import SimleaseError
 from simlease.contract.messages import Blob
 from simlease.contract.records import LeaseFile
+from simlease.system.disk import NO_SPACE
 
 _CHUNK_BYTES = 256 << 10
 _ENTRIES_PER_STEP = 500
@@ -135,6 +136,8 @@ class LeaseFolder:
                 await asyncio.to_thread(os.unlink, path)
         except (FileNotFoundError, NotADirectoryError):
             raise _unknown(name) from None
+        except OSError as error:
+            raise _disk_failed("delete", name, error) from error
 
     def path(self, name: str) -> Path:
         parts = name.split("/")
@@ -153,8 +156,10 @@ class LeaseFolder:
     def _open(self, name: str) -> BinaryIO:
         try:
             return self.path(name).open("rb")
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             raise _unknown(name) from None
+        except OSError as error:
+            raise _disk_failed("read", name, error) from error
 
     def _check_size(self, file_bytes: int, more_bytes: int) -> None:
         if file_bytes > limits.FILE_BYTES:
@@ -263,14 +268,27 @@ def _unknown(name: str) -> SimleaseError:
 
 
 def _unwritable(name: str, error: OSError) -> SimleaseError:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if error.errno in NO_SPACE:
         return SimleaseError(
             "INSUFFICIENT_DISK_SPACE",
             f"The worker has no room for {name!r}.",
             hint="Free some space on the worker, where `simlease doctor` names the largest file.",
         )
-    return SimleaseError(
-        "BAD_REQUEST",
-        f"Cannot store {name!r}: {error.strerror or error}.",
-        hint="A file and a folder cannot share a name; delete the one in the way.",
-    )
+    if error.errno == errno.EFBIG:
+        return SimleaseError(
+            "INSUFFICIENT_DISK_SPACE",
+            f"{name!r} is larger than the worker's system lets a file be.",
+            hint="Raise `ulimit -f` for the worker, or move its home to another file system.",
+        )
+    if error.errno in (errno.EEXIST, errno.EISDIR, errno.ENOTDIR):
+        hint = "A file and a folder cannot share a name; delete the one in the way."
+        return SimleaseError("BAD_REQUEST", f"Cannot store {name!r}: {error.strerror}.", hint=hint)
+    return _disk_failed("store", name, error)
+
+
+def _disk_failed(verb: str, name: str, error: OSError) -> SimleaseError:
+    message = f"Cannot {verb} {name!r}: {error.strerror or error}."
+    if error.errno == errno.ENAMETOOLONG:
+        return SimleaseError("BAD_REQUEST", message, hint="Use a shorter path.")
+    hint = "Check the worker's disk, and the permissions in the lease's folder."
+    return SimleaseError("INTERNAL", message, hint=hint)
