@@ -358,9 +358,11 @@ def test_the_slash_key_selects_the_filter_and_the_queue_is_near(page, site):
     visit(page, site.link)
     expect(page.locator("#queue li")).to_be_in_viewport(ratio=1)
     find(page, "pair")
+    expect(page.locator("#queue li")).to_have_count(0)
     page.get_by_role("heading", name="Devices").focus()
     page.keyboard.type("/next")
     expect(page.get_by_label("Filter", exact=True)).to_have_value("next")
+    expect(page.locator("#queue li")).to_have_count(1)  # The daemon filters, so this takes a call.
     for key in ("Tab", "Tab", "Enter", "Tab"):
         page.keyboard.press(key)
     expect(page.get_by_role("button", name="Cancel next")).to_be_focused()
