@@ -167,7 +167,8 @@ def install_tools(purpose):
         VENV / "test-packages.done",
         [pins, to_test],
         "installing the test tools in .venv",
-        ["install", *PINNED, *to_test],
+        # The tests import few of these modules, and compiling all takes longer than installing.
+        ["install", "--no-compile", *PINNED, *to_test],
     )
     once(
         TOOLS / "wheels" / "wheels.done",
