@@ -167,7 +167,7 @@ def install_tools(purpose):
         VENV / "test-packages.done",
         [pins, to_test],
         "installing the test tools in .venv",
-        # The tests import few of these modules, and compiling all takes longer than installing.
+        # The tests import few of these modules, so compiling them all would waste time.
         ["install", "--no-compile", *PINNED, *to_test],
     )
     once(

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
-from support.canned import LEASE, Canned, head, refusal, reply
+from support.canned import LEASE, UPGRADED, Canned, refusal, reply
 
 from simlease.client import calls, streams
 from simlease.client.calls import Client, holder_policy
@@ -12,11 +12,10 @@ from simlease.client.remote import RemoteEndpoint
 from simlease.client.renewer import Renewer
 from simlease.contract.errors import SimleaseError
 
-ACCEPTED = head(101) + b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
 PAUSE_MS = LEASE["ttlMs"] // 2
 
 
-@pytest.mark.parametrize("opening", [[], [ACCEPTED]], ids=["opening", "resuming"])
+@pytest.mark.parametrize("opening", [[], [UPGRADED]], ids=["opening", "resuming"])
 @pytest.mark.parametrize(
     ("renewer", "ttls"), [("running", 3), ("closed", 1), ("lost", 1), ("of another lease", 1)]
 )

@@ -26,6 +26,10 @@ def head(status=200, version=__version__):
     return f"HTTP/1.1 {status} X\r\nX-Simlease-Version: {version}\r\n".encode()
 
 
+UPGRADED = head(101) + b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+"""Accepts a WebSocket, and sends nothing on it."""
+
+
 def reply(value, status=200, version=__version__):
     body = json.dumps(value).encode()
     return head(status, version) + b"Content-Length: %d\r\n\r\n%b" % (len(body), body)

@@ -34,8 +34,8 @@ _OVERDUE_MS = 16_000
 """A stream has a keepalive every 15 s."""
 _MAX_RECOVERIES = 3
 _OUTAGES_WHILE_RENEWED = 3
-"""One renewal can get through between two attempts of another call, so the lease outlives that
-call's outage. A call about a lease that is still renewed waits this many times as long."""
+"""A call waits this many times its `outage_ms` while its lease is still being renewed. A renewal
+may get through in a moment that the call's own attempts miss, and then the lease is not lost."""
 _TRANSFERS = {
     "files": "The transfer",
     "exec": "The command, which may have run in part,",
@@ -74,7 +74,7 @@ SLOW_WORK = RetryPolicy(silence_ms=15 * 60_000)
 
 
 def holder_policy(lease: Json, tick: Tick = do_nothing) -> RetryPolicy:
-    """For a call about `lease`, which waits out any outage that the lease may survive."""
+    """Retries a call about `lease` through an outage of one TTL, or more while it is renewed."""
     return RetryPolicy(outage_ms=lease["ttlMs"], tick=tick, is_holder=True, lease_id=lease["id"])
 
 

@@ -24,7 +24,7 @@ _LINE_BYTES = 1 << 24
 class Stream:
     """For one thread. Only `wait`, and the methods that take or give a whole body, block.
 
-    While the worker cannot be reached, `wait` reconnects for as long as the lease may live.
+    While the worker cannot be reached, `wait` reconnects for as long as `holder_policy` says.
     """
 
     def __init__(self, client: Client, lease_id: str, policy: RetryPolicy) -> None:
