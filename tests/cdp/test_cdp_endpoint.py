@@ -279,6 +279,39 @@ def test_an_outage_pauses_the_commands_connection_and_closes_the_routes(browsers
         until(lambda: len(browsers.host.status()["leases"]) == 1)
 
 
+def test_a_connection_after_the_browser_has_closed_gets_a_new_one(browsers):
+    host = browsers.host
+    with serving(host) as url, Client(url) as first:
+        assert "result" in first.call()
+        [lease] = host.status()["leases"]
+        daemon = host.daemon
+        daemon.send(signal.SIGSTOP)  # So the endpoint waits to hear whether the lease has ended.
+        try:
+            assert "result" in first.call("Browser.close")
+            until(lambda: get(f"{url}/json/version")[1]["Browser"].startswith("simlease/"))
+            second = Client(url)
+        finally:
+            daemon.send(signal.SIGCONT)
+        with second:
+            assert "result" in second.call()
+            assert lease["id"] not in [each["id"] for each in host.status()["leases"]]
+        assert first.close_reason().startswith("STREAM_CLOSED")
+
+
+def test_a_connection_after_the_last_client_has_left_gets_a_clean_browser(browsers):
+    with serving(browsers.client) as url:
+        with Client(url) as first:
+            first.call("Target.createTarget", url="data:,first")
+            until(lambda: "data:,first" in first.urls())
+            browsers.cut(browsers.host)
+            last = Client(url)  # The endpoint is still connecting it to the browser when it leaves.
+            last.socket.send_close()
+            assert last.socket.recv_frame().opcode == websocket.ABNF.OPCODE_CLOSE
+        with last, Client(url) as second:
+            browsers.restore(browsers.host)
+            assert "data:,first" not in second.urls()
+
+
 def test_a_wrapped_command_gets_the_url_and_stdio_and_needs_no_daemon(lab):
     script = "import os, sys; print(input(), sys.argv[1], os.environ['SIMLEASE_CDP_URL']); exit(7)"
     done = lab.cli("cdp", "--", sys.executable, "-c", script, "--at={cdp}", stdin="hello\n")

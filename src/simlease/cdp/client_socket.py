@@ -58,6 +58,10 @@ class ClientSocket:
     def has_unread(self) -> bool:
         return bool(self._unread)
 
+    @property
+    def has_left(self) -> bool:
+        return self._left.is_set()
+
     async def receive(self) -> events.TextMessage | None:
         """None once the client has left and all that it sent has been read."""
         while not self._unread:

@@ -54,7 +54,7 @@ async def _serve(client: ClientSocket, sessions: Sessions, terms: Terms, page: s
     relay, error = _Relay(client), None
     try:
         try:
-            with sessions.join(terms) as session:
+            with sessions.join(terms, relay.is_open) as session:
                 await relay.run(session, page)
         except ConnectionError:
             pass
@@ -73,6 +73,10 @@ class _Relay:
         self._client = client
         self._unanswered: dict[int, _Command] = {}
         self._has_read = False
+        self._has_failed = False
+
+    def is_open(self) -> bool:
+        return not (self._client.has_left or self._has_failed)
 
     async def run(self, session: Session, page: str | None) -> None:
         """Returns when the client has left. Any other end raises."""
@@ -112,6 +116,7 @@ class _Relay:
                     self._to_browser(session, browser), self._to_client(session, browser)
                 )
         except SimleaseError:
+            self._has_failed = True
             # The end of a lease closes its connections, perhaps before its notice arrives.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LAST_WORDS_SECONDS):

@@ -43,10 +43,16 @@ class Session:
         self.granted, self.ended = asyncio.Event(), asyncio.Event()
         self.error: SimleaseError | None = None
         """Why it ended, unless its last connection left."""
-        self.connections = 0
+        self.connections: list[Callable[[], bool]] = []
+        """For each, whether it is still open at both ends."""
         self.unanswered: dict[Hashable, float] = {}
         """When each command that the browser is working on was sent."""
         self._used_at = time.monotonic()
+
+    @property
+    def is_open(self) -> bool:
+        """False from the moment that its last connection closes, while that one still cleans up."""
+        return not self.ended.is_set() and any(is_open() for is_open in self.connections)
 
     def use(self) -> None:
         self._used_at = time.monotonic()
@@ -89,8 +95,7 @@ class Sessions:
     def live(self, name: Hashable | None) -> Session | None:
         """The session of that name, if it has a browser."""
         session = self._by_name.get(name)
-        is_live = session and session.granted.is_set() and not session.ended.is_set()
-        return session if is_live else None
+        return session if session and session.granted.is_set() and session.is_open else None
 
     @contextlib.contextmanager
     def delaying_stop(self) -> Iterator[None]:
@@ -104,24 +109,24 @@ class Sessions:
             done.set_result(None)
 
     @contextlib.contextmanager
-    def join(self, terms: Terms) -> Iterator[Session]:
+    def join(self, terms: Terms, is_open: Callable[[], bool]) -> Iterator[Session]:
         if self._stopped:
             raise self._stopped
         if untold := self._untold.pop(terms.name, None):
             raise untold
         session = self._by_name.get(terms.name)
-        if session is None or session.ended.is_set():
+        if session is None or not session.is_open:
             session = self._start(terms, former=session)
         elif session.terms.request != terms.request:
             raise bad_request(
                 "That session is open with other parameters.",
                 "Give the same ones, or another session name.",
             )
-        session.connections += 1
+        session.connections.append(is_open)
         try:
             yield session
         finally:
-            session.connections -= 1
+            session.connections.remove(is_open)
             if not session.connections:
                 session.end(None)
 
