@@ -1,6 +1,7 @@
 """Credit, order and cancellation, on two links that are joined in memory."""
 
 import asyncio
+import gc
 from types import SimpleNamespace
 
 import pytest
@@ -270,3 +271,12 @@ async def test_a_small_reply_that_is_whole_takes_one_frame(pair, body, frames):
     assert b"".join([chunk async for chunk in blob.chunks]) == body
     assert blob[1:5] == (len(body), "text/plain", 404, {"range": "0-1"})
     assert [kind for kind in pair.far.sent if kind != Kind.PING] == frames
+
+
+async def test_a_link_that_is_closed_as_it_starts_leaves_no_coroutine_behind(recwarn):
+    link = Link(End())
+    running = asyncio.create_task(link.run())
+    asyncio.get_running_loop().call_soon(link.close, "it was replaced")
+    assert await running == "it was replaced"
+    gc.collect()
+    assert [str(warning.message) for warning in recwarn] == []

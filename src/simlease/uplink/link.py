@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, Protocol
 
 from aiohttp import WSMsgType
@@ -72,9 +72,9 @@ class Link:
         self, *, serve: Serve | None = None, on_report: Callable[[bytes], None] | None = None
     ) -> str:
         """Returns why the link ended, once no call of it is running any more."""
-        self._tasks.start(self._close_after(self._read(serve, on_report)))
-        writing = self._outbox.drain_into(self._socket.send_bytes, self._socket.ping)
-        self._tasks.start(self._close_after(writing))
+        self._tasks.start(self._close_after(lambda: self._read(serve, on_report)))
+        send, ping = self._socket.send_bytes, self._socket.ping
+        self._tasks.start(self._close_after(lambda: self._outbox.drain_into(send, ping)))
         self._heartbeat_timer = asyncio.get_running_loop().call_later(
             HEARTBEAT_SECONDS, self._heartbeat
         )
@@ -133,10 +133,11 @@ class Link:
         _log.error("a link failed unexpectedly", exc_info=error)
         self.close(f"it failed unexpectedly ({type(error).__name__})")
 
-    async def _close_after(self, work: Coroutine[Any, Any, None]) -> None:
+    async def _close_after(self, work: Callable[[], Awaitable[None]]) -> None:
+        """`work` is called here, since a link can be closed before this task has begun."""
         why = "the connection was closed"
         try:
-            await work
+            await work()
         except ProtocolError as error:
             why = f"the other side broke the protocol: {error}"
         except OSError as error:
