@@ -63,28 +63,36 @@ def main():
         if sys.argv[1] == "lowest":
             install_lowest_versions()
             return
+        install_all(sys.argv[1])
+
+
+def install_all(purpose):
+    """apt, pip, micromamba and npm each use one core at most, so they run side by side."""
+    programs = [name for name, (_, purposes) in PROGRAMS.items() if purpose in purposes.split()]
+    with ThreadPoolExecutor() as beside:
+        jobs = [beside.submit(install_programs, [name for name in programs if name != "browser"])]
         install_simlease()
-        with ThreadPoolExecutor() as beside:  # apt and pip each use one core.
-            programs = beside.submit(install_programs, sys.argv[1])
-            install_tools(sys.argv[1])
-            programs.result()
-        if sys.argv[1] == "fuzz":
-            return
-        if sys.argv[1] != "demo" and not (
-            shutil.which("minio") or from_conda("minio", "minio-server")
-        ):
-            say("found no MinIO and cannot install it, so going on without")
-        # Not Debian's package, which would leave a service running.
-        if sys.argv[1] == "bench" and not (shutil.which("etcd") or from_conda("etcd", "etcd")):
-            say("found no etcd and cannot install it, so going on without")
-        if not succeeds(PYTHON, ROOT / "scripts" / "prepare_agent_device.py"):
-            say("going on without agent-device")
-        clients = ROOT / "scripts" / "prepare_browser_clients.py"
-        if sys.argv[1] == "test" and not succeeds(PYTHON, clients):
-            say("going on without Playwright for Node, Puppeteer and Vite")
-        browserless = ROOT / "scripts" / "prepare_browserless.py"
-        if sys.argv[1] == "bench" and not succeeds(PYTHON, browserless):
-            say("going on without browserless")
+        if purpose in ("test", "bench"):
+            jobs.append(beside.submit(install_outside_tools, purpose))
+        install_tools(purpose)
+        for job in jobs:
+            job.result()
+    if "browser" in programs:  # Last, because it takes simlease to look for one.
+        install_programs(["browser"])
+
+
+def install_outside_tools(purpose):
+    if not (shutil.which("minio") or from_conda("minio", "minio-server")):
+        say("found no MinIO and cannot install it, so going on without")
+    # Not Debian's package, which would leave a service running.
+    if purpose == "bench" and not (shutil.which("etcd") or from_conda("etcd", "etcd")):
+        say("found no etcd and cannot install it, so going on without")
+    if not succeeds(PYTHON, ROOT / "scripts" / "prepare_agent_device.py"):
+        say("going on without agent-device")
+    if purpose == "test" and not succeeds(PYTHON, ROOT / "scripts" / "prepare_browser_clients.py"):
+        say("going on without Playwright for Node, Puppeteer and Vite")
+    if purpose == "bench" and not succeeds(PYTHON, ROOT / "scripts" / "prepare_browserless.py"):
+        say("going on without browserless")
 
 
 def say(text):
@@ -224,16 +232,25 @@ def once(stamp, inputs, notice, pip_args):
     stamp.write_text(digest)
 
 
-def install_programs(purpose):
-    for program, (packages, purposes) in PROGRAMS.items():
-        if purpose not in purposes.split() or is_installed(program):
-            continue
-        if program == "bwrap" and sys.platform != "linux":
-            continue
-        # Ubuntu's Chromium is a snap, which cannot use simlease's profile folders.
-        useless = program in ("browser", "chromedriver") and is_ubuntu()
-        if useless or not apt_install(packages, SERVICES.get(program)):
-            say(f"found no {program} and cannot install it, so going on without")
+def install_programs(programs):
+    missing = [name for name in programs if not is_installed(name)]
+    if sys.platform != "linux" and "bwrap" in missing:
+        missing.remove("bwrap")
+    # Ubuntu's Chromium is a snap, which cannot use simlease's profile folders.
+    useless = ("browser", "chromedriver") if is_ubuntu() else ()
+    wanted = [name for name in missing if name not in useless]
+    # One call is faster, but installs nothing if this system lacks any one of the packages.
+    if wanted and not apt_install_programs(wanted) and len(wanted) > 1:
+        for name in wanted:
+            apt_install_programs([name])
+    for name in missing:
+        if not is_installed(name):
+            say(f"found no {name} and cannot install it, so going on without")
+
+
+def apt_install_programs(programs):
+    packages = " ".join(PROGRAMS[name][0] for name in programs)
+    return apt_install(packages, [SERVICES[name] for name in programs if name in SERVICES])
 
 
 def is_installed(program):
@@ -271,8 +288,8 @@ def update_apt(*apt):
     succeeds(*apt, "update")  # One unreachable source fails this, and need not stop the install.
 
 
-def apt_install(packages, service=None):
-    """`service` comes with the packages, and is left stopped and disabled."""
+def apt_install(packages, services=()):
+    """`services` come with the packages, and are left stopped and disabled."""
     as_root = [] if os.geteuid() == 0 else ["sudo", "-n"]
     if os.environ.get("SIMLEASE_NO_APT") or not shutil.which("apt-get"):
         return False
@@ -283,7 +300,7 @@ def apt_install(packages, service=None):
     apt += ["-o", "DPkg::Lock::Timeout=120", "-o", "Dpkg::Use-Pty=0"]
     update_apt(*apt)
     installed = succeeds(*apt, "install", "--no-install-recommends", *packages.split())
-    if installed and service:
+    for service in services if installed else ():
         say(f"stopping and disabling the {service} service that came with it")
         sbin = [*as_root, "env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"]
         succeeds(*sbin, "invoke-rc.d", service, "stop")
