@@ -96,7 +96,8 @@ def install_outside_tools(purpose):
 
 
 def say(text):
-    print(f"set-up: {text}", file=sys.stderr, flush=True)
+    # One write, so that two threads' notices do not share a line.
+    print(f"set-up: {text}\n", end="", file=sys.stderr, flush=True)
 
 
 def succeeds(*argv):
