@@ -77,7 +77,7 @@ def install_all(purpose):
         install_tools(purpose)
         for job in jobs:
             job.result()
-    if "browser" in programs:  # Last, because it takes simlease to look for one.
+    if "browser" in programs:  # Last, because simlease must be installed to look for a browser.
         install_programs(["browser"])
 
 
@@ -300,13 +300,14 @@ def apt_install(packages, services=()):
     apt = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
     apt += ["-o", "DPkg::Lock::Timeout=120", "-o", "Dpkg::Use-Pty=0"]
     update_apt(*apt)
-    installed = succeeds(*apt, "install", "--no-install-recommends", *packages.split())
-    for service in services if installed else ():
+    if not succeeds(*apt, "install", "--no-install-recommends", *packages.split()):
+        return False
+    for service in services:
         say(f"stopping and disabling the {service} service that came with it")
         sbin = [*as_root, "env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"]
         succeeds(*sbin, "invoke-rc.d", service, "stop")
         succeeds(*sbin, "update-rc.d", service, "disable")
-    return installed
+    return True
 
 
 if __name__ == "__main__":

@@ -44,14 +44,14 @@ class Session:
         self.error: SimleaseError | None = None
         """Why it ended, unless its last connection left."""
         self.connections: list[Callable[[], bool]] = []
-        """For each, whether it is still open at both ends."""
+        """A function for each connection, which says whether it is still open at both ends."""
         self.unanswered: dict[Hashable, float] = {}
         """When each command that the browser is working on was sent."""
         self._used_at = time.monotonic()
 
     @property
     def is_open(self) -> bool:
-        """False from the moment that its last connection closes, while that one still cleans up."""
+        """Whether a new connection may join. Connections that are cleaning up do not count."""
         return not self.ended.is_set() and any(is_open() for is_open in self.connections)
 
     def use(self) -> None:

@@ -134,7 +134,7 @@ class Link:
         self.close(f"it failed unexpectedly ({type(error).__name__})")
 
     async def _close_after(self, work: Callable[[], Awaitable[None]]) -> None:
-        """`work` is called here, since a link can be closed before this task has begun."""
+        """Takes a function, since a coroutine is never awaited if this task is cancelled early."""
         why = "the connection was closed"
         try:
             await work()
